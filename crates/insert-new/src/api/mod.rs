@@ -1,0 +1,20 @@
+//! What an embedder calls.
+
+mod builder;
+mod results;
+mod run_sql;
+mod session;
+
+pub use builder::{DataFrameExt, InsertNew};
+pub use results::Results;
+pub use run_sql::RunSql;
+pub use session::{SessionContextExt, SessionStateBuilderExt};
+
+/// Keeps the extension traits ours to implement, so that they can gain methods.
+mod sealed {
+    pub trait Sealed {}
+
+    impl Sealed for datafusion::prelude::SessionContext {}
+    impl Sealed for datafusion::prelude::DataFrame {}
+    impl Sealed for datafusion::execution::SessionStateBuilder {}
+}

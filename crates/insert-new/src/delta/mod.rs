@@ -1,0 +1,43 @@
+//! Delta tables: their log, their data files, and the stores that hold them.
+
+mod actions;
+mod adapt;
+mod bounds;
+mod commit;
+mod definition;
+mod entry;
+mod features;
+mod file_bytes;
+mod folder;
+mod kernel;
+mod lake;
+mod location;
+mod log;
+mod partition;
+mod prune;
+mod query;
+mod read;
+mod schema;
+mod snapshot;
+mod staging;
+mod statistics;
+mod store;
+mod table;
+mod turn;
+mod write;
+
+pub(crate) use actions::Add;
+pub(crate) use commit::Attempt;
+pub(crate) use definition::{Definition, Expression};
+pub(crate) use entry::{Entry, Provenance};
+pub(crate) use lake::Lake;
+pub(crate) use location::{looks_like_path, parse_location};
+pub(crate) use partition::{PartitionValues, partition_values};
+pub(crate) use query::{DeltaFactory, LiveTable, table_behind};
+pub(crate) use read::{FileScan, Piece};
+pub(crate) use schema::{storable_type, working_type};
+pub(crate) use snapshot::{DataFile, Snapshot};
+pub(crate) use staging::Staging;
+pub(crate) use table::Table;
+pub(crate) use turn::Turn;
+pub(crate) use write::{FileLayout, FileWriter};

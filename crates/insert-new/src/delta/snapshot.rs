@@ -1,0 +1,138 @@
+//! A table at one version, and how log entries move it to the next.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::object_store::ObjectMeta;
+
+use super::actions::{Action, Add, Metadata, Protocol, file_id};
+use super::bounds::BoundsCache;
+use super::{Definition, Table};
+use crate::Result;
+
+pub(crate) struct Snapshot {
+    pub version: u64,
+    pub definition: Arc<Definition>,
+    pub files: Vec<Arc<DataFile>>,
+    /// The log file of `version`. While it stands unchanged, this is still the same table.
+    pub(super) anchor: ObjectMeta,
+    pub(super) history: History,
+}
+
+/// What a commit needs to know of the commits before it.
+#[derive(Debug, Clone, Default)]
+pub(super) struct History {
+    pub in_commit_timestamp: Option<i64>,
+    pub domains: HashMap<String, String>,
+    /// The last version that was, or may have been, a VACUUM.
+    pub last_vacuum: Option<u64>,
+}
+
+#[derive(Debug)]
+pub(crate) struct DataFile {
+    pub(super) id: String,
+    pub(super) add: Add,
+    pub(super) bounds: BoundsCache,
+}
+
+impl DataFile {
+    pub(super) fn new(add: Add) -> Arc<Self> {
+        Arc::new(Self {
+            id: file_id(&add.path, add.deletion_vector.as_ref()),
+            add,
+            bounds: BoundsCache::default(),
+        })
+    }
+}
+
+impl Snapshot {
+    /// The files that `earlier` does not have.
+    pub fn files_since(&self, earlier: Option<&Self>) -> Vec<Arc<DataFile>> {
+        let Some(earlier) = earlier else { return self.files.clone() };
+        // Replay keeps files in order, so two snapshots mostly share a long prefix.
+        let shared = self.files.iter().zip(&earlier.files).take_while(|(a, b)| Arc::ptr_eq(a, b)).count();
+        let known: HashSet<&str> = earlier.files[shared..].iter().map(|file| file.id.as_str()).collect();
+        self.files[shared..].iter().filter(|file| !known.contains(file.id.as_str())).cloned().collect()
+    }
+
+    /// Whether a live file has `text` in its path.
+    pub fn has_file_named(&self, text: &str) -> bool {
+        self.files.iter().any(|file| file.add.path.contains(text))
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Snapshot(version {}, {} files)", self.version, self.files.len())
+    }
+}
+
+/// Applies log entries, oldest first, to a checkpoint, an earlier snapshot or nothing.
+#[derive(Default)]
+pub(super) struct Replay {
+    pub protocol: Option<Protocol>,
+    pub metadata: Option<Metadata>,
+    pub history: History,
+    /// The files that the replay started from, and then each that it added.
+    pub files: Vec<Arc<DataFile>>,
+    /// For a file that an entry named, where in `files` it is live, if it is.
+    live_at: foldhash::HashMap<String, Option<usize>>,
+    definition: Option<Arc<Definition>>,
+}
+
+impl Replay {
+    pub fn after(snapshot: &Snapshot) -> Self {
+        Self {
+            history: snapshot.history.clone(),
+            files: snapshot.files.clone(),
+            definition: Some(Arc::clone(&snapshot.definition)),
+            ..Self::default()
+        }
+    }
+
+    pub fn apply(&mut self, version: u64, actions: Vec<Action>) {
+        self.history.in_commit_timestamp = None;
+        for remove in actions.iter().filter_map(|action| action.remove.as_ref()) {
+            self.live_at.insert(file_id(&remove.path, remove.deletion_vector.as_ref()), None);
+        }
+        for action in actions {
+            if let Some(file) = action.add.map(DataFile::new) {
+                self.live_at.insert(file.id.clone(), Some(self.files.len()));
+                self.files.push(file);
+            }
+            self.protocol = action.protocol.or(self.protocol.take());
+            self.metadata = action.meta_data.or(self.metadata.take());
+            match action.domain_metadata {
+                Some(domain) if domain.removed => drop(self.history.domains.remove(&domain.domain)),
+                Some(domain) => drop(self.history.domains.insert(domain.domain, domain.configuration)),
+                None => {}
+            }
+            if let Some(info) = action.commit_info {
+                self.history.in_commit_timestamp = info["inCommitTimestamp"].as_i64();
+                if info["operation"].as_str().is_some_and(|operation| operation.starts_with("VACUUM")) {
+                    self.history.last_vacuum = Some(version);
+                }
+            }
+        }
+    }
+
+    pub fn finish(self, table: &Table, version: u64, anchor: ObjectMeta) -> Result<Arc<Snapshot>> {
+        let definition = match (self.protocol, self.metadata, self.definition) {
+            (None, None, Some(unchanged)) => unchanged,
+            (protocol, metadata, earlier) => {
+                let protocol = protocol.or_else(|| Some(earlier.as_ref()?.protocol.clone()));
+                let metadata = metadata.or_else(|| Some(earlier.as_ref()?.metadata.clone()));
+                let (protocol, metadata) = protocol
+                    .zip(metadata)
+                    .ok_or_else(|| table.damaged("its log has no protocol or no metaData"))?;
+                Arc::new(Definition::new(table, protocol, metadata)?)
+            }
+        };
+        let live = |(index, file): &(usize, Arc<DataFile>)| {
+            self.live_at.get(&file.id).is_none_or(|live_at| *live_at == Some(*index))
+        };
+        let files = self.files.into_iter().enumerate().filter(live).map(|(_, file)| file).collect();
+        Ok(Arc::new(Snapshot { version, definition, files, anchor, history: self.history }))
+    }
+}

@@ -1,0 +1,224 @@
+//! The files that one run has written but not committed.
+//!
+//! A name is recorded before anything is written to it, and each upload runs as a task that is
+//! never aborted. So cleaning up can wait for every upload to end, and then miss nothing.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use datafusion::object_store::path::Path;
+use datafusion::object_store::{self, ObjectStore, ObjectStoreExt, PutPayload, WriteMultipart};
+use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, RwLock, mpsc};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::{Add, Snapshot, Table};
+use crate::{Error, Result, tasks};
+
+/// Files up to this size go in one request.
+const PART_SIZE: usize = 8 << 20;
+const CONCURRENT_REQUESTS: usize = 16;
+const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Debug)]
+pub(crate) struct Staging {
+    pub table: Arc<Table>,
+    /// In the name of every file, and in `commitInfo`.
+    pub run: String,
+    started: Instant,
+    files_named: AtomicUsize,
+    paths: Mutex<BTreeSet<Path>>,
+    prepared: OnceCell<()>,
+    first_run: bool,
+    marked: AtomicBool,
+    /// True once closed. Each write holds it shared.
+    closed: Arc<RwLock<bool>>,
+}
+
+/// The run that staged a file of this name, if it is one of ours.
+pub(super) fn run_of_file(name: &str) -> Option<&str> {
+    let (_, rest) = name.strip_prefix("part-")?.split_once('-')?;
+    rest.split('.').next().filter(|run| uuid::Uuid::try_parse(run).is_ok())
+}
+
+impl Staging {
+    pub fn new(table: &Arc<Table>, first_run: bool) -> Arc<Self> {
+        Arc::new(Self {
+            table: Arc::clone(table),
+            run: uuid::Uuid::new_v4().to_string(),
+            started: Instant::now(),
+            files_named: AtomicUsize::new(0),
+            paths: Mutex::default(),
+            prepared: OnceCell::new(),
+            first_run,
+            marked: AtomicBool::new(false),
+            closed: Arc::default(),
+        })
+    }
+
+    /// What must precede the first write: the store's probe, and a first run's marker.
+    pub async fn prepare(self: &Arc<Self>) -> Result<()> {
+        if self.prepared.initialized() {
+            return Ok(());
+        }
+        let this = Arc::clone(self);
+        let prepare = async move { this.prepared.get_or_try_init(|| this.probe_and_mark()).await.copied() };
+        tasks::detached(&mut self.spawn_write(prepare)).await
+    }
+
+    async fn probe_and_mark(&self) -> Result<()> {
+        self.table.store.require_atomic_create(&self.table.probe_path(&self.run)).await?;
+        if self.first_run {
+            self.marked.store(true, Ordering::Relaxed);
+            let put =
+                self.table.store.objects.put(&self.table.marker_path(&self.run), PutPayload::new()).await;
+            put.map_err(|error| self.table.failed("write to", &error))?;
+        }
+        Ok(())
+    }
+
+    /// Starts a data file in `folder`, which is empty or ends in a slash.
+    pub(super) async fn upload(self: &Arc<Self>, folder: &str, extension: &str) -> Result<Upload> {
+        self.prepare().await?;
+        let number = self.files_named.fetch_add(1, Ordering::Relaxed);
+        let name = format!("{folder}part-{number:05}-{}.{extension}", self.run);
+        let path = Path::parse(format!("{}/{name}", self.table.root))
+            .map_err(|error| self.table.failed("name a file in", &error.into()))?;
+        self.paths.lock().insert(path.clone());
+        let (chunks, receiver) = mpsc::channel(1);
+        let table = Arc::clone(&self.table);
+        let task = self.spawn_write(async move {
+            store(table.store.objects.as_ref(), &path, receiver)
+                .await
+                .map_err(|e| table.failed("write to", &e))
+        });
+        Ok(Upload { name, chunks, task })
+    }
+
+    fn spawn_write(
+        &self,
+        write: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> JoinHandle<Result<()>> {
+        let closed = Arc::clone(&self.closed);
+        tokio::spawn(async move {
+            let closed = closed.read().await;
+            if *closed { Err(Error::Cancelled) } else { write.await }
+        })
+    }
+
+    /// Syncs the folders that lead to the staged files. Each file synced its own folder.
+    pub async fn sync(&self) -> Result<()> {
+        let root = &self.table.root;
+        let above = |path: &Path| std::iter::successors(path.parent(), Path::parent).collect::<Vec<_>>();
+        let mut folders: BTreeSet<Path> =
+            self.paths.lock().iter().flat_map(|file| above(file).into_iter().skip(1)).collect();
+        folders.retain(|folder| folder.prefix_matches(root));
+        if self.first_run {
+            self.table.store.create_folder(&self.table.log_folder()).await?;
+            folders.extend(above(&self.table.log_folder()));
+        }
+        self.table.store.sync(folders).await
+    }
+
+    /// The paths among `files` that a VACUUM has taken since version `since`.
+    pub async fn vanished(
+        &self,
+        files: Vec<String>,
+        since: Option<u64>,
+        latest: &Snapshot,
+    ) -> Result<Vec<String>> {
+        let retention =
+            latest.definition.properties.deleted_file_retention_duration.unwrap_or(DEFAULT_RETENTION);
+        // Not every VACUUM is logged, and on a disk looking costs next to nothing.
+        if !(latest.history.last_vacuum > since
+            || self.started.elapsed() >= retention
+            || self.table.store.is_local())
+        {
+            return Ok(Vec::new());
+        }
+        let look = |file: String| async move {
+            Ok(self.table.head(&self.table.file_path(&file)?).await?.is_none().then_some(file))
+        };
+        let missing = stream::iter(files).map(look).buffered(CONCURRENT_REQUESTS);
+        missing.try_filter_map(|file| async { Ok(file) }).try_collect().await
+    }
+
+    /// Removes every staged file but those in `keep`. Gives a warning if some remain.
+    pub async fn close(&self, keep: &[&Add]) -> Option<String> {
+        *self.closed.write().await = true;
+        let mut paths = std::mem::take(&mut *self.paths.lock());
+        for file in keep {
+            paths.remove(&self.table.file_path(&file.path).ok()?);
+        }
+        let removals = stream::iter(paths).map(|path| async move { self.table.delete(&path).await });
+        let results: Vec<_> = removals.buffer_unordered(CONCURRENT_REQUESTS).collect().await;
+        let mut failure = results.into_iter().find_map(Result::err);
+        // The marker must outlive the files that it excuses.
+        if failure.is_none() && self.marked.load(Ordering::Relaxed) {
+            failure = self.table.delete(&self.table.marker_path(&self.run)).await.err();
+        }
+        failure.map(|error| format!("unused files named *{}* remain and may be deleted: {error}", self.run))
+    }
+}
+
+/// A data file on its way to the store. Dropping it abandons the file.
+#[derive(Debug)]
+pub(super) struct Upload {
+    /// Relative to the table, not yet escaped as a URI.
+    pub name: String,
+    /// `None` ends the file.
+    chunks: mpsc::Sender<Option<Bytes>>,
+    task: JoinHandle<Result<()>>,
+}
+
+impl Upload {
+    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        match self.chunks.send(Some(bytes)).await {
+            Ok(()) => Ok(()),
+            Err(_) => {
+                tasks::detached(&mut self.task).await.and(Err(Error::internal("an upload ended early")))
+            }
+        }
+    }
+
+    pub async fn finish(mut self) -> Result<()> {
+        // If the task is gone, its result says why.
+        let _ = self.chunks.send(None).await;
+        tasks::detached(&mut self.task).await
+    }
+}
+
+async fn store(
+    objects: &dyn ObjectStore,
+    path: &Path,
+    mut chunks: mpsc::Receiver<Option<Bytes>>,
+) -> object_store::Result<()> {
+    let (mut head, mut size) = (Vec::new(), 0);
+    while size <= PART_SIZE {
+        match chunks.recv().await {
+            Some(Some(bytes)) => {
+                size += bytes.len();
+                head.push(bytes);
+            }
+            Some(None) => return objects.put(path, head.into_iter().collect()).await.map(drop),
+            None => return Ok(()),
+        }
+    }
+    let mut parts = WriteMultipart::new_with_chunk_size(objects.put_multipart(path).await?, PART_SIZE);
+    head.into_iter().for_each(|bytes| parts.put(bytes));
+    loop {
+        if let Err(error) = parts.wait_for_capacity(2).await {
+            return parts.abort().await.and(Err(error));
+        }
+        match chunks.recv().await {
+            Some(Some(bytes)) => parts.put(bytes),
+            Some(None) => return parts.finish().await.map(drop),
+            None => return parts.abort().await,
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Writes Parquet data files, encoding the columns of each row group in parallel.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+};
+use datafusion::parquet::basic::{Compression, GzipLevel, ZstdLevel};
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::file::writer::SerializedFileWriter;
+use datafusion::parquet::schema::types::ColumnPath;
+use itertools::Itertools;
+
+use super::adapt::Adapter;
+use super::staging::Upload;
+use super::statistics::{self, Tracked};
+use super::{Add, Definition, PartitionValues, Snapshot, Staging, partition};
+use crate::keys::{KeyTable, Keys};
+use crate::{Error, Result, tasks};
+
+const DEFAULT_FILE_BYTES: u64 = 128 << 20;
+/// Rows looked at to judge whether a dictionary pays.
+const DICTIONARY_SAMPLE: usize = 2048;
+
+/// What all files of one statement have in common.
+#[derive(Debug)]
+pub(crate) struct FileLayout {
+    definition: Arc<Definition>,
+    /// The table's columns that files hold: all but the partition columns.
+    columns: Vec<usize>,
+    schema: SchemaRef,
+    tracked: Vec<Tracked>,
+}
+
+impl FileLayout {
+    pub fn new(definition: &Arc<Definition>, base: Option<&Snapshot>, keys: &[usize]) -> Arc<Self> {
+        let columns =
+            (0..definition.columns.len()).filter(|c| !definition.partition_columns.contains(c)).collect_vec();
+        let fields = columns.iter().map(|&column| Arc::clone(&definition.physical[column])).collect_vec();
+        let tracked = statistics::tracked_columns(definition, base, keys);
+        Arc::new(Self {
+            definition: Arc::clone(definition),
+            columns,
+            schema: Arc::new(Schema::new(fields)),
+            tracked,
+        })
+    }
+
+    /// The size at which a file is ended.
+    pub fn file_bytes(&self) -> usize {
+        self.definition.properties.target_file_size.map_or(DEFAULT_FILE_BYTES, u64::from) as usize
+    }
+
+    fn compression(&self) -> (Compression, &'static str) {
+        let codec = self.definition.configuration().get("delta.parquet.compression.codec");
+        match codec.map(|codec| codec.to_lowercase()).as_deref() {
+            Some("uncompressed" | "none") => (Compression::UNCOMPRESSED, "parquet"),
+            Some("gzip") => (Compression::GZIP(GzipLevel::default()), "gz.parquet"),
+            Some("zstd") => (Compression::ZSTD(ZstdLevel::default()), "zstd.parquet"),
+            Some("lz4_raw") => (Compression::LZ4_RAW, "lz4raw.parquet"),
+            _ => (Compression::SNAPPY, "snappy.parquet"),
+        }
+    }
+
+    fn properties(&self, sample: &RecordBatch) -> Result<WriterProperties> {
+        let mut properties = WriterProperties::builder().set_compression(self.compression().0);
+        let sample = sample.slice(0, sample.num_rows().min(DICTIONARY_SAMPLE));
+        for (&column, field) in self.columns.iter().zip(&self.schema.fields) {
+            // The writer would find out too, but only after hashing a megabyte in every row group.
+            let distinct =
+                || Ok::<_, Error>(KeyTable::new(Keys::new([sample.column(column)])?, None).distinct());
+            if !field.data_type().is_nested() && distinct()? * 100 > sample.num_rows() * 95 {
+                properties = properties
+                    .set_column_dictionary_enabled(ColumnPath::new(vec![field.name().clone()]), false);
+            }
+        }
+        Ok(properties.build())
+    }
+}
+
+/// The chunks of one top-level column, and whether it holds a NaN.
+type Encoding = SpawnedTask<Result<(Vec<ArrowColumnChunk>, bool)>>;
+
+/// One data file. Its batches have the table's columns first, in the working layout.
+pub(crate) struct FileWriter {
+    layout: Arc<FileLayout>,
+    partition: Vec<(String, Option<String>)>,
+    file: SerializedFileWriter<Vec<u8>>,
+    encoders: ArrowRowGroupWriterFactory,
+    upload: Upload,
+    /// Row groups being encoded, oldest first.
+    in_flight: VecDeque<Vec<Encoding>>,
+    holds_nan: Vec<bool>,
+}
+
+impl FileWriter {
+    pub async fn new(
+        layout: &Arc<FileLayout>,
+        staging: &Arc<Staging>,
+        partition: &PartitionValues,
+        sample: &RecordBatch,
+    ) -> Result<Self> {
+        let definition = &layout.definition;
+        let names =
+            definition.partition_columns.iter().map(|&column| definition.physical[column].name().clone());
+        let partition = names.zip(partition.iter().cloned()).collect_vec();
+        let folder = partition.iter().map(|(name, value)| partition::folder(name, value.as_deref())).join("");
+        // Readers take types from the log; an Arrow schema would only force our views on them.
+        let options = ArrowWriterOptions::new()
+            .with_skip_arrow_metadata(true)
+            .with_properties(layout.properties(sample)?);
+        let (file, encoders) =
+            ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&layout.schema), options)?
+                .into_serialized_writer()?;
+        let upload = staging.upload(&folder, layout.compression().1).await?;
+        let holds_nan = vec![false; layout.columns.len()];
+        Ok(Self {
+            layout: Arc::clone(layout),
+            partition,
+            file,
+            encoders,
+            upload,
+            in_flight: VecDeque::new(),
+            holds_nan,
+        })
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.file.bytes_written() >= self.layout.file_bytes()
+    }
+
+    /// Starts encoding a row group, and writes out the one before it.
+    pub async fn write_row_group(&mut self, batches: &[RecordBatch]) -> Result<()> {
+        let number = self.file.flushed_row_groups().len() + self.in_flight.len();
+        let mut encoders = self.encoders.create_column_writers(number)?.into_iter();
+        let schema = self.file.schema_descr();
+        let encode = |(root, (&column, field)): (usize, (&usize, &FieldRef))| {
+            let leaves =
+                (0..schema.num_columns()).filter(|&leaf| schema.get_column_root_idx(leaf) == root).count();
+            let (field, encoders) = (Arc::clone(field), encoders.by_ref().take(leaves).collect());
+            let arrays = batches.iter().map(|batch| Arc::clone(batch.column(column))).collect();
+            SpawnedTask::spawn(async move { encode_column(&field, arrays, encoders) })
+        };
+        let encodings =
+            self.layout.columns.iter().zip(&self.layout.schema.fields).enumerate().map(encode).collect();
+        self.in_flight.push_back(encodings);
+        self.write_out(1).await
+    }
+
+    async fn write_out(&mut self, leaving: usize) -> Result<()> {
+        while self.in_flight.len() > leaving {
+            let mut chunks = Vec::new();
+            for (column, encoding) in self.in_flight.pop_front().into_iter().flatten().enumerate() {
+                let (encoded, holds_nan) = tasks::join(encoding).await?;
+                self.holds_nan[column] |= holds_nan;
+                chunks.extend(encoded);
+            }
+            self.file
+                .inner_mut()
+                .reserve(chunks.iter().map(|chunk| chunk.close().bytes_written as usize).sum());
+            let mut group = self.file.next_row_group()?;
+            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+            group.close()?;
+            self.upload.write(std::mem::take(self.file.inner_mut()).into()).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<Add> {
+        self.write_out(0).await?;
+        let footer = self.file.finish()?;
+        self.upload.write(std::mem::take(self.file.inner_mut()).into()).await?;
+        let path = partition::to_uri(&self.upload.name);
+        self.upload.finish().await?;
+        let fields = self.layout.schema.fields.iter().zip(&self.holds_nan);
+        let with_nan =
+            fields.filter(|(_, holds_nan)| **holds_nan).map(|(field, _)| field.name()).collect_vec();
+        Ok(Add {
+            path,
+            partition_values: self.partition.into_iter().collect(),
+            size: self.file.bytes_written() as u64,
+            stats: Some(statistics::to_json(&self.layout.tracked, &footer, &with_nan)),
+            deletion_vector: None,
+        })
+    }
+}
+
+fn encode_column(
+    field: &FieldRef,
+    arrays: Vec<ArrayRef>,
+    mut encoders: Vec<ArrowColumnWriter>,
+) -> Result<(Vec<ArrowColumnChunk>, bool)> {
+    let mut holds_nan = false;
+    for array in arrays {
+        holds_nan |= statistics::holds_nan(&array);
+        let array = Adapter::ByName.adapt(&array, array.data_type(), field.data_type())?;
+        for (encoder, leaf) in encoders.iter_mut().zip(compute_leaves(field, &array)?) {
+            encoder.write(&leaf)?;
+        }
+    }
+    Ok((encoders.into_iter().map(ArrowColumnWriter::close).try_collect()?, holds_nan))
+}

@@ -1,0 +1,229 @@
+//! Errors, sorted by what the caller should do about them.
+
+use std::error::Error as StdError;
+use std::sync::Arc;
+
+use arrow::error::ArrowError;
+use datafusion::error::DataFusionError;
+use datafusion::object_store;
+use datafusion::parquet::errors::ParquetError;
+
+use crate::Rejection;
+
+/// A result whose error is this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a statement failed.
+///
+/// The target is unchanged after every error but [`Error::OutcomeUnknown`] and
+/// [`Error::AfterCommit`]. An error that surfaced through a `DataFrame` is recovered with
+/// `Error::from(datafusion_error)`.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The text is not SQL.
+    #[error("syntax error at line {line}, column {column}: {message}")]
+    #[non_exhaustive]
+    Syntax {
+        /// What was expected, and what was found.
+        message: String,
+        /// Counted from 1.
+        line: u64,
+        /// Counted from 1, in characters.
+        column: u64,
+    },
+    /// The keys, columns or options do not fit the target.
+    #[error("{0}")]
+    InvalidStatement(String),
+    /// The target is not a Delta table, or its store cannot commit atomically.
+    #[error("{0}")]
+    InvalidTarget(String),
+    /// The table needs a Delta feature that this crate cannot honour.
+    #[error(
+        "table '{table}' uses {feature}, which INSERT NEW does not support; load into a table without it"
+    )]
+    #[non_exhaustive]
+    UnsupportedFeature {
+        /// The table's location.
+        table: String,
+        /// The feature's name.
+        feature: String,
+    },
+    /// Rows of the batch broke a rule.
+    #[error("{0}")]
+    Rejected(Box<Rejection>),
+    /// The table's log or one of its data files cannot be read.
+    #[error("table '{table}' is damaged: {problem}. Restore the file from a backup, or repair the table")]
+    #[non_exhaustive]
+    DamagedTable {
+        /// The table's location.
+        table: String,
+        /// The file, and what is wrong with it.
+        problem: String,
+    },
+    /// Another writer changed the table so that this statement no longer fits it.
+    #[error("table '{table}' changed while the statement ran ({change}); {}", match cause {
+        Some(cause) => format!("the statement no longer fits it: {cause}"),
+        None => "nothing was committed, so run the statement again".to_owned(),
+    })]
+    #[non_exhaustive]
+    TableChanged {
+        /// The table's location.
+        table: String,
+        /// What changed.
+        change: String,
+        /// The error that the statement gives against the changed table, if any.
+        cause: Option<Box<Error>>,
+    },
+    /// Other writers kept committing first.
+    #[error("{0}")]
+    LostRace(String),
+    /// The commit was sent, and whether it landed could not be learned. A rerun is safe.
+    #[error(
+        "it is unknown whether version {version} of table '{table}' was committed: {cause}. \
+         Nothing was deleted, and a rerun is safe"
+    )]
+    #[non_exhaustive]
+    OutcomeUnknown {
+        /// The table's location.
+        table: String,
+        /// The version that the statement tried to commit.
+        version: u64,
+        /// What stood in the way of finding out.
+        cause: String,
+    },
+    /// The rows were committed, but `RETURNING` could not deliver them all.
+    #[error(
+        "the rows were committed as version {version}, but RETURNING failed: {cause}. \
+         Read them from that version"
+    )]
+    #[non_exhaustive]
+    AfterCommit {
+        /// The version that holds the rows.
+        version: u64,
+        /// Why the output stopped.
+        cause: Box<Error>,
+    },
+    /// A disk or an object store refused or failed.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Storage {
+        /// The operation and the store's answer.
+        message: String,
+        /// Whether it looks like an outage, as opposed to a wrong path or a missing permission.
+        transient: bool,
+    },
+    /// The memory limit or the spill disk is too small.
+    #[error("{0}")]
+    OutOfResources(String),
+    /// The statement was cancelled before it committed.
+    #[error("the statement was cancelled")]
+    Cancelled,
+    /// DataFusion could not plan or run the query.
+    #[error(transparent)]
+    Query(Arc<DataFusionError>),
+}
+
+impl Error {
+    /// Whether the same statement may succeed if it is simply run again.
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::LostRace(_)
+                | Self::OutcomeUnknown { .. }
+                | Self::Storage { transient: true, .. }
+                | Self::TableChanged { cause: None, .. }
+        )
+    }
+
+    pub(crate) fn internal(message: impl Into<String>) -> Self {
+        Self::Query(Arc::new(DataFusionError::Internal(message.into())))
+    }
+
+    pub(crate) fn storage(action: &str, error: &object_store::Error) -> Self {
+        use object_store::Error as Store;
+        use std::io::ErrorKind as Io;
+
+        let local = find_cause::<std::io::Error>(error).map(std::io::Error::kind);
+        let text = error.to_string();
+        // Listings report a refusal as a generic error, with the status in its text alone.
+        let answered = |status: &str| text.contains(&format!("status code: {status}"));
+        let (transient, advice) = match (error, local) {
+            (_, Some(Io::PermissionDenied | Io::ReadOnlyFilesystem)) => {
+                (false, "check the folder's permissions, or choose another folder")
+            }
+            (_, Some(Io::StorageFull | Io::QuotaExceeded)) => (false, "free some space on the disk"),
+            (Store::PermissionDenied { .. } | Store::Unauthenticated { .. }, _) => {
+                (false, "check the credentials")
+            }
+            _ if answered("401") || answered("403") => (false, "check the credentials"),
+            (_, Some(Io::NotADirectory | Io::IsADirectory | Io::InvalidFilename | Io::InvalidInput))
+            | (Store::NotFound { .. } | Store::InvalidPath { .. }, _) => (false, "check the path"),
+            _ if answered("404") || answered("400") => (false, "check the path and the store's settings"),
+            (Store::Generic { .. } | Store::JoinError { .. }, _) if !text.contains("builder error") => {
+                (true, "try again once the store is back")
+            }
+            _ => (false, "check the store's settings"),
+        };
+        Self::Storage { message: format!("cannot {action}: {text}; {advice}"), transient }
+    }
+
+    pub(crate) fn out_of_memory(cause: impl std::fmt::Display) -> Self {
+        Self::OutOfResources(format!(
+            "out of memory; raise --memory-limit (datafusion.runtime.memory_limit): {cause}"
+        ))
+    }
+
+    pub(crate) fn spill_failed(cause: impl std::fmt::Display) -> Self {
+        Self::OutOfResources(format!(
+            "cannot spill to disk: {cause}. Point datafusion.runtime.temp_directory (or TMPDIR) at a disk \
+             with room, raise datafusion.runtime.max_temp_directory_size, or raise --memory-limit"
+        ))
+    }
+}
+
+/// The first error of type `T` in a chain of causes.
+pub(crate) fn find_cause<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a T> {
+    std::iter::successors(Some(error), |&error| error.source()).find_map(|error| error.downcast_ref())
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        if let Some(ours) = find_cause::<Self>(&error) {
+            ours.clone()
+        } else if let Some(cause) = find_cause(&error) {
+            Self::storage("read or write a file", cause)
+        } else if let DataFusionError::ResourcesExhausted(cause) = error.find_root() {
+            Self::out_of_memory(cause)
+        } else {
+            Self::Query(Arc::new(error))
+        }
+    }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Query(inner) => Self::Shared(inner),
+            other => Self::External(Box::new(other)),
+        }
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<ParquetError> for Error {
+    fn from(error: ParquetError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
+/// An [`Error::InvalidStatement`] with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Error::InvalidStatement(format!($($message)*)) };
+}
+pub(crate) use invalid;

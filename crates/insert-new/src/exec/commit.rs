@@ -1,0 +1,410 @@
+//! Takes a statement from its first row to its commit.
+//!
+//! The plan below runs once, and leaves staged files and the held batch. Then, until it ends:
+//!
+//! 1. Refresh. If the table's definition changed, resolve the statement again.
+//! 2. Check the files that are new since the last look, and judge the batch anew.
+//! 3. Rewrite just the staged files that hold lost keys.
+//! 4. Try to commit the next version, once.
+//!
+//! Each key is stored once because version N+1 is only ever written by a run that has checked every
+//! live file of version N, and the store lets one writer create it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::ExecutionPlan;
+use futures::FutureExt;
+use itertools::Itertools;
+use serde_json::json;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::Load;
+use super::join::Join;
+use super::memory::Budget;
+use super::nodes::{one_shot, source_of, staged_files, staging_plan};
+use super::quarantine::{quarantine_schema, quarantined_rows};
+use super::rows::RowSet;
+use super::run::{Run, attach};
+use super::spool::Batches;
+use super::write::{StagedFile, Writer};
+use crate::delta::{Attempt, Entry, Provenance, Snapshot, Staging, Turn};
+use crate::patience::{Cancellation, Patience};
+use crate::{Concurrency, Error, Outcome, Result, tasks};
+
+/// A writer asks the others to wait once it has lost this often and for this long.
+const STARVING_ROUNDS: usize = 3;
+const STARVING_TIME: Duration = Duration::from_secs(2);
+
+/// What a statement needs to run.
+pub(super) struct Statement {
+    pub load: Arc<Load>,
+    /// The nodes below the commit.
+    pub plan: Arc<dyn ExecutionPlan>,
+    pub context: Arc<TaskContext>,
+    pub budget: Budget,
+    pub cancellation: Cancellation,
+    /// Whether `load` was resolved just now, so that refreshing at once would be wasted.
+    pub is_fresh: bool,
+}
+
+pub(super) struct Finished {
+    pub outcome: Outcome,
+    pub returned: Option<Batches>,
+    pub attempts: usize,
+    pub commit_time: Duration,
+}
+
+impl Statement {
+    /// The task always runs to its end, so that it can clean up. It is stopped through `cancellation`.
+    pub fn spawn(self) -> JoinHandle<Result<Finished>> {
+        tokio::spawn(self.run().boxed())
+    }
+
+    async fn run(mut self) -> Result<Finished> {
+        let cancellation = self.cancellation.clone();
+        let snapshot = cancellation.guard(self.catch_up()).await?;
+        let staging = Staging::new(&self.load.table, snapshot.is_none());
+        let (join, files) = match cancellation.guard(self.stage(&self.plan, snapshot.clone(), &staging)).await
+        {
+            Ok(staged) => staged,
+            Err(error) => return Err(abandon(&staging, error).await),
+        };
+        let mut commit = Commit {
+            turn: Turn::new(&self.load.table, &staging.run),
+            patience: Patience::new(self.load.commit_timeout, cancellation),
+            started_at: snapshot.map(|snapshot| snapshot.version),
+            quarantined: RowSet::new(),
+            untraceable: None,
+            prepared: false,
+            longest_round: Duration::ZERO,
+            attempts: 0,
+            nested: None,
+            warnings: Vec::new(),
+            statement: self,
+            staging,
+            join,
+            files,
+        };
+        let result = commit.drive().await;
+        commit.turn.release().await;
+        if let Some(nested) = &mut commit.nested {
+            drop(tasks::detached(nested).await);
+        }
+        let ours = commit.staging.table.to_string();
+        match result {
+            Ok(committed) => Ok(commit.finish(committed).await),
+            Err(error) if matches!(&error, Error::OutcomeUnknown { table, .. } if *table == ours) => {
+                Err(error)
+            }
+            Err(error) => Err(match commit.untraceable {
+                Some(version) => commit.staging.table.unknown(version, error),
+                None => abandon(&commit.staging, error).await,
+            }),
+        }
+    }
+
+    /// The table's latest version, with the statement resolved against it.
+    async fn catch_up(&mut self) -> Result<Option<Arc<Snapshot>>> {
+        let latest = if self.is_fresh { self.load.base.clone() } else { self.load.table.open().await? };
+        if !self.load.fits(latest.as_deref()) {
+            self.load = Arc::clone(&self.load.resolver).replan(latest.clone()).await?;
+            self.plan = staging_plan(&self.load, source_of(&self.plan)?, self.context.session_config());
+        }
+        Ok(latest)
+    }
+
+    async fn stage(
+        &self,
+        plan: &Arc<dyn ExecutionPlan>,
+        snapshot: Option<Arc<Snapshot>>,
+        staging: &Arc<Staging>,
+    ) -> Result<(Join, Vec<StagedFile>)> {
+        let run = Arc::new(Run {
+            snapshot,
+            staging: Arc::clone(staging),
+            budget: self.budget.clone(),
+            join: None.into(),
+        });
+        let files = staged_files(plan, attach(&self.context, Arc::clone(&run))).await?;
+        let join = run.join.lock().take().ok_or_else(|| Error::internal("the anti-join did not run"))?;
+        Ok((join, files))
+    }
+}
+
+async fn abandon(staging: &Staging, error: Error) -> Error {
+    if let Some(warning) = staging.close(&[]).await {
+        log::warn!("{warning}");
+    }
+    error
+}
+
+struct Commit {
+    statement: Statement,
+    staging: Arc<Staging>,
+    join: Join,
+    files: Vec<StagedFile>,
+    turn: Turn,
+    patience: Patience,
+    started_at: Option<u64>,
+    /// The rows that the quarantine table is known to hold.
+    quarantined: RowSet,
+    /// A version that we may have committed, although the table shows no trace of it.
+    untraceable: Option<u64>,
+    prepared: bool,
+    /// The longest that catching up with rivals has taken.
+    longest_round: Duration,
+    attempts: usize,
+    /// The statement that is storing rejected rows.
+    nested: Option<JoinHandle<Result<Finished>>>,
+    warnings: Vec<String>,
+}
+
+impl Commit {
+    /// The version committed, if one was needed.
+    async fn drive(&mut self) -> Result<Option<u64>> {
+        let (table, cancellation) = (Arc::clone(&self.staging.table), self.statement.cancellation.clone());
+        while !self.statement.load.policy.dry_run && cancellation.guard(self.get_ready()).await? {
+            let base = self.join.checked.clone();
+            let files = self.files.iter().map(|file| (&file.add, file.rows.len()));
+            let entry =
+                Entry::new(base.as_deref(), &self.statement.load.definition, files, self.provenance());
+            let version = base.as_ref().map_or(0, |base| base.version + 1);
+            self.attempts += 1;
+            let mut patience = Patience::new(self.statement.load.commit_timeout, cancellation.clone());
+            match table.commit(base.as_deref(), &entry, &mut patience).await? {
+                Attempt::Committed => return Ok(Some(version)),
+                Attempt::Untraceable => self.untraceable = Some(version),
+                Attempt::Lost => {}
+            }
+            let in_time = !self.patience.remaining().is_zero();
+            let retries = self.statement.load.policy.concurrency == Concurrency::Retry;
+            if !(retries && in_time && (self.turn.is_held() || self.patience.back_off().await)) {
+                return cancellation.guard(async { Err(self.lost_race()) }).await;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Brings the staged files in line with the latest version. False if nothing is left to commit.
+    async fn get_ready(&mut self) -> Result<bool> {
+        for rounds in self.attempts.. {
+            self.quarantine().await?;
+            if self.join.verdict.inserted.is_empty() && self.join.checked.is_some() {
+                self.staging.table.sync_log().await?;
+                break;
+            }
+            self.prepare().await?;
+            if rounds >= STARVING_ROUNDS && self.patience.elapsed() >= STARVING_TIME {
+                self.turn.claim(self.longest_round).await;
+            }
+            let latest = self.staging.table.refresh().await?;
+            // Keep half of the time for trying, whatever others ask.
+            let spare = self.patience.remaining().saturating_sub(self.statement.load.commit_timeout / 2);
+            if latest.turn_claimed && !self.turn.is_held() && self.turn.wait(spare).await {
+                continue;
+            }
+            let round = Instant::now();
+            let took_work = self.catch_up(latest.snapshot).await?;
+            self.longest_round = self.longest_round.max(round.elapsed());
+            // After real work the version is likely stale, and a look is cheaper than a lost PUT.
+            if !took_work {
+                return Ok(true);
+            }
+            if self.patience.remaining().is_zero() && rounds > self.attempts + STARVING_ROUNDS {
+                return Err(self.lost_race());
+            }
+        }
+        Ok(false)
+    }
+
+    /// What must be done and durable before an entry may point at the staged files.
+    async fn prepare(&mut self) -> Result<()> {
+        if !self.prepared {
+            if let Some(returning) = &self.statement.load.returning {
+                returning.rehearse(self.join.table_rows(self.join.verdict.inserted.clone())).await?;
+            }
+            self.staging.prepare().await?;
+            self.staging.sync().await?;
+            self.prepared = true;
+        }
+        Ok(())
+    }
+
+    /// True if it read or wrote files.
+    async fn catch_up(&mut self, latest: Option<Arc<Snapshot>>) -> Result<bool> {
+        let table = Arc::clone(&self.staging.table);
+        let id =
+            |snapshot: &Option<Arc<Snapshot>>| snapshot.as_ref().map(|s| s.definition.table_id().to_owned());
+        if self.join.checked.is_some() && id(&latest) != id(&self.join.checked) {
+            return Err(table.dropped());
+        }
+        let Some(latest) = latest else { return Ok(false) };
+        if Some(latest.version) != self.started_at
+            && self.statement.load.policy.concurrency == Concurrency::Reject
+        {
+            return Err(self.lost_race());
+        }
+        let before = (self.join.files_scanned(), self.join.verdict.inserted.len());
+        let redone = !self.statement.load.fits(Some(&latest)) && self.redefine(&latest).await?;
+        if self.join.checked.as_ref().is_none_or(|checked| !Arc::ptr_eq(checked, &latest)) && !redone {
+            self.recheck(&latest).await?;
+        }
+        if let Some(version) = self.untraceable.filter(|_| self.join.verdict.inserted.len() != before.1) {
+            return Err(table
+                .unknown(version, "its log entry was cleaned up, and the table now has some of its keys"));
+        }
+        let rewrote = self.restage(&latest).await?;
+        Ok(redone || rewrote || before != (self.join.files_scanned(), self.join.verdict.inserted.len()))
+    }
+
+    async fn recheck(&mut self, latest: &Arc<Snapshot>) -> Result<()> {
+        #[cfg(test)]
+        if crate::tests::RECHECK_REMOVED.get() {
+            self.join.checked = Some(Arc::clone(latest));
+        }
+        self.join.advance(Some(Arc::clone(latest))).await
+    }
+
+    /// Resolves the statement against a changed table. True if the batch had to be judged afresh.
+    async fn redefine(&mut self, latest: &Arc<Snapshot>) -> Result<bool> {
+        let (old, table) = (Arc::clone(&self.statement.load), Arc::clone(&self.staging.table));
+        let explain = |error: Error| match (&error, &old.base) {
+            (Error::InvalidStatement(_) | Error::Rejected(_), Some(base)) => {
+                table.changed(latest.definition.changes_since(&base.definition), Some(error))
+            }
+            (Error::InvalidStatement(_) | Error::Rejected(_), None) => {
+                table.changed("another writer created it", Some(error))
+            }
+            _ => error,
+        };
+        let load = Arc::clone(&old.resolver).replan(Some(Arc::clone(latest))).await.map_err(explain)?;
+        self.statement.load = Arc::clone(&load);
+        if load.judges_like(&old) {
+            return Ok(false);
+        }
+        let source = one_shot(&old.conformer.source, self.join.source_rows())?;
+        let plan = staging_plan(&load, source, self.statement.context.session_config());
+        self.join.release_keys();
+        (self.join, self.files) =
+            self.statement.stage(&plan, Some(Arc::clone(latest)), &self.staging).await.map_err(explain)?;
+        self.quarantined.clear();
+        self.prepared = false;
+        Ok(true)
+    }
+
+    /// Replaces the staged files that hold a lost key or that a VACUUM took. True if there were any.
+    async fn restage(&mut self, latest: &Snapshot) -> Result<bool> {
+        let wanted = &self.join.verdict.inserted;
+        self.files.retain(|file| file.rows.is_subset(wanted));
+        let paths = self.files.iter().map(|file| file.add.path.clone()).collect();
+        let vanished = self.staging.vanished(paths, self.started_at, latest).await?;
+        self.files.retain(|file| !vanished.contains(&file.add.path));
+        let unstaged = self.files.iter().fold(wanted.clone(), |rows, file| rows - &file.rows);
+        if unstaged.is_empty() {
+            return Ok(false);
+        }
+        let writer = Writer::new(&self.statement.load, &self.staging, &self.statement.budget.files);
+        self.files.extend(writer.write(self.join.table_rows(unstaged)).await?);
+        self.staging.sync().await?;
+        Ok(true)
+    }
+
+    /// Stores the rejected rows before the commit that counts them, so that no crash loses one.
+    async fn quarantine(&mut self) -> Result<()> {
+        let rejected = &self.join.verdict.quarantined;
+        let Some(load) =
+            self.statement.load.quarantine.clone().filter(|_| !rejected.is_subset(&self.quarantined))
+        else {
+            return Ok(());
+        };
+        let Statement { context, budget, cancellation, .. } = &self.statement;
+        let source = one_shot(&quarantine_schema(), quarantined_rows(&self.join, &budget.files.part(4))?)?;
+        let statement = Statement {
+            plan: staging_plan(&load, source, context.session_config()),
+            context: Arc::clone(context),
+            budget: Budget::new(context, Some(budget.files.limit)),
+            cancellation: cancellation.clone(),
+            is_fresh: false,
+            load,
+        };
+        // A task of its own, so that it cleans up even if this statement is cancelled meanwhile.
+        let running = self.nested.insert(statement.spawn());
+        let finished = tasks::detached(running).await;
+        self.nested = None;
+        let finished = finished?;
+        self.warnings.extend(finished.outcome.warnings);
+        self.quarantined.clone_from(rejected);
+        Ok(())
+    }
+
+    fn provenance(&self) -> Provenance<'_> {
+        let (load, outcome) = (&self.statement.load, self.counts());
+        let policy: BTreeMap<_, _> = load.policy.entries().filter(|(_, value)| !value.is_empty()).collect();
+        let parameters = [("keys", json!(load.column_names(&load.keys))), ("policy", json!(policy))];
+        let metrics = [
+            ("numSourceRows", self.join.held.rows as u64),
+            ("numTargetRowsInserted", outcome.inserted),
+            ("numTargetFilesAdded", self.files.len() as u64),
+            ("numTargetFilesRemoved", 0),
+            ("numTargetFilesScanned", self.join.files_scanned() as u64),
+            ("numTargetBytesAdded", self.files.iter().map(|file| file.add.size).sum()),
+            ("numSourceRowsSkipped", outcome.skipped),
+            ("numSourceRowsQuarantined", outcome.quarantined),
+            ("numSourceRowsDuplicated", outcome.duplicates),
+        ];
+        let parameters = parameters.map(|(name, value)| (name, value.to_string())).into();
+        Provenance { run: &self.staging.run, parameters, metrics: metrics.into() }
+    }
+
+    fn counts(&self) -> Outcome {
+        let verdict = &self.join.verdict;
+        let (inserted, quarantined) = (verdict.inserted.len(), verdict.quarantined.len());
+        let skipped = self.join.held.rows as u64 - inserted - quarantined;
+        Outcome { inserted, skipped, quarantined, duplicates: verdict.duplicates, ..Outcome::default() }
+    }
+
+    fn lost_race(&self) -> Error {
+        let (table, load) = (&self.staging.table, &self.statement.load);
+        Error::LostRace(match load.policy.concurrency {
+            Concurrency::Reject => format!(
+                "another writer committed to '{table}' first, and concurrency = 'reject'. \
+                 Nothing was committed; run the statement again"
+            ),
+            Concurrency::Retry => format!(
+                "other writers kept committing to '{table}' first, for {}. Nothing was committed; \
+                 run the statement again, or raise insert_new.commit_timeout",
+                humantime::format_duration(load.commit_timeout)
+            ),
+        })
+    }
+
+    /// Nothing here can fail the statement any more.
+    async fn finish(mut self, committed: Option<u64>) -> Finished {
+        let (table, load) = (&self.staging.table, &self.statement.load);
+        let live = self.files.iter().filter(|_| committed.is_some()).map(|file| &file.add).collect_vec();
+        self.warnings.extend(self.staging.close(&live).await);
+        if let Some(version) = committed
+            && let Err(error) = table.checkpoint(&load.definition, version).await
+        {
+            self.warnings.push(format!("version {version} is committed, but its checkpoint failed: {error}"));
+        }
+        self.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        let returned = load
+            .returning
+            .as_ref()
+            .map(|returning| returning.evaluate(self.join.table_rows(self.join.verdict.inserted.clone())));
+        let outcome = Outcome {
+            version: committed.or(self.join.checked.as_ref().map(|checked| checked.version)),
+            committed: committed.is_some(),
+            created: committed == Some(0),
+            table: table.to_string(),
+            warnings: self.warnings.clone(),
+            ..self.counts()
+        };
+        Finished { outcome, returned, attempts: self.attempts, commit_time: self.patience.elapsed() }
+    }
+}

@@ -1,0 +1,71 @@
+//! The rules that a single row can break, and how each is worded.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, FieldRef};
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::PhysicalExpr;
+use itertools::Itertools;
+
+use super::{Feed, type_name};
+use crate::delta::{Definition, Expression};
+use crate::policy::Policy;
+use crate::{NullKeys, Rule};
+
+#[derive(Debug)]
+pub(crate) struct RowRule {
+    pub rule: Rule,
+    pub reason: String,
+    /// The table's columns to show when it is broken.
+    pub columns: Vec<usize>,
+    pub(super) test: Test,
+}
+
+#[derive(Debug)]
+pub(super) enum Test {
+    Converts(usize),
+    NotNull(usize, FieldRef),
+    Equals(usize, Arc<dyn PhysicalExpr>),
+    Holds(Arc<dyn PhysicalExpr>),
+}
+
+/// In the order in which they are reported: a value that did not convert also looks like a NULL.
+pub(super) fn rules(definition: &Definition, keys: &[usize], policy: &Policy, feed: &Feed) -> Vec<RowRule> {
+    let rule = |rule, reason, columns, test| RowRule { rule, reason, columns, test };
+    let read_by = |expr| collect_columns(expr).into_iter().map(|column| column.index()).sorted();
+    let columns = || definition.columns.iter().enumerate();
+    let mut rules = Vec::new();
+    for (index, field) in columns().filter(|(index, _)| feed.filled_by[*index].is_some()) {
+        let (name, data_type) = (field.name(), type_name(field.data_type()));
+        let reason = match keys.contains(&index) {
+            true => format!("key column {name} takes only values that a {data_type} holds exactly"),
+            false => format!("column {name} takes only values that fit {data_type}"),
+        };
+        rules.push(rule(Rule::Conversion, reason, vec![index], Test::Converts(index)));
+    }
+    for (index, Expression { name, sql }, expr) in &feed.generated {
+        let (reason, test) = match feed.filled_by[*index] {
+            Some(_) => (format!("{name} must equal {sql}"), Test::Equals(*index, Arc::clone(expr))),
+            None => (format!("{name} cannot be computed as {sql}"), Test::Converts(*index)),
+        };
+        rules.push(rule(Rule::Generated, reason, [*index].into_iter().chain(read_by(expr)).collect(), test));
+    }
+    for (index, field) in columns().filter(|(_, field)| !field.is_nullable() || field.data_type().is_nested())
+    {
+        let part = if field.is_nullable() { "a part of column" } else { "column" };
+        let reason = format!("{part} {} is NOT NULL", field.name());
+        rules.push(rule(Rule::NotNull, reason, vec![index], Test::NotNull(index, Arc::clone(field))));
+    }
+    for (index, field) in
+        columns().filter(|(index, _)| keys.contains(index) && policy.null_keys == NullKeys::Reject)
+    {
+        let reason = format!("key column {} is NULL, and null_keys = 'reject'", field.name());
+        let required = Arc::new(Field::clone(field).with_nullable(false));
+        rules.push(rule(Rule::NullKeys, reason, Vec::new(), Test::NotNull(index, required)));
+    }
+    for (Expression { name, sql }, expr) in &feed.checks {
+        let reason = format!("{name} requires {sql}");
+        rules.push(rule(Rule::Check, reason, read_by(expr).collect(), Test::Holds(Arc::clone(expr))));
+    }
+    rules
+}

@@ -1,0 +1,283 @@
+//! Groups the batch's rows by the values of some columns, within a memory limit.
+//!
+//! Usually all keys fit one hash table, which stays ready for the next probe. Otherwise the keys
+//! are scattered to disk by hash, and each shard is loaded in turn whenever it is needed. Repeats
+//! within one record batch are set aside before scattering, so that one very common key cannot
+//! overfill its shard.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
+use arrow::datatypes::UInt32Type;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+
+use super::stored::Stored;
+use crate::Result;
+use crate::delta::DataFile;
+use crate::exec::memory::{Lease, Share, own_bytes};
+use crate::exec::rows::{RowSet, positions, select};
+use crate::exec::spool::{Batches, Spool, SpoolWriter, compact};
+use crate::keys::{KeyColumn, KeyFilter, KeyTable, Keys};
+
+/// Each shard is an open file while keys are scattered.
+const MOST_SHARDS: usize = 256;
+
+/// Which held columns to group by.
+#[derive(Debug, Clone)]
+pub(super) struct Grouping {
+    pub columns: Vec<usize>,
+    /// How many of them, from the first, are keys that files can be skipped on.
+    pub key_count: usize,
+    pub rank_at: Option<usize>,
+}
+
+pub(super) struct Groups {
+    /// The rows that do not lead their group.
+    pub repeats: RowSet,
+    grouping: Grouping,
+    shards: Vec<Shelf>,
+    /// Pairs of a repeat that was set aside and the row that stands for it in a shard.
+    set_aside: Spool,
+    share: Share,
+}
+
+enum Shelf {
+    Memory(Arc<Shard>),
+    Disk(Spool),
+}
+
+struct Shard {
+    table: KeyTable,
+    filter: Arc<KeyFilter>,
+    /// Each row's position in the held batch, ascending.
+    positions: UInt32Array,
+    _lease: Lease,
+}
+
+impl Groups {
+    pub async fn new(held: &Spool, rows: RowSet, grouping: Grouping, share: Share) -> Result<Self> {
+        let total = rows.len() as usize;
+        let from_disk = held.spilled_bytes() > 0;
+        let columns = grouping.columns.iter().copied().chain(grouping.rank_at).collect();
+        let mut parts = select(held, rows, columns).map(move |batch| canonical(&batch?, from_disk)).boxed();
+        let mut groups =
+            Self { repeats: RowSet::new(), grouping, shards: Vec::new(), set_aside: Spool::default(), share };
+
+        let (lease, mut seen) = (groups.share.lease(), Vec::new());
+        while let Some(part) = parts.try_next().await? {
+            let cost = groups.grouping.cost(&part);
+            let fits = lease.try_grow(cost);
+            seen.push(part);
+            if !fits {
+                let rows_that_fit = seen.iter().map(RecordBatch::num_rows).sum::<usize>();
+                let shards = (total / rows_that_fit * 5 / 4 + 1).clamp(2, MOST_SHARDS);
+                groups.scatter(stream::iter(seen).map(Ok).chain(parts).boxed(), shards).await?;
+                drop(lease);
+                return groups.find_repeats().await;
+            }
+        }
+        if !seen.is_empty() {
+            groups.shards.push(Shelf::Memory(groups.grouping.shard(seen, lease)?));
+        }
+        groups.find_repeats().await
+    }
+
+    async fn scatter(&mut self, mut parts: Batches, shards: usize) -> Result<()> {
+        let disk = self.share.nothing();
+        let mut writers = (0..shards).map(|_| SpoolWriter::new(&disk)).collect_vec();
+        let mut set_aside = SpoolWriter::new(&disk);
+        while let Some(part) = parts.try_next().await? {
+            let (keys, table) = self.grouping.table(&part)?;
+            let position = |row: usize| positions(&part).value(row);
+            let mut is_repeat = vec![false; part.num_rows()];
+            let pairs = table.repeats().inspect(|(repeat, _)| is_repeat[*repeat] = true);
+            let (repeats, leaders): (Vec<_>, Vec<_>) = pairs.map(|(r, l)| (position(r), position(l))).unzip();
+            self.repeats.extend(&repeats);
+            let pairs = [("repeat", repeats), ("leader", leaders)];
+            set_aside.push(RecordBatch::try_from_iter(
+                pairs.map(|(n, rows)| (n, Arc::new(UInt32Array::from(rows)) as _)),
+            )?)?;
+
+            let mut members = vec![Vec::new(); shards];
+            for (row, hash) in keys.hashes().into_iter().enumerate().filter(|(row, _)| !is_repeat[*row]) {
+                // The hash table uses the lowest and the highest bits, so shards use the middle.
+                members[(hash >> 32) as usize % (1 << 24) % shards].push(row as u32);
+            }
+            for (writer, members) in writers.iter_mut().zip(members) {
+                writer.push(take_record_batch(&part, &UInt32Array::from(members))?)?;
+            }
+        }
+        let spools: Vec<Spool> = writers.into_iter().map(SpoolWriter::finish).try_collect()?;
+        self.shards = spools.into_iter().filter(|spool| spool.rows > 0).map(Shelf::Disk).collect();
+        self.set_aside = set_aside.finish()?;
+        Ok(())
+    }
+
+    async fn find_repeats(mut self) -> Result<Self> {
+        for index in 0..self.shards.len() {
+            let shard = self.shard(index).await?;
+            self.repeats.extend(shard.table.repeat_rows().map(|row| shard.positions.value(row)));
+        }
+        Ok(self)
+    }
+
+    pub fn release(&mut self) {
+        self.shards.clear();
+    }
+
+    async fn shard(&self, index: usize) -> Result<Arc<Shard>> {
+        match &self.shards[index] {
+            Shelf::Memory(shard) => Ok(Arc::clone(shard)),
+            Shelf::Disk(spool) => {
+                let (lease, mut parts, mut batches) = (self.share.lease(), Vec::new(), spool.read());
+                while let Some(part) = batches.try_next().await? {
+                    lease.require(self.grouping.cost(&part))?;
+                    parts.push(part);
+                }
+                self.grouping.shard(parts, lease)
+            }
+        }
+    }
+
+    /// The rows whose values are stored in one of `files`.
+    pub async fn find(&self, stored: &Stored, files: &[Arc<DataFile>]) -> Result<RowSet> {
+        let mut found = RowSet::new();
+        for index in (0..self.shards.len()).filter(|_| !files.is_empty()) {
+            let shard = self.shard(index).await?;
+            let hits = Arc::new(Hits::new(shard.positions.len(), shard.table.distinct()));
+            let (probed, marking) = (Arc::clone(&shard), Arc::clone(&hits));
+            let probe = move |batch: RecordBatch| {
+                let mut new = 0;
+                probed
+                    .table
+                    .probe(&Keys::new(batch.columns())?, |leader| new += usize::from(marking.mark(leader)));
+                Ok(marking.missing.fetch_sub(new, Relaxed) > new)
+            };
+            stored.scan(files, &shard.filter, probe).await?;
+            if hits.missing.load(Relaxed) < shard.table.distinct() {
+                shard
+                    .table
+                    .repeats()
+                    .filter(|(_, leader)| hits.has(*leader))
+                    .for_each(|(row, _)| _ = hits.mark(row));
+                let mut in_shard = RowSet::new();
+                in_shard
+                    .append(hits.rows().map(|row| shard.positions.value(row)))
+                    .map_err(|_| unordered())?;
+                found |= in_shard;
+            }
+        }
+        if !found.is_empty() {
+            self.follow_set_aside(&mut found, [1, 0]).await?;
+        }
+        Ok(found)
+    }
+
+    /// `rows` and every row that shares a group with one of them.
+    pub async fn spread(&self, mut rows: RowSet) -> Result<RowSet> {
+        if self.repeats.is_empty() || rows.is_empty() {
+            return Ok(rows);
+        }
+        self.follow_set_aside(&mut rows, [0, 1]).await?;
+        for index in 0..self.shards.len() {
+            let shard = self.shard(index).await?;
+            let pairs =
+                || shard.table.repeats().map(|(r, l)| (shard.positions.value(r), shard.positions.value(l)));
+            follow(&mut rows, pairs());
+            follow(&mut rows, pairs().map(|(repeat, leader)| (leader, repeat)));
+        }
+        self.follow_set_aside(&mut rows, [1, 0]).await?;
+        Ok(rows)
+    }
+
+    /// `direction` gives the column to follow from and the column to follow to.
+    async fn follow_set_aside(&self, rows: &mut RowSet, direction: [usize; 2]) -> Result<()> {
+        let mut batches = self.set_aside.read();
+        while let Some(pairs) = batches.try_next().await? {
+            let [from, to] =
+                direction.map(|column| pairs.column(column).as_primitive::<UInt32Type>().values());
+            follow(rows, from.iter().copied().zip(to.iter().copied()));
+        }
+        Ok(())
+    }
+}
+
+fn follow(rows: &mut RowSet, pairs: impl Iterator<Item = (u32, u32)>) {
+    for (from, to) in pairs {
+        if rows.contains(from) {
+            rows.insert(to);
+        }
+    }
+}
+
+fn unordered() -> crate::Error {
+    crate::Error::internal("a shard's rows are out of order")
+}
+
+/// A numbered batch with its columns in canonical form. Columns read from disk share one
+/// allocation with the rest of their rows, so `copy` frees them from it.
+fn canonical(batch: &RecordBatch, copy: bool) -> Result<RecordBatch> {
+    let keys = Keys::new(&batch.columns()[..batch.num_columns() - 1])?;
+    let columns =
+        keys.columns.iter().map(KeyColumn::to_array).chain([Arc::new(positions(batch).clone()) as ArrayRef]);
+    let part = RecordBatch::try_from_iter_with_nullable(columns.map(|column| ("", column, true)))?;
+    if !copy {
+        return Ok(part);
+    }
+    compact(&take_record_batch(&part, &UInt32Array::from_iter_values(0..part.num_rows() as u32))?)
+}
+
+impl Grouping {
+    /// The most memory that a part takes as a shard. Its columns are copied once, into one piece.
+    fn cost(&self, part: &RecordBatch) -> usize {
+        2 * own_bytes(part)
+            + part.num_rows() * (KeyTable::BYTES_PER_ROW + self.key_count * KeyFilter::BYTES_PER_VALUE)
+    }
+
+    fn table(&self, part: &RecordBatch) -> Result<(Keys, KeyTable)> {
+        let keys = Keys::new(&part.columns()[..self.columns.len()])?;
+        let rank = self.rank_at.map(|_| KeyColumn::new(part.column(self.columns.len()))).transpose()?;
+        Ok((keys.clone(), KeyTable::new(keys, rank.as_ref())))
+    }
+
+    /// `parts` is not empty.
+    fn shard(&self, parts: Vec<RecordBatch>, lease: Lease) -> Result<Arc<Shard>> {
+        let whole = concat_batches(&parts[0].schema(), &parts)?;
+        drop(parts);
+        let (mut keys, table) = self.table(&whole)?;
+        keys.columns.truncate(self.key_count);
+        let (filter, positions) = (Arc::new(KeyFilter::new(keys)), positions(&whole).clone());
+        Ok(Arc::new(Shard { table, filter, positions, _lease: lease }))
+    }
+}
+
+/// The rows of a shard that were found, marked by many threads at once.
+struct Hits {
+    words: Vec<AtomicU64>,
+    /// Distinct keys not yet found. At zero, the scan can stop.
+    missing: AtomicUsize,
+}
+
+impl Hits {
+    fn new(rows: usize, distinct: usize) -> Self {
+        Self { words: (0..rows.div_ceil(64)).map(|_| AtomicU64::new(0)).collect(), missing: distinct.into() }
+    }
+
+    /// True if the row was not yet marked.
+    fn mark(&self, row: usize) -> bool {
+        let bit = 1 << (row % 64);
+        self.words[row / 64].fetch_or(bit, Relaxed) & bit == 0
+    }
+
+    fn has(&self, row: usize) -> bool {
+        self.words[row / 64].load(Relaxed) >> (row % 64) & 1 == 1
+    }
+
+    fn rows(&self) -> impl Iterator<Item = usize> {
+        let busy = (0..self.words.len()).filter(|&word| self.words[word].load(Relaxed) != 0);
+        busy.flat_map(|word| word * 64..(word + 1) * 64).filter(|&row| self.has(row))
+    }
+}

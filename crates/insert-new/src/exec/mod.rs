@@ -1,0 +1,29 @@
+//! Runs a resolved statement.
+//!
+//! ```text
+//! CommitExec            one partition; the only node that commits
+//!   WriteExec           new rows in, add actions out
+//!     AntiJoinExec      holds the batch, and streams the table's keys past it
+//!       ConformExec     converts and validates the query's rows
+//!       StoredKeysExec  the key columns of candidate files
+//! ```
+
+mod commit;
+mod conform;
+mod join;
+mod load;
+mod memory;
+mod nodes;
+mod quarantine;
+mod returning;
+mod rows;
+mod run;
+mod spool;
+mod write;
+
+pub(crate) use conform::{Conformer, Digits, Feed, check_conversion, type_name};
+pub(crate) use load::{Load, Replan};
+pub(crate) use nodes::physical_plan;
+pub(crate) use quarantine::{QUARANTINE_KEYS, quarantine_schema};
+pub(crate) use returning::Returning;
+pub(crate) use run::Watch;

@@ -1,0 +1,148 @@
+//! The rows that go to the quarantine table.
+//!
+//! They are stored by an INSERT NEW of their own, keyed on the target, the reason, a hash of the
+//! source row, and which of its identical copies it is. So a rerun adds nothing, racing writers
+//! store each once, and two identical bad rows stay two.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit, UInt32Type};
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use futures::{StreamExt, stream};
+use itertools::Itertools;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::Load;
+use super::join::{CONFLICT, Join};
+use super::memory::Share;
+use super::rows::select;
+use super::spool::Batches;
+use crate::Result;
+
+pub(crate) const QUARANTINE_KEYS: [&str; 4] = ["target", "reason", "row_hash", "occurrence"];
+/// One entry of the table that counts identical rows, with room to grow.
+const BYTES_PER_COUNT: usize = 64;
+
+pub(crate) fn quarantine_schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![
+        Field::new("target", DataType::Utf8, true),
+        Field::new("reason", DataType::Utf8, true),
+        Field::new("row", DataType::Utf8, true),
+        Field::new("row_hash", DataType::Utf8, true),
+        Field::new("occurrence", DataType::Int64, true),
+        Field::new("quarantined_at", DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), true),
+    ]))
+}
+
+/// Counting copies takes memory for each distinct row, so many rows are taken in several passes.
+pub(super) fn quarantined_rows(join: &Join, memory: &Share) -> Result<Batches> {
+    let rows = join.verdict.quarantined.clone();
+    let bytes = rows.len() as usize * BYTES_PER_COUNT;
+    let passes = bytes.div_ceil(memory.limit.max(1)).max(1);
+    let lease = memory.require(bytes / passes)?;
+    let (load, held) = (Arc::clone(&join.load), join.held.clone());
+    let columns = load.conformer.source_at.iter().copied().chain([load.conformer.broken_at()]).collect_vec();
+    let pass = move |pass| {
+        let mut counter = Pass { load: Arc::clone(&load), pass, passes, copies: HashMap::new() };
+        select(&held, rows.clone(), columns.clone()).map(move |batch| counter.describe(&batch?))
+    };
+    Ok(lease.hold_for(stream::iter(0..passes).flat_map(pass)))
+}
+
+struct Pass {
+    load: Arc<Load>,
+    pass: usize,
+    passes: usize,
+    copies: HashMap<(u128, Option<u32>), i64>,
+}
+
+impl Pass {
+    /// `batch` has the source columns and then the broken rule.
+    fn describe(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let (fields, policy) = (&self.load.conformer.source.fields, &self.load.policy);
+        let options =
+            EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsText));
+        let encoders =
+            fields.iter().zip(batch.columns()).map(|(field, column)| make_encoder(field, column, &options));
+        let mut encoders: Vec<_> = encoders.try_collect()?;
+        let names = fields.iter().map(|field| Value::from(field.name().as_str()).to_string()).collect_vec();
+        let compared = (0..fields.len()).filter(|&column| !policy.ignores(fields[column].name()));
+        let compared = compared.sorted_by_key(|&column| fields[column].name()).collect_vec();
+
+        let (mut reasons, mut rows, mut hashes, mut occurrences) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for (row, broken) in batch.column(fields.len()).as_primitive::<UInt32Type>().iter().enumerate() {
+            let member = |(name, encoder): (&String, &mut NullableEncoder<'_>)| {
+                let mut json = format!("{name}:").into_bytes();
+                if encoder.is_null(row) {
+                    json.extend(b"null")
+                } else {
+                    encoder.encode(row, &mut json)
+                }
+                String::from_utf8_lossy(&json).into_owned()
+            };
+            let members = names.iter().zip(&mut encoders).map(member).collect_vec();
+            let digest = Sha256::digest(compared.iter().map(|&column| &members[column]).join(","));
+            let hash = digest[..16].iter().fold(0, |hash, &byte| hash << 8 | u128::from(byte));
+            if (hash % self.passes as u128) as usize == self.pass {
+                reasons
+                    .push(broken.map_or(CONFLICT, |rule| &self.load.conformer.rules[rule as usize].reason));
+                rows.push(format!("{{{}}}", members.join(",")));
+                hashes.push(format!("{hash:032x}"));
+                occurrences
+                    .push(*self.copies.entry((hash, broken)).and_modify(|copies| *copies += 1).or_insert(1));
+            }
+        }
+        let now = TimestampMicrosecondArray::from_value(chrono::Utc::now().timestamp_micros(), rows.len());
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(StringArray::from(vec![self.load.table.to_string(); rows.len()])),
+            Arc::new(StringArray::from(reasons)),
+            Arc::new(StringArray::from(rows)),
+            Arc::new(StringArray::from(hashes)),
+            Arc::new(Int64Array::from(occurrences)),
+            Arc::new(now.with_timezone("UTC")),
+        ];
+        Ok(RecordBatch::try_new(quarantine_schema(), columns)?)
+    }
+}
+
+/// Writes as text what JSON has no form for: NaN, infinity, and maps whose keys are not text.
+#[derive(Debug)]
+struct AsText;
+
+struct TextEncoder<'a> {
+    formatter: ArrayFormatter<'a>,
+    is_float: bool,
+}
+
+impl EncoderFactory for AsText {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        array: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let is_float = array.data_type().is_floating();
+        if !is_float && array.as_map_opt().is_none_or(|map| map.key_type().is_string()) {
+            return Ok(None);
+        }
+        const FORMAT: FormatOptions<'static> = FormatOptions::new().with_null("NULL");
+        let encoder = TextEncoder { formatter: ArrayFormatter::try_new(array, &FORMAT)?, is_float };
+        Ok(Some(NullableEncoder::new(Box::new(encoder), array.logical_nulls())))
+    }
+}
+
+impl Encoder for TextEncoder<'_> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        let text = self.formatter.value(row).to_string();
+        let is_number = self.is_float && text.parse().is_ok_and(f64::is_finite);
+        out.extend(if is_number { text } else { Value::from(text).to_string() }.bytes());
+    }
+}

@@ -1,0 +1,186 @@
+//! The one form in which keys are hashed, compared and ordered.
+//!
+//! Every column becomes either 64-bit words or byte strings. Two values are the same key exactly
+//! when their forms are equal, and the forms sort as the values do, with NaN last.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Int64Array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
+use arrow::row::{RowConverter, SortField};
+use foldhash::fast::RandomState;
+
+use crate::Result;
+
+/// One value in canonical form.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Value<'a> {
+    Null,
+    Word(i64),
+    Bytes(&'a [u8]),
+}
+
+impl Value<'_> {
+    pub const NAN: Self = Self::Word(i64::MAX);
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum KeyColumn {
+    Words(Int64Array),
+    Bytes(BinaryViewArray),
+}
+
+impl KeyColumn {
+    /// `array` has the table's type. A column that is already canonical stays as it is.
+    pub fn new(array: &ArrayRef) -> Result<Self> {
+        Ok(match array.data_type() {
+            DataType::Utf8View => Self::Bytes(array.as_string_view().clone().to_binary_view()),
+            DataType::Utf8 => Self::new(&cast(array, &DataType::Utf8View)?)?,
+            DataType::Binary | DataType::BinaryView => {
+                Self::Bytes(cast(array, &DataType::BinaryView)?.as_binary_view().clone())
+            }
+            DataType::Float32 | DataType::Float64 => {
+                Self::Words(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().unary(float_word))
+            }
+            DataType::Decimal128(..=18, _) => {
+                Self::Words(array.as_primitive::<Decimal128Type>().unary(|unscaled| unscaled as i64))
+            }
+            DataType::Decimal128(..) => {
+                let values = array.as_primitive::<Decimal128Type>().iter();
+                Self::Bytes(values.map(|value| value.map(|v| (v ^ i128::MIN).to_be_bytes())).collect())
+            }
+            nested if nested.is_nested() => {
+                let converter = RowConverter::new(vec![SortField::new(nested.clone())])?;
+                let rows = converter.convert_columns(std::slice::from_ref(array))?;
+                Self::Bytes(BinaryViewArray::from_iter_values(rows.iter()))
+            }
+            _ => Self::Words(cast(array, &DataType::Int64)?.as_primitive().clone()),
+        })
+    }
+
+    pub fn to_array(&self) -> ArrayRef {
+        match self {
+            Self::Words(words) => Arc::new(words.clone()),
+            Self::Bytes(bytes) => Arc::new(bytes.clone()),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Words(words) => words.len(),
+            Self::Bytes(bytes) => bytes.len(),
+        }
+    }
+
+    #[inline]
+    pub fn value(&self, row: usize) -> Value<'_> {
+        match self {
+            Self::Words(words) if words.is_valid(row) => Value::Word(words.value(row)),
+            Self::Bytes(bytes) if bytes.is_valid(row) => Value::Bytes(bytes.value(row)),
+            _ => Value::Null,
+        }
+    }
+
+    fn mix_into(&self, hashes: &mut [u64]) {
+        match self {
+            Self::Words(words) if words.null_count() == 0 => {
+                hashes.iter_mut().zip(words.values()).for_each(|(hash, &word)| *hash = mix(*hash, word));
+            }
+            _ => hashes.iter_mut().enumerate().for_each(|(row, hash)| *hash = self.mix_row(row, *hash)),
+        }
+    }
+
+    #[inline]
+    fn mix_row(&self, row: usize, hash: u64) -> u64 {
+        match self.value(row) {
+            Value::Null => mix(hash, i64::MIN),
+            Value::Word(word) => mix(hash, word),
+            Value::Bytes(bytes) => mix(hash, BYTE_HASHER.hash_one(bytes).cast_signed()),
+        }
+    }
+}
+
+/// Seeded anew in each process, so hashes are never stored.
+static BYTE_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+
+#[inline]
+fn mix(hash: u64, word: i64) -> u64 {
+    foldhash::quality::FixedState::with_seed(hash).hash_one(word)
+}
+
+fn float_word(value: f64) -> i64 {
+    if value.is_nan() {
+        return i64::MAX;
+    }
+    // Adding zero turns -0.0 into 0.0. Negative floats sort backwards by their bits.
+    let bits = (value + 0.0).to_bits().cast_signed();
+    if bits < 0 { bits ^ i64::MAX } else { bits }
+}
+
+/// The keys of some rows: one or more columns of one length.
+#[derive(Debug, Clone)]
+pub(crate) struct Keys {
+    pub columns: Vec<KeyColumn>,
+}
+
+impl Keys {
+    pub fn new<'a>(arrays: impl IntoIterator<Item = &'a ArrayRef>) -> Result<Self> {
+        Ok(Self { columns: arrays.into_iter().map(KeyColumn::new).collect::<Result<_>>()? })
+    }
+
+    pub fn len(&self) -> usize {
+        self.columns.first().map_or(0, KeyColumn::len)
+    }
+
+    pub fn slice(&self, offset: usize, len: usize) -> Self {
+        let slice = |column: &KeyColumn| match column {
+            KeyColumn::Words(words) => KeyColumn::Words(words.slice(offset, len)),
+            KeyColumn::Bytes(bytes) => KeyColumn::Bytes(bytes.slice(offset, len)),
+        };
+        Self { columns: self.columns.iter().map(slice).collect() }
+    }
+
+    pub fn hashes(&self) -> Vec<u64> {
+        let mut hashes = vec![0; self.len()];
+        self.columns.iter().for_each(|column| column.mix_into(&mut hashes));
+        hashes
+    }
+
+    pub fn hash(&self, row: usize) -> u64 {
+        self.columns.iter().fold(0, |hash, column| column.mix_row(row, hash))
+    }
+
+    #[inline]
+    pub fn same(&self, row: usize, other: &Self, other_row: usize) -> bool {
+        self.columns.iter().zip(&other.columns).all(|(a, b)| a.value(row) == b.value(other_row))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{Decimal128Array, Float64Array};
+
+    use super::*;
+
+    fn assert_ascending(array: impl Array + 'static) {
+        let column = KeyColumn::new(&(Arc::new(array) as ArrayRef)).unwrap();
+        for row in 1..column.len() {
+            assert!(column.value(row - 1) < column.value(row), "row {row}");
+        }
+    }
+
+    #[test]
+    fn forms_sort_as_their_values_do() {
+        let infinity = f64::INFINITY;
+        assert_ascending(Float64Array::from(vec![-infinity, -2.5, -1e-300, 0.0, 1.0, infinity, f64::NAN]));
+        assert_ascending(Decimal128Array::from(vec![-(10_i128.pow(37)), -1, 0, 255, 256, 10_i128.pow(37)]));
+    }
+
+    #[test]
+    fn zeros_are_one_key_and_so_are_nans() {
+        assert_eq!(float_word(-0.0), float_word(0.0));
+        assert_eq!(float_word(-f64::NAN), float_word(f64::NAN));
+    }
+}

@@ -1,0 +1,32 @@
+//! Matching column and option names as people type them.
+
+use itertools::Itertools;
+
+/// Whether two names are equal, ignoring letter case.
+pub(crate) fn same(a: &str, b: &str) -> bool {
+    a == b || a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+/// Where `wanted` stands among `names`, ignoring letter case.
+pub(crate) fn position(names: impl IntoIterator<Item = impl AsRef<str>>, wanted: &str) -> Option<usize> {
+    names.into_iter().position(|name| same(name.as_ref(), wanted))
+}
+
+/// Splits `a, b` into names.
+pub(crate) fn split(list: &str) -> Vec<String> {
+    list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
+}
+
+/// Lists the valid names after an unknown one, leading with the nearest if it is close.
+pub(crate) fn choices(wanted: &str, names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    const MOST_LISTED: usize = 40;
+    let names = names.into_iter().map(|name| name.as_ref().to_owned()).collect_vec();
+    let distance = |name: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &wanted.to_lowercase());
+    let nearest = names.iter().min_by_key(|name| distance(name));
+    let more = if names.len() > MOST_LISTED { ", ..." } else { "" };
+    let listed = format!("choose from {}{more}", names.iter().take(MOST_LISTED).join(", "));
+    match nearest.filter(|name| distance(name) <= wanted.len().div_ceil(4)) {
+        Some(nearest) => format!("did you mean {nearest}? Otherwise {listed}"),
+        None => listed,
+    }
+}

@@ -1,0 +1,21 @@
+//! Resolves a statement against its target, and plans it.
+//!
+//! SQL, `EXPLAIN` and the DataFrame builder all come through [`logical_plan`], so they accept and
+//! refuse the same things.
+
+mod columns;
+mod expressions;
+mod naming;
+mod nodes;
+mod planner;
+mod request;
+mod resolve;
+mod shape;
+mod spark;
+mod target;
+
+pub(crate) use naming::named_columns;
+pub(crate) use nodes::logical_plan;
+pub(crate) use planner::{InsertNewPlanner, inserts_new, lower};
+pub(crate) use request::{Item, Request, Target};
+pub(crate) use target::{Found, find_table};

@@ -1,0 +1,281 @@
+//! The write policy: one typed value, settled from table properties, `OPTIONS` and `SET`.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+
+use itertools::Itertools;
+
+use crate::error::invalid;
+use crate::{Result, names};
+
+macro_rules! choices {
+    ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $variant:ident = $text:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$attribute])* $variant,)*
+        }
+
+        impl Choice for $name {
+            const ALL: &[Self] = &[$(Self::$variant),*];
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(match self { $(Self::$variant => $text,)* })
+            }
+        }
+    };
+}
+
+choices! {
+    /// What happens to a new key that repeats within the batch.
+    Duplicates {
+        /// Store every row.
+        #[default]
+        Preserve = "preserve",
+        /// Fail the statement.
+        Reject = "reject",
+        /// Keep one of identical rows, and fail if they differ.
+        Distinct = "distinct",
+        /// Keep the row that `SEQUENCE BY` puts first.
+        First = "first",
+        /// Keep the row that `SEQUENCE BY` puts last.
+        Last = "last",
+        /// Keep any one row.
+        Any = "any",
+    }
+}
+
+choices! {
+    /// What happens to a row whose key is stored with other values.
+    Conflicts {
+        /// Skip it without comparing.
+        #[default]
+        Skip = "skip",
+        /// Fail the statement.
+        Reject = "reject",
+        /// Set it aside in the quarantine table.
+        Quarantine = "quarantine",
+    }
+}
+
+choices! {
+    /// Whether a key may hold NULL.
+    NullKeys {
+        /// It may, and NULL equals NULL.
+        #[default]
+        Match = "match",
+        /// Such a row is invalid.
+        Reject = "reject",
+    }
+}
+
+choices! {
+    /// What happens to a row that does not fit the table.
+    InvalidRows {
+        /// Fail the statement.
+        #[default]
+        Reject = "reject",
+        /// Set it aside in the quarantine table.
+        Quarantine = "quarantine",
+    }
+}
+
+choices! {
+    /// How far a statement may shape its target.
+    SchemaEvolution {
+        /// Create a missing table, and never change one.
+        #[default]
+        CreateOnly = "create_only",
+        /// Never create or change a table.
+        Reject = "reject",
+        /// Also add new nullable columns.
+        Additive = "additive",
+    }
+}
+
+choices! {
+    /// What happens when another writer commits first.
+    Concurrency {
+        /// Drop the keys that it took, and try again.
+        #[default]
+        Retry = "retry",
+        /// Fail the statement.
+        Reject = "reject",
+    }
+}
+
+choices! {
+    /// What happens when the query gives no rows.
+    EmptySource {
+        /// Succeed.
+        #[default]
+        Allow = "allow",
+        /// Fail the statement.
+        Reject = "reject",
+    }
+}
+
+trait Choice: Copy + fmt::Display + 'static {
+    const ALL: &[Self];
+
+    fn parse(option: &str, value: &str) -> Result<Self> {
+        let found = Self::ALL.iter().find(|choice| value.eq_ignore_ascii_case(&choice.to_string()));
+        found.copied().ok_or_else(|| {
+            let valid = names::choices(value, Self::ALL.iter().map(Self::to_string));
+            match value.to_lowercase().as_str() {
+                "overwrite" | "update" | "upsert" | "replace" | "merge" | "rebuild" => invalid!(
+                    "{option} = '{value}' would change stored rows, which INSERT NEW never does; {valid}"
+                ),
+                _ => invalid!("unknown value '{value}' for {option}; {valid}"),
+            }
+        })
+    }
+}
+
+impl Choice for bool {
+    const ALL: &[Self] = &[false, true];
+}
+
+/// Every option's name.
+pub(crate) const OPTIONS: [&str; 10] = [
+    "duplicates",
+    "conflicts",
+    "ignore_columns",
+    "null_keys",
+    "invalid_rows",
+    "quarantine_table",
+    "schema_evolution",
+    "concurrency",
+    "empty_source",
+    "dry_run",
+];
+
+/// The table property that pins `KEYS`.
+pub(crate) const KEYS_PROPERTY: &str = "insertNew.keys";
+const PROPERTY_PREFIX: &str = "insertNew.";
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Policy {
+    pub duplicates: Duplicates,
+    pub conflicts: Conflicts,
+    pub ignore_columns: Vec<String>,
+    pub null_keys: NullKeys,
+    pub invalid_rows: InvalidRows,
+    pub quarantine_table: Option<String>,
+    pub schema_evolution: SchemaEvolution,
+    pub concurrency: Concurrency,
+    pub empty_source: EmptySource,
+    pub dry_run: bool,
+}
+
+impl Policy {
+    /// Table properties bind; otherwise the statement decides, and then the session.
+    pub fn settle(
+        properties: &HashMap<String, String>,
+        statement: &[(String, String)],
+        session: &BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let mut policy = Self::default();
+        for (name, value) in session {
+            policy.set(name, value)?;
+        }
+        if let Some((name, _)) = statement.iter().duplicates_by(|(name, _)| name.to_lowercase()).next() {
+            return Err(invalid!("option {name} is given twice; keep one"));
+        }
+        for (name, value) in statement {
+            policy.set(name, value)?;
+        }
+        for (property, value) in properties.iter().sorted() {
+            let Some(option) = option_of(property) else { continue };
+            let asked = policy.clone();
+            if names::same(option, "dry_run") {
+                return Err(invalid!("{property} cannot be a table property; remove it from the table"));
+            }
+            policy.set(option, value).map_err(|error| invalid!("table property {property}: {error}"))?;
+            let stated = statement.iter().find(|(name, _)| names::same(name, option));
+            if let Some((name, stated)) = stated.filter(|_| asked != policy) {
+                return Err(invalid!(
+                    "{name} = '{stated}' contradicts the table's rule {property} = '{value}'; \
+                     leave the option out, or change the table property"
+                ));
+            }
+        }
+        if policy.quarantines() && policy.quarantine_table.is_none() {
+            return Err(invalid!(
+                "'quarantine' needs a place for the rows; add OPTIONS (quarantine_table = '<path>')"
+            ));
+        }
+        Ok(policy)
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        match name.to_lowercase().as_str() {
+            "duplicates" => self.duplicates = Choice::parse(name, value)?,
+            "conflicts" => self.conflicts = Choice::parse(name, value)?,
+            "ignore_columns" => {
+                self.ignore_columns = names::split(&value.to_lowercase()).into_iter().sorted().collect()
+            }
+            "null_keys" => self.null_keys = Choice::parse(name, value)?,
+            "invalid_rows" => self.invalid_rows = Choice::parse(name, value)?,
+            "quarantine_table" => self.quarantine_table = Some(value.to_owned()).filter(|v| !v.is_empty()),
+            "schema_evolution" => self.schema_evolution = Choice::parse(name, value)?,
+            "concurrency" => self.concurrency = Choice::parse(name, value)?,
+            "empty_source" => self.empty_source = Choice::parse(name, value)?,
+            "dry_run" => self.dry_run = Choice::parse(name, value)?,
+            other => {
+                let valid = names::choices(name, OPTIONS);
+                let in_parts =
+                    ["commit", "atomic", "partial", "chunk"].iter().any(|word| other.contains(word));
+                let note =
+                    if in_parts { " (a statement commits once, whole, and never in parts)" } else { "" };
+                return Err(invalid!("unknown option {name}{note}; {valid}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Each option with its value, in the order of [`OPTIONS`].
+    pub fn entries(&self) -> impl Iterator<Item = (&'static str, String)> {
+        OPTIONS.into_iter().zip([
+            self.duplicates.to_string(),
+            self.conflicts.to_string(),
+            self.ignore_columns.join(","),
+            self.null_keys.to_string(),
+            self.invalid_rows.to_string(),
+            self.quarantine_table.clone().unwrap_or_default(),
+            self.schema_evolution.to_string(),
+            self.concurrency.to_string(),
+            self.empty_source.to_string(),
+            self.dry_run.to_string(),
+        ])
+    }
+
+    pub fn quarantines(&self) -> bool {
+        self.invalid_rows == InvalidRows::Quarantine || self.conflicts == Conflicts::Quarantine
+    }
+
+    /// Whether only one row of a repeated key is stored.
+    pub fn drops_repeats(&self) -> bool {
+        !matches!(self.duplicates, Duplicates::Preserve | Duplicates::Reject)
+    }
+
+    pub fn ignores(&self, column: &str) -> bool {
+        names::position(&self.ignore_columns, column).is_some()
+    }
+}
+
+/// The option that a table property sets, if it sets one.
+fn option_of(property: &str) -> Option<&str> {
+    let (prefix, option) = property.split_at_checked(PROPERTY_PREFIX.len())?;
+    (names::same(prefix, PROPERTY_PREFIX) && !names::same(property, KEYS_PROPERTY)).then_some(option)
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let set = self.entries().filter(|(_, value)| !value.is_empty());
+        write!(f, "{}", set.map(|(name, value)| format!("{name}={value}")).format(", "))
+    }
+}

@@ -1,0 +1,12 @@
+//! From SQL text to a logical plan: `INSERT NEW`, and whatever else DataFusion accepts.
+
+mod dialect;
+mod grammar;
+mod literals;
+mod overlay;
+mod params;
+mod parse;
+mod sources;
+mod statement;
+
+pub(crate) use statement::plan_sql;

@@ -1,0 +1,121 @@
+//! Opens what a statement reads by path, and connects to the stores that it names.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::listing::{
+    ListingTable, ListingTableConfig, ListingTableConfigExt, ListingTableUrl,
+};
+use datafusion::execution::SessionState;
+use datafusion::sql::parser::Statement;
+use futures::TryStreamExt;
+
+use super::overlay::{ExtraTables, overlay};
+use crate::Result;
+use crate::delta::{Lake, LiveTable, parse_location};
+use crate::error::invalid;
+use crate::plan::{Found, Target, find_table};
+
+/// Makes every table of `statement` visible in `state`, at its latest version.
+/// `quoted` holds the statement's texts in single quotes.
+pub(super) async fn open_sources(
+    state: &mut SessionState,
+    statement: &Statement,
+    quoted: &HashSet<String>,
+) -> Result<()> {
+    let mut extra = ExtraTables::new();
+    for name in state.resolve_table_references(statement)? {
+        let target = Target { quoted: quoted.contains(name.table()), name };
+        let provider = match find_table(state, &target).await? {
+            Found::Registered(provider) => {
+                if let Some(live) = provider.downcast_ref::<LiveTable>() {
+                    // DROP TABLE must work on a table that is gone; a scan will report the fault.
+                    drop(live.refresh(state).await);
+                }
+                continue;
+            }
+            Found::Path(path) => match open_delta(state, &path).await? {
+                Some(delta) => Some(delta),
+                None => Some(open_files(state, &path).await?),
+            },
+            Found::DeltaPath(path) => open_delta(state, &path).await?,
+            Found::Nothing => None,
+        };
+        let schema = target.name.schema().unwrap_or(&state.config_options().catalog.default_schema);
+        let tables = extra.entry(schema.to_owned()).or_default();
+        tables.extend(provider.map(|provider| (target.name.table().to_owned(), provider)));
+    }
+    extra.retain(|_, tables| !tables.is_empty());
+    if !extra.is_empty() {
+        overlay(state, extra);
+    }
+    Ok(())
+}
+
+async fn open_delta(state: &SessionState, path: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+    let table = Lake::of(state)?.table(&parse_location(path)?, &BTreeMap::new(), state.runtime_env())?;
+    if !table.exists().await? {
+        return Ok(None);
+    }
+    Ok(Some(Arc::new(LiveTable::open(table, state).await?)))
+}
+
+async fn open_files(state: &SessionState, path: &str) -> Result<Arc<dyn TableProvider>> {
+    let url = parse_location(path)?;
+    let url = match url.to_file_path() {
+        // An existing path is taken as it is, even if it looks like a pattern.
+        Ok(local) if url.scheme() == "file" && local.is_file() => ListingTableUrl::try_new(url, None)?,
+        Ok(local) if url.scheme() == "file" => ListingTableUrl::parse(local.to_string_lossy())?,
+        _ => ListingTableUrl::parse(connect(state, path, &BTreeMap::new())?)?,
+    };
+    let store = state.runtime_env().object_store(&url)?;
+    let first = url.list_all_files(state, store.as_ref(), "").await?.try_next().await?;
+    let Some(first) = first else {
+        return Err(invalid!("there is no file or Delta table at '{path}'; check the path"));
+    };
+    let config = ListingTableConfig::new(url).infer_options(state).await.map_err(|_| {
+        let name = first.location.filename().unwrap_or_default();
+        invalid!(
+            "cannot tell the format of {name} at '{path}'; name it .parquet, .csv or .json, \
+             or register it with CREATE EXTERNAL TABLE ... STORED AS"
+        )
+    })?;
+    let config = config.infer_partitions_from_path(state).await?.infer_schema(state).await?;
+    Ok(Arc::new(ListingTable::try_new(config)?))
+}
+
+/// Connects to the stores that `COPY` and `CREATE EXTERNAL TABLE` name, taking their storage
+/// options out of the statement.
+pub(super) fn connect_stores(state: &SessionState, statement: &mut Statement) -> Result<()> {
+    let (locations, options) = match statement {
+        Statement::Explain(explain) => return connect_stores(state, &mut explain.statement),
+        Statement::CopyTo(copy) => (std::slice::from_mut(&mut copy.target), &mut copy.options),
+        Statement::CreateExternalTable(create) if !create.file_type.eq_ignore_ascii_case("delta") => {
+            (create.locations.as_mut_slice(), &mut create.options)
+        }
+        _ => return Ok(()),
+    };
+    let mut remote = locations
+        .iter_mut()
+        .filter(|location| location.contains("://") && !location.starts_with("file:"))
+        .peekable();
+    if remote.peek().is_none() {
+        return Ok(());
+    }
+    let for_store =
+        |name: &str| ["aws", "azure", "google"].iter().any(|cloud| name.to_lowercase().starts_with(cloud));
+    let options = options.extract_if(.., |(name, _)| for_store(name));
+    let options = options.map(|(name, value)| {
+        (name.replace('.', "_"), value.clone().into_string().unwrap_or(value.to_string()))
+    });
+    let options = options.collect();
+    remote.try_for_each(|location| connect(state, location, &options).map(|reachable| *location = reachable))
+}
+
+/// `location`, spelt so that the session's runtime finds its store.
+fn connect(state: &SessionState, location: &str, options: &BTreeMap<String, String>) -> Result<String> {
+    let table = Lake::of(state)?.table(&parse_location(location)?, options, state.runtime_env())?;
+    let after_scheme = location.split_once("://").map_or(location, |(_, rest)| rest);
+    Ok(format!("{}://{after_scheme}", table.runtime_url().scheme()))
+}

@@ -1,0 +1,153 @@
+//! Plans one statement of SQL. Nothing here writes.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::ParamValues;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::planner::object_name_to_table_reference;
+use sqlparser::ast;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::grammar::InsertNew;
+use super::{literals, params, parse, sources};
+use crate::Result;
+use crate::error::invalid;
+use crate::plan::{Request, Target, logical_plan, named_columns};
+
+pub(crate) async fn plan_sql(
+    state: &SessionState,
+    sql: &str,
+    params: Option<ParamValues>,
+) -> Result<LogicalPlan> {
+    let mut tokens = parse::tokenize(state, sql)?;
+    if let Some(params) = &params {
+        tokens = params::bind(state, tokens, params);
+    }
+    let planner = Planner::new(state, &tokens, params);
+    let (statement, insert) = parse::parse(state, tokens)?;
+    match insert {
+        None => planner.plan_other(statement).await,
+        Some(insert) => explained(state, statement, planner.plan_insert(insert).await?).await,
+    }
+}
+
+struct Planner<'a> {
+    state: &'a SessionState,
+    /// Values for the placeholders that are left, if any are.
+    params: Option<ParamValues>,
+    unbound: Option<String>,
+    quoted: HashSet<String>,
+    needs_decimals: bool,
+}
+
+impl<'a> Planner<'a> {
+    fn new(state: &'a SessionState, tokens: &[TokenWithSpan], params: Option<ParamValues>) -> Self {
+        let (mut placeholders, mut quoted) = (Vec::new(), HashSet::new());
+        for token in tokens {
+            match &token.token {
+                Token::Placeholder(id) => placeholders.push(id),
+                Token::SingleQuotedString(text) => _ = quoted.insert(text.clone()),
+                _ => {}
+            }
+        }
+        let bound =
+            |id: &str| params.as_ref().is_some_and(|params| params.get_placeholders_with_values(id).is_ok());
+        let (bound, unbound): (Vec<_>, Vec<_>) = placeholders.into_iter().partition(|id| bound(id));
+        let (params, unbound) =
+            (params.filter(|_| !bound.is_empty()), unbound.first().map(|id| id.to_string()));
+        Self { state, params, unbound, quoted, needs_decimals: literals::needs_decimals(tokens) }
+    }
+
+    async fn plan_other(&self, mut statement: Statement) -> Result<LogicalPlan> {
+        sources::connect_stores(self.state, &mut statement)?;
+        self.bind(self.plan_stock(self.state.clone(), statement).await?)
+    }
+
+    async fn plan_stock(&self, mut state: SessionState, statement: Statement) -> Result<LogicalPlan> {
+        sources::open_sources(&mut state, &statement, &self.quoted).await?;
+        Ok(state.statement_to_plan(statement).await?)
+    }
+
+    fn bind(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        Ok(match &self.params {
+            Some(params) => plan.replace_params_with_values(params)?,
+            None => plan,
+        })
+    }
+
+    async fn plan_insert(&self, insert: InsertNew) -> Result<LogicalPlan> {
+        if let Some(id) = &self.unbound {
+            return Err(invalid!(
+                "no value was given for the parameter {id}; pass one with --param, or with params()"
+            ));
+        }
+        let InsertNew { target, columns, clauses, evolves_schema, query, returning } = insert;
+        let quoted = target
+            .0
+            .last()
+            .and_then(|part| part.as_ident())
+            .is_some_and(|name| name.quote_style == Some('\''));
+        let name = object_name_to_table_reference(
+            target,
+            self.state.config_options().sql_parser.enable_ident_normalization,
+        )?;
+        let mut options = clauses.options.unwrap_or_default();
+        if evolves_schema {
+            match options.iter().find(|(name, _)| name.eq_ignore_ascii_case("schema_evolution")) {
+                None => options.push(("schema_evolution".into(), "additive".into())),
+                Some((_, value)) if value.eq_ignore_ascii_case("additive") => {}
+                Some((_, value)) => {
+                    return Err(invalid!(
+                        "WITH SCHEMA EVOLUTION contradicts schema_evolution = '{value}'; keep one"
+                    ));
+                }
+            }
+        }
+        let request = Request {
+            target: Target { name, quoted },
+            keys: clauses.keys.unwrap_or_default(),
+            partitioned_by: clauses.partitioned_by,
+            sequence_by: clauses.sequence_by.unwrap_or_default(),
+            params: self.params.clone(),
+            columns,
+            options,
+            returning,
+        };
+
+        let mut state = self.state.clone();
+        if self.needs_decimals {
+            state.config_mut().options_mut().sql_parser.parse_float_as_decimal = true;
+        }
+        let query =
+            self.plan_stock(state, Statement::Statement(Box::new(ast::Statement::Query(query)))).await?;
+        if matches!(query, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
+            return Err(invalid!("the query of INSERT NEW must only read; remove its INTO"));
+        }
+        // Binding gives a bare placeholder an alias, so look at the names first.
+        let named = named_columns(&query);
+        logical_plan(self.state, request, self.bind(query)?, named).await
+    }
+}
+
+/// `plan` under the `EXPLAIN` of `statement`, if it has one.
+async fn explained(state: &SessionState, statement: Statement, plan: LogicalPlan) -> Result<LogicalPlan> {
+    let Statement::Explain(mut explain) = statement else { return Ok(plan) };
+    if matches!(*explain.statement, Statement::Explain(_)) {
+        return Err(invalid!("EXPLAIN cannot be nested; write it once"));
+    }
+    // DataFusion settles the options around a query that it knows, and ours takes that one's place.
+    *explain.statement = parse::parse(state, parse::tokenize(state, "SELECT 1")?)?.0;
+    let mut explained = state.statement_to_plan(Statement::Explain(explain)).await?;
+    match &mut explained {
+        LogicalPlan::Analyze(analyze) => analyze.input = Arc::new(plan),
+        LogicalPlan::Explain(explain) => {
+            explain.stringified_plans = vec![plan.to_stringified(PlanType::InitialLogicalPlan)];
+            explain.plan = Arc::new(plan);
+        }
+        _ => return Err(crate::Error::internal("EXPLAIN was planned as something else")),
+    }
+    Ok(explained)
+}

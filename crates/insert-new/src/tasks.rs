@@ -1,0 +1,35 @@
+//! Waiting for spawned work without letting its panic become ours.
+
+use std::collections::BTreeMap;
+
+use datafusion::common::runtime::SpawnedTask;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::task::{JoinError, JoinHandle};
+
+use crate::{Error, Result};
+
+/// Waits for a task that is aborted if the wait is dropped.
+pub(crate) async fn join<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
+    task.await.map_err(stopped)?
+}
+
+/// Waits for a task that goes on if the wait is dropped.
+pub(crate) async fn detached<T>(task: &mut JoinHandle<Result<T>>) -> Result<T> {
+    task.await.map_err(stopped)?
+}
+
+/// Waits for all tasks and keeps their order. The first failure aborts the rest.
+pub(crate) async fn join_all<T: 'static>(tasks: Vec<SpawnedTask<Result<T>>>) -> Result<Vec<T>> {
+    let numbered =
+        tasks.into_iter().enumerate().map(|(index, task)| async move { (index, join(task).await) });
+    let (mut running, mut done) = (numbered.collect::<FuturesUnordered<_>>(), BTreeMap::new());
+    while let Some((index, result)) = running.next().await {
+        done.insert(index, result?);
+    }
+    Ok(done.into_values().collect())
+}
+
+fn stopped(error: JoinError) -> Error {
+    Error::internal(format!("a task stopped: {error}"))
+}
