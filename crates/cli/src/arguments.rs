@@ -1,0 +1,153 @@
+//! The command line.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+
+use crate::failure::Failure;
+use crate::output::Format;
+
+const AFTER_HELP: &str = "\
+With neither -c nor -f, statements are read from standard input.
+
+Example:
+  insert-new -c \"INSERT NEW INTO './trips' KEYS (id) SELECT * FROM 'today.parquet'\"
+
+Exit status:
+  0  success
+  1  a statement failed, and would again
+  2  wrong usage
+  3  a statement failed for a passing reason; try again
+  4  it is unknown whether the commit landed; a rerun is safe";
+
+/// A SQL shell that loads facts into Delta Lake, each key once.
+#[derive(Debug, Parser)]
+#[command(name = "insert-new", version, after_help = AFTER_HELP)]
+pub struct Arguments {
+    /// Run these statements. May be repeated, and mixed with -f
+    #[arg(short = 'c', long, value_name = "SQL", allow_hyphen_values = true)]
+    command: Vec<String>,
+
+    /// Run the statements in this file
+    #[arg(short = 'f', long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+
+    /// How results are printed
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    pub format: Format,
+
+    /// The folder or URL in which unknown table names are looked up and created
+    #[arg(long, value_name = "DIR")]
+    pub warehouse: Option<String>,
+
+    /// Bind $NAME as a value or a path, never as SQL text
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parse_param)]
+    pub params: Vec<(String, String)>,
+
+    /// Spill to disk beyond this size, such as 512M or 4G [default: 60% of the memory available]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub memory_limit: Option<usize>,
+
+    /// Allow statements that change or remove stored data, or only the kinds listed
+    #[arg(long, value_name = "KINDS", num_args = 0..=1, require_equals = true, value_delimiter = ',')]
+    #[arg(default_missing_value = "rows,compaction,vacuum")]
+    pub allow_destructive: Vec<Destructive>,
+
+    /// Every -c and -f, in the order given.
+    #[arg(skip)]
+    pub scripts: Vec<Script>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Destructive {
+    Rows,
+    Compaction,
+    Vacuum,
+}
+
+#[derive(Debug)]
+pub enum Script {
+    Text(String),
+    File(PathBuf),
+}
+
+impl Arguments {
+    /// Exits with status 2 on wrong usage.
+    pub fn from_command_line() -> Self {
+        let matches = Self::command().get_matches();
+        let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let places = |name| matches.indices_of(name).into_iter().flatten();
+        let texts = places("command").zip(arguments.command.drain(..).map(Script::Text));
+        let mut scripts: Vec<_> =
+            texts.chain(places("file").zip(arguments.file.drain(..).map(Script::File))).collect();
+        scripts.sort_by_key(|(place, _)| *place);
+        arguments.scripts = scripts.into_iter().map(|(_, script)| script).collect();
+
+        let mut seen = HashSet::new();
+        if let Some((name, _)) = arguments.params.iter().find(|(name, _)| !seen.insert(name)) {
+            Self::command()
+                .error(ErrorKind::ArgumentConflict, format!("--param {name} is given twice; keep one"))
+                .exit();
+        }
+        arguments
+    }
+}
+
+impl Script {
+    /// The script's name, if it has one, and its text.
+    pub fn read(&self) -> Result<(Option<String>, String), Failure> {
+        match self {
+            Self::Text(text) => Ok((None, text.clone())),
+            Self::File(path) => match std::fs::read_to_string(path) {
+                Ok(text) => Ok((Some(path.display().to_string()), text)),
+                Err(error) => Err(Failure::Usage(format!(
+                    "cannot read {}: {error}; -f takes a file of SQL in UTF-8",
+                    path.display()
+                ))),
+            },
+        }
+    }
+}
+
+fn parse_param(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    let name = name.strip_prefix('$').unwrap_or(name);
+    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
+        return Err("a name takes letters, digits and '_'".into());
+    }
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    let upper = text.to_uppercase();
+    let size = upper.trim_end_matches("IB").trim_end_matches('B');
+    let (number, unit) = size.split_at(size.find(char::is_alphabetic).unwrap_or(size.len()));
+    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == unit);
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| number * 1024_f64.powi(power as i32));
+    bytes
+        .filter(|bytes| *bytes >= 1.0)
+        .map(|bytes| bytes as usize)
+        .ok_or("write a size such as 512M or 4G".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_in_any_spelling() {
+        for text in ["512M", "512mb", "512MiB", "0.5G", "536870912"] {
+            assert_eq!(parse_size(text), Ok(512 << 20), "{text}");
+        }
+        for text in ["", "0", "-1G", "lots", "5X"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+}
