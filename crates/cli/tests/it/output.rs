@@ -1,0 +1,118 @@
+//! The formats, and what goes to standard output and to standard error.
+
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::support::{COMMAND, Sandbox, load, outcome};
+
+const TWO_ROWS: &str = r#"SELECT * FROM (VALUES (1, 'a,"b"'), (2, NULL)) AS t (id, note)"#;
+const NO_ROWS: &str = "SELECT 1 AS id WHERE false";
+
+#[track_caller]
+fn printed(format: &str, sql: &str) -> String {
+    let run = Sandbox::new().run(&["--format", format, "-c", sql]);
+    assert_eq!(run.succeeded().stderr, "");
+    run.stdout
+}
+
+#[test]
+fn the_table_is_the_default() {
+    let expected = r#"+----+-------+
+| id | note  |
++----+-------+
+| 1  | a,"b" |
+| 2  | NULL  |
++----+-------+
+"#;
+    assert_eq!(printed("table", TWO_ROWS), expected);
+    assert_eq!(Sandbox::new().run(&["-c", TWO_ROWS]).succeeded().stdout, expected);
+}
+
+#[test]
+fn csv_quotes_what_it_must() {
+    assert_eq!(printed("csv", TWO_ROWS), "id,note\n1,\"a,\"\"b\"\"\"\n2,\n");
+    assert_eq!(printed("csv", "SELECT [1, 2] AS list"), "list\n\"[1, 2]\"\n");
+}
+
+#[test]
+fn json_is_one_array_that_spells_out_nulls() {
+    let expected = r#"[{"id":1,"note":"a,\"b\""},{"id":2,"note":null}]"#;
+    assert_eq!(printed("json", TWO_ROWS), format!("{expected}\n"));
+}
+
+#[test]
+fn ndjson_is_one_line_a_row() {
+    let expected = [r#"{"id":1,"note":"a,\"b\""}"#, r#"{"id":2,"note":null}"#, ""];
+    assert_eq!(printed("ndjson", TWO_ROWS), expected.join("\n"));
+}
+
+#[test]
+fn a_result_without_rows_is_still_well_formed() {
+    assert!(printed("table", NO_ROWS).contains("| id |"));
+    assert_eq!(["csv", "json", "ndjson"].map(|format| printed(format, NO_ROWS)), ["id\n", "[]\n", ""]);
+}
+
+#[test]
+fn many_batches_make_one_result() {
+    let sql = "SELECT value FROM generate_series(1, 20000)";
+    assert_eq!(printed("csv", sql).lines().count(), 20_001);
+    assert_eq!(serde_json::from_str::<Vec<Value>>(&printed("json", sql)).unwrap().len(), 20_000);
+}
+
+#[test]
+fn a_statement_without_a_result_prints_nothing() {
+    for format in ["table", "csv", "json", "ndjson"] {
+        assert_eq!(printed(format, "SET insert_new.duplicates = 'any'; CREATE VIEW v AS SELECT 1"), "");
+    }
+}
+
+#[test]
+fn a_failed_statement_prints_only_to_standard_error() {
+    for format in ["table", "csv", "json", "ndjson"] {
+        let sql = "SELECT 1 / (value - 1) FROM generate_series(1, 3)";
+        let run = Sandbox::new().run(&["--format", format, "-c", sql]);
+        assert_eq!(run.failed(1, &["error: ", "zero"]).stdout, "");
+    }
+}
+
+#[test]
+fn creating_a_table_is_announced_once_on_standard_error() {
+    let sandbox = Sandbox::new();
+    let first = sandbox.sql(&load("'./t'", 1, 2));
+    assert_eq!(first.succeeded().rows(), [outcome(2, 0, 0)]);
+    assert_eq!(first.stderr, format!("Created the Delta table {}\n", sandbox.path("t").display()));
+
+    let later = sandbox.sql(&format!("{0}; {0}", load("'./t'", 1, 3)));
+    assert_eq!(later.succeeded().rows(), [outcome(1, 2, 1), outcome(0, 3, 1)]);
+    assert_eq!(later.stderr, "");
+}
+
+#[test]
+fn creating_a_table_is_announced_with_returning_too() {
+    let run = Sandbox::new().sql("INSERT NEW INTO './t' KEYS (id) SELECT 7 AS id RETURNING id");
+    assert_eq!(run.succeeded().rows(), [json!({"id": 7})]);
+    assert!(run.stderr.starts_with("Created the Delta table"), "{run:?}");
+}
+
+#[test]
+fn a_plan_or_a_dry_run_announces_and_creates_nothing() {
+    let sandbox = Sandbox::new();
+    let run = sandbox.sql(&format!("EXPLAIN {0}; SET insert_new.dry_run = true; {0}", load("'./t'", 1, 2)));
+    assert_eq!(run.succeeded().stderr, "");
+    assert!(!sandbox.path("t").exists());
+}
+
+#[test]
+fn a_reader_that_leaves_early_ends_the_command_quietly() {
+    let sandbox = Sandbox::new();
+    for format in ["table", "csv", "json", "ndjson"] {
+        let mut command = sandbox.program(COMMAND);
+        command.args(["--format", format, "-c", "SELECT value FROM generate_series(1, 50000)"]);
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        drop(child.stdout.take());
+        let ended = child.wait_with_output().unwrap();
+        let stderr = String::from_utf8_lossy(&ended.stderr);
+        assert_eq!((ended.status.code(), &*stderr), (Some(141), ""), "{format}");
+    }
+}
