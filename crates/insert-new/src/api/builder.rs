@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::Results;
-use super::results::Interrupt;
+use super::results::{Interrupt, Planning};
 use super::sealed::Sealed;
 use crate::plan::{Item, Request, Target, logical_plan, named_columns};
 use crate::{
@@ -133,16 +133,22 @@ impl InsertNew {
 
     /// Plans the statement and writes nothing. The frame can be explained, or executed later.
     pub async fn plan(self) -> Result<DataFrame> {
-        let (state, query) = self.rows.into_parts();
-        let named = named_columns(&query);
-        let plan = logical_plan(&state, self.request, query, named).await?;
-        Ok(DataFrame::new(state, plan))
+        self.planning().await
     }
 
     /// Runs the statement, and gives its outcome together with the rows of [`returning`](Self::returning).
     pub async fn execute(mut self) -> Result<Results> {
         let interrupt = self.interrupt.take();
-        Results::start(self.plan(), interrupt).await
+        Results::start(self.planning(), interrupt).await
+    }
+
+    fn planning(self) -> Planning {
+        let (state, query) = self.rows.into_parts();
+        let named = named_columns(&query);
+        Box::pin(async move {
+            let plan = logical_plan(&state, self.request, query, named).await?;
+            Ok(DataFrame::new(state, plan))
+        })
     }
 
     fn option(mut self, name: &str, value: impl ToString) -> Self {

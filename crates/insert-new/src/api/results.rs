@@ -32,12 +32,17 @@ pub struct Results {
 /// What stops a statement before its end, besides being dropped.
 pub(super) type Interrupt = Option<BoxFuture<'static, ()>>;
 
+pub(super) type Planning = BoxFuture<'static, Result<DataFrame>>;
+
 impl Results {
     /// Plans, and runs an `INSERT NEW` up to its commit.
-    pub(super) async fn start(
-        planning: impl Future<Output = Result<DataFrame>>,
-        interrupt: Interrupt,
-    ) -> Result<Self> {
+    ///
+    /// Boxed, so that all that it calls is compiled in this crate and not again in each caller's.
+    pub(super) fn start(planning: Planning, interrupt: Interrupt) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(Self::run(planning, interrupt))
+    }
+
+    async fn run(planning: Planning, interrupt: Interrupt) -> Result<Self> {
         let (wanted, cancellation) = Cancellation::new();
         let watchdog = SpawnedTask::spawn(async move {
             interrupt.unwrap_or_else(|| Box::pin(std::future::pending())).await;

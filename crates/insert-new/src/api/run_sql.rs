@@ -30,11 +30,12 @@ pub struct RunSql {
     params: Option<ParamValues>,
     options: SQLOptions,
     interrupt: Interrupt,
+    must_insert: bool,
 }
 
 impl RunSql {
     pub(super) fn new(context: SessionContext, sql: String) -> Self {
-        Self { context, sql, params: None, options: SQLOptions::new(), interrupt: None }
+        Self { context, sql, params: None, options: SQLOptions::new(), interrupt: None, must_insert: false }
     }
 
     /// Binds `$1`, `$2`, ... or `$name`, as values and never as SQL text. Text can stand for a path.
@@ -62,21 +63,22 @@ impl RunSql {
     /// Runs the statement, and gives its rows as a stream.
     pub async fn execute(mut self) -> Result<Results> {
         let interrupt = self.interrupt.take();
-        Results::start(self.plan(false), interrupt).await
+        Results::start(self.into_future(), interrupt).await
     }
 
     /// Runs an `INSERT NEW`, and gives what it did. Any other statement is refused, and not run.
     pub async fn outcome(mut self) -> Result<Outcome> {
         let interrupt = self.interrupt.take();
-        Results::start(self.plan(true), interrupt).await?.into_outcome()
+        self.must_insert = true;
+        Results::start(self.into_future(), interrupt).await?.into_outcome()
     }
 
-    async fn plan(self, must_insert: bool) -> Result<DataFrame> {
+    async fn plan(self) -> Result<DataFrame> {
         let state = self.context.state();
         Lake::of(&state)?;
         let plan = plan_sql(&state, &self.sql, self.params).await?;
         self.options.verify_plan(lower(&plan)?.as_ref().unwrap_or(&plan))?;
-        if must_insert && !inserts_new(&plan) {
+        if self.must_insert && !inserts_new(&plan) {
             return Err(invalid!("only INSERT NEW has an outcome; run this statement with execute()"));
         }
         match plan {
@@ -104,7 +106,7 @@ impl IntoFuture for RunSql {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.plan(false).boxed()
+        self.plan().boxed()
     }
 }
 

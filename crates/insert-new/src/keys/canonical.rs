@@ -3,14 +3,15 @@
 //! Every column becomes either 64-bit words or byte strings. Two values are the same key exactly
 //! when their forms are equal, and the forms sort as the values do, with NaN last.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
-use arrow::row::{RowConverter, SortField};
-use foldhash::fast::RandomState;
+
+use foldhash::quality::FixedState;
+use itertools::Itertools;
 
 use crate::Result;
 
@@ -51,13 +52,41 @@ impl KeyColumn {
                 let values = array.as_primitive::<Decimal128Type>().iter();
                 Self::Bytes(values.map(|value| value.map(|v| (v ^ i128::MIN).to_be_bytes())).collect())
             }
-            nested if nested.is_nested() => {
-                let converter = RowConverter::new(vec![SortField::new(nested.clone())])?;
-                let rows = converter.convert_columns(std::slice::from_ref(array))?;
-                Self::Bytes(BinaryViewArray::from_iter_values(rows.iter()))
+            DataType::Struct(_) => {
+                let fields = Keys::new(array.as_struct().columns())?;
+                Self::nested(array, |row| fields.columns.iter().map(|field| field.value(row)).collect())
+            }
+            DataType::List(_) => {
+                let (items, offsets) =
+                    (Self::new(array.as_list::<i32>().values())?, array.as_list::<i32>().offsets());
+                Self::nested(array, |row| {
+                    (offsets[row]..offsets[row + 1]).map(|at| items.value(at as usize)).collect()
+                })
+            }
+            DataType::Map(..) => {
+                let (pair, offsets) =
+                    (Keys::new(array.as_map().entries().columns())?, array.as_map().offsets());
+                let entry = |at: i32| [0, 1].map(|side| pair.columns[side].value(at as usize));
+                Self::nested(array, |row| {
+                    (offsets[row]..offsets[row + 1]).map(entry).sorted().flatten().collect()
+                })
             }
             _ => Self::Words(cast(array, &DataType::Int64)?.as_primitive().clone()),
         })
+    }
+
+    /// Nested values are never keys, but rows are compared by them. Their forms have no useful order.
+    fn nested<'a>(array: &ArrayRef, parts: impl Fn(usize) -> Vec<Value<'a>>) -> Self {
+        let append = |mut form: Vec<u8>, part| {
+            match part {
+                Value::Null => form.push(0),
+                Value::Word(word) => form.extend([1].into_iter().chain(word.to_le_bytes())),
+                Value::Bytes(bytes) => form.extend([2].iter().chain(&bytes.len().to_le_bytes()).chain(bytes)),
+            }
+            form
+        };
+        let form = |row| array.is_valid(row).then(|| parts(row).into_iter().fold(Vec::new(), append));
+        Self::Bytes((0..array.len()).map(form).collect())
     }
 
     pub fn to_array(&self) -> ArrayRef {
@@ -86,28 +115,34 @@ impl KeyColumn {
     fn mix_into(&self, hashes: &mut [u64]) {
         match self {
             Self::Words(words) if words.null_count() == 0 => {
-                hashes.iter_mut().zip(words.values()).for_each(|(hash, &word)| *hash = mix(*hash, word));
+                hashes
+                    .iter_mut()
+                    .zip(words.values())
+                    .for_each(|(hash, &word)| *hash = mix(*hash, Value::Word(word)));
             }
-            _ => hashes.iter_mut().enumerate().for_each(|(row, hash)| *hash = self.mix_row(row, *hash)),
-        }
-    }
-
-    #[inline]
-    fn mix_row(&self, row: usize, hash: u64) -> u64 {
-        match self.value(row) {
-            Value::Null => mix(hash, i64::MIN),
-            Value::Word(word) => mix(hash, word),
-            Value::Bytes(bytes) => mix(hash, BYTE_HASHER.hash_one(bytes).cast_signed()),
+            Self::Bytes(bytes) if bytes.null_count() == 0 => {
+                hashes
+                    .iter_mut()
+                    .zip(bytes.bytes_iter())
+                    .for_each(|(hash, bytes)| *hash = mix(*hash, Value::Bytes(bytes)));
+            }
+            _ => hashes.iter_mut().enumerate().for_each(|(row, hash)| *hash = mix(*hash, self.value(row))),
         }
     }
 }
 
-/// Seeded anew in each process, so hashes are never stored.
-static BYTE_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+/// Drawn anew in each process, so that no input is slow every time. Hashes are never stored.
+static SEED: LazyLock<u64> = LazyLock::new(rand::random);
 
-#[inline]
-fn mix(hash: u64, word: i64) -> u64 {
-    foldhash::quality::FixedState::with_seed(hash).hash_one(word)
+#[inline(always)]
+fn mix(hash: u64, value: Value<'_>) -> u64 {
+    let mut hasher = FixedState::with_seed(hash).build_hasher();
+    match value {
+        Value::Null => hasher.write_i64(i64::MIN),
+        Value::Word(word) => hasher.write_i64(word),
+        Value::Bytes(bytes) => hasher.write(bytes),
+    }
+    hasher.finish()
 }
 
 fn float_word(value: f64) -> i64 {
@@ -143,13 +178,13 @@ impl Keys {
     }
 
     pub fn hashes(&self) -> Vec<u64> {
-        let mut hashes = vec![0; self.len()];
+        let mut hashes = vec![*SEED; self.len()];
         self.columns.iter().for_each(|column| column.mix_into(&mut hashes));
         hashes
     }
 
     pub fn hash(&self, row: usize) -> u64 {
-        self.columns.iter().fold(0, |hash, column| column.mix_row(row, hash))
+        self.columns.iter().fold(*SEED, |hash, column| mix(hash, column.value(row)))
     }
 
     #[inline]

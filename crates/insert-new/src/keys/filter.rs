@@ -5,10 +5,12 @@
 
 use std::sync::OnceLock;
 
+use itertools::Itertools;
+
 use super::{KeyColumn, Keys, Value};
 
-/// Keys tried before sorting. Random keys fall in nearly every range, so they never pay for a sort.
-const SAMPLE: usize = 32;
+/// How many keys are tried first. They settle most ranges, so a large batch is seldom sorted whole.
+const SAMPLE: usize = 1024;
 /// Beyond this many candidates, reading the data is cheaper than ruling them out one by one.
 const MOST_CANDIDATES: usize = 16_384;
 
@@ -55,16 +57,24 @@ impl Range<'_> {
 #[derive(Debug)]
 pub(crate) struct KeyFilter {
     keys: Keys,
-    /// For each column, its rows in ascending order, NULLs first.
-    sorted: Vec<OnceLock<Vec<u32>>>,
+    columns: Vec<Orders>,
+}
+
+/// Rows of one column in ascending order, NULLs first. Each is worked out when first needed.
+#[derive(Debug, Default)]
+struct Orders {
+    sample: OnceLock<Vec<u32>>,
+    /// A NULL if there is one, the least value and the greatest.
+    ends: OnceLock<Vec<u32>>,
+    all: OnceLock<Vec<u32>>,
 }
 
 impl KeyFilter {
     /// The most memory that one row of one column takes here.
-    pub const BYTES_PER_VALUE: usize = 4;
+    pub const BYTES_PER_VALUE: usize = 6;
 
     pub fn new(keys: Keys) -> Self {
-        Self { sorted: keys.columns.iter().map(|_| OnceLock::new()).collect(), keys }
+        Self { columns: keys.columns.iter().map(|_| Orders::default()).collect(), keys }
     }
 
     pub fn keys(&self) -> &Keys {
@@ -73,45 +83,73 @@ impl KeyFilter {
 
     /// False only if no key lies within all of `ranges`, which has one range for each column.
     pub fn may_match(&self, ranges: &[Range<'_>]) -> bool {
-        let fits = |row: usize| {
-            self.keys.columns.iter().zip(ranges).all(|(column, range)| range.contains(column.value(row)))
-        };
-        let len = self.keys.len();
-        if (0..len).step_by(len.div_ceil(SAMPLE).max(1)).any(fits) {
+        let step = self.keys.len().div_ceil(SAMPLE).max(1);
+        if self.search(ranges, |column, orders| orders.sample.get_or_init(|| sort(column, step))) {
             return true;
         }
+        let overlaps = |((column, orders), range): ((&KeyColumn, &Orders), &Range<'_>)| {
+            let ends = orders.ends.get_or_init(|| ends(column)).iter().map(|&row| column.value(row as usize));
+            let mut values = ends.clone().filter(|value| *value != Value::Null);
+            let spans = values
+                .next()
+                .zip(values.next())
+                .is_some_and(|(least, most)| range.reaches(least) && range.min <= most);
+            spans || ends.into_iter().any(|end| range.contains(end))
+        };
+        step > 1
+            && self.keys.columns.iter().zip(&self.columns).zip(ranges).all(overlaps)
+            && self.search(ranges, |column, orders| orders.all.get_or_init(|| sort(column, 1)))
+    }
+
+    /// Looks among the rows of `order`, starting from the column that narrows them down most.
+    fn search<'a>(
+        &'a self,
+        ranges: &[Range<'_>],
+        order: impl Fn(&KeyColumn, &'a Orders) -> &'a [u32],
+    ) -> bool {
+        let fits = |&row: &u32| {
+            self.keys
+                .columns
+                .iter()
+                .zip(ranges)
+                .all(|(column, range)| range.contains(column.value(row as usize)))
+        };
         let count = |rows: &[&[u32]; 3]| rows.iter().map(|part| part.len()).sum::<usize>();
         let mut fewest: Option<[&[u32]; 3]> = None;
-        for (index, range) in ranges.iter().enumerate() {
-            let candidates = self.candidates(index, range);
+        for ((column, orders), range) in self.keys.columns.iter().zip(&self.columns).zip(ranges) {
+            let candidates = candidates(column, order(column, orders), range);
             if count(&candidates) == 0 {
                 return false;
             }
             fewest = fewest.into_iter().chain([candidates]).min_by_key(count);
         }
-        fewest.is_none_or(|rows| {
-            count(&rows) > MOST_CANDIDATES || rows.into_iter().flatten().any(|&row| fits(row as usize))
-        })
-    }
-
-    /// The rows that fit `range` in one column: NULLs, values within its bounds, and NaNs.
-    fn candidates(&self, index: usize, range: &Range<'_>) -> [&[u32]; 3] {
-        let column = &self.keys.columns[index];
-        let sorted = self.sorted[index].get_or_init(|| sort(column));
-        let value = |row: &u32| column.value(*row as usize);
-        let (nulls, values) = sorted.split_at(sorted.partition_point(|row| value(row) == Value::Null));
-        let from_min = &values[values.partition_point(|row| value(row) < range.min)..];
-        let within = &from_min[..from_min.partition_point(|row| range.reaches(value(row)))];
-        let nans = &values[values.partition_point(|row| value(row) < Value::NAN)..];
-        [(range.may_hold_null, nulls), (range.may_hold_value, within), (range.may_hold_nan, nans)]
-            .map(|(possible, rows)| if possible { rows } else { &[] })
+        fewest.is_none_or(|rows| count(&rows) > MOST_CANDIDATES || rows.into_iter().flatten().any(fits))
     }
 }
 
-fn sort(column: &KeyColumn) -> Vec<u32> {
-    let mut rows: Vec<u32> = (0..column.len() as u32).collect();
-    rows.sort_unstable_by_key(|&row| column.value(row as usize));
+/// The `sorted` rows that fit `range`: NULLs, values within its bounds, and NaNs.
+fn candidates<'a>(column: &KeyColumn, sorted: &'a [u32], range: &Range<'_>) -> [&'a [u32]; 3] {
+    let value = |row: &u32| column.value(*row as usize);
+    let (nulls, values) = sorted.split_at(sorted.partition_point(|row| value(row) == Value::Null));
+    let from_min = &values[values.partition_point(|row| value(row) < range.min)..];
+    let within = &from_min[..from_min.partition_point(|row| range.reaches(value(row)))];
+    let nans = &values[values.partition_point(|row| value(row) < Value::NAN)..];
+    [(range.may_hold_null, nulls), (range.may_hold_value, within), (range.may_hold_nan, nans)]
+        .map(|(possible, rows)| if possible { rows } else { &[] })
+}
+
+/// A stable sort, because it is the one that profits from long ascending runs.
+fn sort(column: &KeyColumn, step: usize) -> Vec<u32> {
+    let mut rows: Vec<u32> = (0..column.len() as u32).step_by(step).collect();
+    rows.sort_by_key(|&row| column.value(row as usize));
     rows
+}
+
+fn ends(column: &KeyColumn) -> Vec<u32> {
+    let (rows, value) = (0..column.len() as u32, |row: &u32| column.value(*row as usize));
+    let null = rows.clone().find(|row| value(row) == Value::Null);
+    let extremes = rows.filter(|row| value(row) != Value::Null).minmax_by_key(value).into_option();
+    null.into_iter().chain(extremes.into_iter().flat_map(<[u32; 2]>::from)).collect()
 }
 
 #[cfg(test)]
@@ -126,22 +164,24 @@ mod tests {
     fn matches_exactly_when_some_key_lies_in_every_range() {
         let mut random = StdRng::seed_from_u64(1);
         let mut verdicts = [0, 0];
-        for _ in 0..300 {
+        for case in 0..300 {
+            // Half of the cases have more rows than the sample.
+            let (len, width) = if case % 2 == 0 { (200, 10) } else { (3 * SAMPLE, 2) };
             let mut value = || random.random_bool(0.98).then(|| random.random_range(0..200_i64));
-            let rows: Vec<[Option<i64>; 2]> = (0..200).map(|_| [value(), value()]).collect();
+            let rows: Vec<[Option<i64>; 2]> = (0..len).map(|_| [value(), value()]).collect();
             let column = |i: usize| KeyColumn::Words(rows.iter().map(|row| row[i]).collect::<Int64Array>());
             let filter = KeyFilter::new(Keys { columns: vec![column(0), column(1)] });
             let bounds = [(); 2].map(|()| (random.random_range(0..200), random.random_bool(0.3)));
             let ranges = bounds.map(|(min, may_hold_null)| Range {
                 min: Value::Word(min),
-                max: Value::Word(min + 10),
+                max: Value::Word(min + width),
                 may_hold_null,
                 ..Range::UNKNOWN
             });
             let expected = rows.iter().any(|row| {
                 row.iter()
                     .zip(bounds)
-                    .all(|(v, (min, null))| v.map_or(null, |v| (min..=min + 10).contains(&v)))
+                    .all(|(v, (min, null))| v.map_or(null, |v| (min..=min + width).contains(&v)))
             });
             assert_eq!(filter.may_match(&ranges), expected);
             verdicts[usize::from(expected)] += 1;

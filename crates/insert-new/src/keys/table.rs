@@ -1,21 +1,33 @@
-//! A hash table of the distinct keys among some rows.
+//! An index of the distinct keys among some rows.
 //!
-//! Each key has one leader, the row that stands for it; its other rows are repeats. The table
+//! Each key has one leader, the row that stands for it; its other rows are repeats. The index
 //! holds only the leaders' positions, and compares against the key columns themselves.
 
+use arrow::array::Array;
+use arrow::compute::{max, min};
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
 
-use super::{KeyColumn, Keys};
+use super::{KeyColumn, Keys, Value};
 
 /// Rows hashed at a time, so that the hashes stay in cache.
 const CHUNK: usize = 8192;
+const VACANT: u32 = u32::MAX;
 
 #[derive(Debug)]
 pub(crate) struct KeyTable {
     keys: Keys,
-    leaders: HashTable<u32>,
+    index: Index,
     repeats: Vec<u32>,
+}
+
+#[derive(Debug)]
+enum Index {
+    Hashed(HashTable<u32>),
+    /// One slot for each value from `least` up. Serial ids need no hashing, and are visited in order.
+    Dense {
+        least: i64,
+        slots: Vec<u32>,
+    },
 }
 
 impl KeyTable {
@@ -24,36 +36,41 @@ impl KeyTable {
 
     /// The row of least `rank` leads its key. Without ranks, and among ties, the earliest does.
     pub fn new(keys: Keys, rank: Option<&KeyColumn>) -> Self {
-        let mut leaders = HashTable::with_capacity(keys.len());
         let mut repeats = Vec::new();
-        for start in (0..keys.len()).step_by(CHUNK) {
-            let hashes = keys.slice(start, CHUNK.min(keys.len() - start)).hashes();
-            for (row, hash) in (start..).zip(hashes) {
-                let same = |&leader: &u32| keys.same(leader as usize, &keys, row);
-                match leaders.entry(hash, same, |&leader| keys.hash(leader as usize)) {
-                    Entry::Vacant(slot) => drop(slot.insert(row as u32)),
-                    Entry::Occupied(mut slot) => {
-                        let leader = slot.get_mut();
-                        let wins = rank.is_some_and(|rank| rank.value(row) < rank.value(*leader as usize));
-                        repeats.push(if wins { std::mem::replace(leader, row as u32) } else { row as u32 });
-                    }
+        let mut place = |leader: &mut u32, row: usize| {
+            if *leader == VACANT {
+                *leader = row as u32;
+            } else {
+                let wins = rank.is_some_and(|rank| rank.value(row) < rank.value(*leader as usize));
+                repeats.push(if wins { std::mem::replace(leader, row as u32) } else { row as u32 });
+            }
+        };
+        let index = if let Some((words, least, span)) = dense(&keys) {
+            let mut slots = vec![VACANT; span];
+            words.iter().enumerate().for_each(|(row, word)| place(&mut slots[(word - least) as usize], row));
+            Index::Dense { least, slots }
+        } else {
+            let mut leaders = HashTable::with_capacity(keys.len());
+            for start in (0..keys.len()).step_by(CHUNK) {
+                for (row, hash) in (start..).zip(keys.slice(start, CHUNK.min(keys.len() - start)).hashes()) {
+                    let same = |&leader: &u32| keys.same(leader as usize, &keys, row);
+                    let entry = leaders.entry(hash, same, |&leader| keys.hash(leader as usize));
+                    place(entry.or_insert(VACANT).get_mut(), row);
                 }
             }
-        }
-        Self { keys, leaders, repeats }
+            Index::Hashed(leaders)
+        };
+        Self { keys, index, repeats }
     }
 
     pub fn distinct(&self) -> usize {
-        self.leaders.len()
+        self.keys.len() - self.repeats.len()
     }
 
     /// Calls `found` with the leader of each key of `other` that is in this table.
-    pub fn probe(&self, other: &Keys, mut found: impl FnMut(usize)) {
-        for (row, hash) in other.hashes().into_iter().enumerate() {
-            if let Some(leader) = self.leader(hash, other, row) {
-                found(leader);
-            }
-        }
+    pub fn probe(&self, other: &Keys, found: impl FnMut(usize)) {
+        let hashes = if matches!(self.index, Index::Hashed(_)) { other.hashes() } else { Vec::new() };
+        (0..other.len()).filter_map(|row| self.leader(other, row, || hashes[row])).for_each(found);
     }
 
     /// The rows that do not lead their key.
@@ -63,12 +80,32 @@ impl KeyTable {
 
     /// Each of those rows with its leader.
     pub fn repeats(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.repeat_rows().filter_map(|row| Some((row, self.leader(self.keys.hash(row), &self.keys, row)?)))
+        self.repeat_rows()
+            .filter_map(|row| Some((row, self.leader(&self.keys, row, || self.keys.hash(row))?)))
     }
 
     #[inline]
-    fn leader(&self, hash: u64, keys: &Keys, row: usize) -> Option<usize> {
-        let leader = self.leaders.find(hash, |&leader| self.keys.same(leader as usize, keys, row))?;
+    fn leader(&self, keys: &Keys, row: usize, hash: impl FnOnce() -> u64) -> Option<usize> {
+        let leader = match &self.index {
+            Index::Hashed(leaders) => {
+                leaders.find(hash(), |&leader| self.keys.same(leader as usize, keys, row))?
+            }
+            Index::Dense { least, slots } => {
+                let Value::Word(word) = keys.columns[0].value(row) else { return None };
+                slots
+                    .get(usize::try_from(word.checked_sub(*least)?).ok()?)
+                    .filter(|&&leader| leader != VACANT)?
+            }
+        };
         Some(*leader as usize)
     }
+}
+
+/// The keys as words, with the least and their span, if they fill at least a third of it.
+fn dense(keys: &Keys) -> Option<(&[i64], i64, usize)> {
+    let [KeyColumn::Words(words)] = keys.columns.as_slice() else { return None };
+    let least = min(words).filter(|_| words.null_count() == 0)?;
+    let width =
+        usize::try_from(max(words)?.checked_sub(least)?).ok().filter(|&width| width < 3 * words.len())?;
+    Some((words.values(), least, width + 1))
 }

@@ -72,7 +72,7 @@ impl Writer {
                     RowSet::new(),
                 ),
             };
-            group.iter().for_each(|batch| held.extend(positions(batch).values()));
+            held.extend(group.iter().flat_map(|batch| positions(batch).values()));
             file.write_row_group(&group).await?;
             _in_flight = lease;
             match file.is_full() {
