@@ -1,4 +1,16 @@
-//! Tests that need a hand inside the commit loop. The rest are in `tests/` and `sql-tests/`.
+//! The library's tests, in one binary because each binary links all of DataFusion.
+//! The statement's results and refusals are in `sql-tests/`.
+
+mod api;
+mod changes;
+mod faults;
+mod memory;
+mod model;
+mod races;
+mod requests;
+mod simulation;
+mod store;
+mod world;
 
 use std::cell::Cell;
 
