@@ -1,0 +1,167 @@
+#!/usr/bin/env python3
+"""Measure how time and memory grow: with the table, the batch, the partitions and the log.
+
+    limits.py --bin PATH [--rows N] [--runs N] [CASE ...]
+
+Each case gives a ratio to a smaller run or to delta-rs, taken in the same run.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
+
+from compare import ROWS_PER_FILE, WORKLOADS, Workload, base_table, measure, row_count, rows, write_batches
+
+
+@dataclass(frozen=True)
+class Setup:
+    binary: str
+    data: Path
+    work: Path
+    size: int
+    runs: int
+
+
+def median_run(setup: Setup, tool: str, base: Path, load: Workload, size: int) -> tuple[float, float]:
+    write_batches(setup.work, load, size)
+    runs = [measure(tool, setup.binary, base, setup.work, load, size) for _ in range(setup.runs)]
+    return statistics.median(seconds for seconds, _ in runs), max(mib for _, mib in runs)
+
+
+def ratio(small: tuple[float, float], large: tuple[float, float]) -> str:
+    return (
+        f"{small[0]:.3f}s {small[1]:.0f}MiB -> {large[0]:.3f}s {large[1]:.0f}MiB: "
+        f"time x{large[0] / small[0]:.2f}, memory x{large[1] / small[1]:.2f}"
+    )
+
+
+def growing_table(setup: Setup, name: str) -> str:
+    load = WORKLOADS[name]
+    sizes = setup.size // 10, setup.size
+    small, large = (median_run(setup, "insert-new", base_table(setup.data, load.table, n), load, n) for n in sizes)
+    return ratio(small, large)
+
+
+def growing_batch(setup: Setup) -> str:
+    bulk = WORKLOADS["bulk"]
+    base = base_table(setup.data, bulk.table, setup.size)
+    tenth = replace(bulk, known=bulk.known // 10, new=bulk.new // 10)
+    return ratio(*(median_run(setup, "insert-new", base, load, setup.size) for load in (tenth, bulk)))
+
+
+def spill(setup: Setup, table: str, key: str, partitions: int = 0) -> str:
+    """Creates a table from a batch of `--rows` rows, and replays it, under a 256 MiB limit."""
+    batch, target = setup.work / "large.parquet", setup.work / "created"
+    shutil.rmtree(target, ignore_errors=True)
+
+    def chunk(start: int) -> pa.Table:
+        ids = np.arange(start, min(start + ROWS_PER_FILE, setup.size))
+        return rows(table, ids).append_column("part", pa.array(ids % max(partitions, 1)))
+
+    with pq.ParquetWriter(batch, chunk(0).schema) as writer:
+        for start in range(0, setup.size, ROWS_PER_FILE):
+            writer.write_table(chunk(start), row_group_size=128 * 1024)
+    clause = "PARTITIONED BY (part)" if partitions else ""
+    sql = f"INSERT NEW INTO '{target}' KEYS ({key}) {clause} SELECT * FROM '{batch}'"
+    figures = []
+    for step in ("load", "replay"):
+        command = ["/usr/bin/time", "-f", "%e %M", setup.binary, "--memory-limit", "256M", "-c", sql]
+        done = subprocess.run(command, check=False, capture_output=True, text=True)
+        if done.returncode or row_count(target) != setup.size:
+            sys.exit(f"the {step} failed: {done.stderr[-500:]}")
+        seconds, kib = done.stderr.split()[-2:]
+        figures.append(f"{step} {seconds}s {int(kib) / 1024:.0f}MiB")
+    return f"{', '.join(figures)}, {len(DeltaTable(target).file_uris())} files"
+
+
+def long_log(setup: Setup, commits: int = 10_000, rows_each: int = 100) -> str:
+    """One load into a table of many commits and files, with a checkpoint every hundred."""
+    base, size = setup.data / f"long-log-{commits}", commits * rows_each
+    if not base.exists():
+        partial = base.with_suffix(".partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        batch = setup.work / "all.parquet"
+        pq.write_table(rows("ordered", np.arange(size)), batch, row_group_size=10_000)
+        script = f"CREATE TABLE source AS SELECT * FROM '{batch}';" + "".join(
+            f"INSERT NEW INTO '{partial}' KEYS (id) SELECT * FROM source WHERE id BETWEEN {i} AND {i + rows_each - 1};"
+            for i in range(0, size, rows_each)
+        )
+        subprocess.run([setup.binary], input=script, text=True, check=True, stdout=subprocess.DEVNULL)
+        partial.rename(base)
+    load = Workload("ordered", ("id",), 500, 500)
+    ours, append = (median_run(setup, tool, base, load, size) for tool in ("insert-new", "append"))
+    return f"insert-new {ours[0]:.3f}s {ours[1]:.0f}MiB, append {append[0]:.3f}s: x{ours[0] / append[0]:.2f}"
+
+
+def service(setup: Setup, loads: int = 20_000, compact_every: int = 1_000, periods: int = 4) -> str:
+    """One long-lived session makes small loads, half new, while delta-rs compacts now and then."""
+    target = setup.work / "service"
+    command = [setup.binary, "--format", "ndjson"]
+    lines, medians, seconds = [], [], []
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as session:
+        assert session.stdin and session.stdout
+        for load in range(1, loads + 1):
+            query = f"SELECT value AS id, random() AS amount FROM range({load * 50}, {load * 50 + 100})"
+            start = time.perf_counter()
+            session.stdin.write(f"INSERT NEW INTO '{target}' KEYS (id) {query};\n")
+            inserted = json.loads(session.stdout.readline())["inserted"]
+            seconds.append(time.perf_counter() - start)
+            if inserted != (100 if load == 1 else 50):
+                sys.exit(f"load {load} inserted {inserted} rows")
+            if load % compact_every == 0:
+                DeltaTable(target).optimize.compact()
+            if load % (loads // periods) == 0:
+                pages = int(Path(f"/proc/{session.pid}/statm").read_text().split()[1])
+                median, p95, worst = np.percentile(seconds, [50, 95, 100]) * 1000
+                medians.append(median)
+                lines.append(
+                    f"\n  to load {load}: median {median:.1f}ms (x{median / medians[0]:.2f}), p95 {p95:.1f}ms, "
+                    f"worst {worst:.0f}ms, {pages * os.sysconf('SC_PAGE_SIZE') / 2**20:.0f}MiB"
+                )
+                seconds.clear()
+    return "".join(lines)
+
+
+CASES: dict[str, Callable[[Setup], str]] = {
+    "table-ordered": lambda setup: growing_table(setup, "ordered"),
+    "table-uuid": lambda setup: growing_table(setup, "uuid"),
+    "batch": growing_batch,
+    "spill-ordered": lambda setup: spill(setup, "ordered", "id"),
+    "spill-uuid": lambda setup: spill(setup, "random", "uid"),
+    "spill-partitions": lambda setup: spill(setup, "ordered", "id", partitions=2_000),
+    "long-log": long_log,
+    "service": service,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--bin", required=True, help="a release build of insert-new")
+    parser.add_argument("--rows", type=int, default=20_000_000, help="rows in the larger table and the spilled batch")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--data", type=Path, default=Path(tempfile.gettempdir()) / "insert-new-bench")
+    args = parser.parse_args()
+    args.data.mkdir(parents=True, exist_ok=True)
+    for name in args.cases:
+        with tempfile.TemporaryDirectory(dir=args.data) as work:
+            setup = Setup(args.bin, args.data, Path(work), args.rows, args.runs)
+            print(f"{name:17} {CASES[name](setup)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
