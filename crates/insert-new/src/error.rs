@@ -160,7 +160,10 @@ impl Error {
             (_, Some(Io::NotADirectory | Io::IsADirectory | Io::InvalidFilename | Io::InvalidInput))
             | (Store::NotFound { .. } | Store::InvalidPath { .. }, _) => (false, "check the path"),
             _ if answered("404") || answered("400") => (false, "check the path and the store's settings"),
-            (Store::Generic { .. } | Store::JoinError { .. }, _) if !text.contains("builder error") => {
+            _ if text.contains("builder error") => {
+                (false, "check the endpoint; http:// needs the option allow_http = true")
+            }
+            (Store::Generic { .. } | Store::JoinError { .. }, _) => {
                 (true, "try again once the store is back")
             }
             _ => (false, "check the store's settings"),
@@ -175,6 +178,7 @@ impl Error {
     }
 
     pub(crate) fn spill_failed(cause: impl std::fmt::Display) -> Self {
+        let cause = cause.to_string().trim_end_matches('.').to_owned();
         Self::OutOfResources(format!(
             "cannot spill to disk: {cause}. Point datafusion.runtime.temp_directory (or TMPDIR) at a disk \
              with room, raise datafusion.runtime.max_temp_directory_size, or raise --memory-limit"
@@ -184,7 +188,12 @@ impl Error {
 
 /// The first error of type `T` in a chain of causes.
 pub(crate) fn find_cause<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a T> {
-    std::iter::successors(Some(error), |&error| error.source()).find_map(|error| error.downcast_ref())
+    // An I/O error's `source` skips the error that it wraps.
+    let cause = |&error: &&'a (dyn StdError + 'static)| match error.downcast_ref::<std::io::Error>() {
+        Some(io) => io.get_ref().map(|wrapped| wrapped as &dyn StdError),
+        None => error.source(),
+    };
+    std::iter::successors(Some(error), cause).find_map(|error| error.downcast_ref())
 }
 
 impl From<DataFusionError> for Error {

@@ -169,6 +169,8 @@ pub(crate) struct Policy {
     pub concurrency: Concurrency,
     pub empty_source: EmptySource,
     pub dry_run: bool,
+    /// The table properties that set any of these.
+    pub properties: Vec<String>,
 }
 
 impl Policy {
@@ -202,6 +204,7 @@ impl Policy {
                      leave the option out, or change the table property"
                 ));
             }
+            policy.properties.push(property.clone());
         }
         if policy.quarantines() && policy.quarantine_table.is_none() {
             return Err(invalid!(
@@ -251,6 +254,13 @@ impl Policy {
             self.empty_source.to_string(),
             self.dry_run.to_string(),
         ])
+    }
+
+    /// The table property that sets `option`, if one does.
+    pub fn property_of(&self, option: &str) -> Option<&String> {
+        self.properties
+            .iter()
+            .find(|property| option_of(property).is_some_and(|set| names::same(set, option)))
     }
 
     pub fn quarantines(&self) -> bool {

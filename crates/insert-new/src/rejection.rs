@@ -16,6 +16,8 @@ pub struct Rejection {
     pub rows: u64,
     /// The first few of them.
     pub examples: Vec<RejectedRow>,
+    /// The table property that demands the rejection, if a statement cannot choose otherwise.
+    pub table_property: Option<String>,
 }
 
 /// The kinds of rule that a batch can break.
@@ -63,6 +65,16 @@ pub struct ColumnValue {
 }
 
 impl Rule {
+    /// The option that decides what becomes of rows that break this rule.
+    pub(crate) fn option(self) -> &'static str {
+        match self {
+            Self::Duplicates => "duplicates",
+            Self::Conflicts => "conflicts",
+            Self::EmptySource => "empty_source",
+            _ => "invalid_rows",
+        }
+    }
+
     fn way_out(self) -> &'static str {
         match self {
             Self::Duplicates => {
@@ -91,7 +103,13 @@ impl fmt::Display for Rejection {
         for example in &self.examples {
             writeln!(f, "  {example}")?;
         }
-        write!(f, "Nothing was committed. {}", self.rule.way_out())
+        match &self.table_property {
+            Some(property) => write!(
+                f,
+                "Nothing was committed. Correct the batch, or change the table property {property}."
+            ),
+            None => write!(f, "Nothing was committed. {}", self.rule.way_out()),
+        }
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) use location::{looks_like_path, parse_location};
 pub(crate) use partition::{PartitionValues, partition_values};
 pub(crate) use query::{DeltaFactory, LiveTable, table_behind};
 pub(crate) use read::{FileScan, Piece};
-pub(crate) use schema::{storable_type, working_type};
+pub(crate) use schema::{all_fields, storable_type, working_type};
 pub(crate) use snapshot::{DataFile, Snapshot};
 pub(crate) use staging::Staging;
 pub(crate) use table::Table;

@@ -107,7 +107,7 @@ pub(super) fn children(data_type: &DataType) -> &[FieldRef] {
 }
 
 /// `fields` and everything nested in them.
-pub(super) fn all_fields(fields: &[FieldRef]) -> Vec<&Field> {
+pub(crate) fn all_fields(fields: &[FieldRef]) -> Vec<&Field> {
     let with_children = |field| std::iter::once(field).chain(all_fields(children(Field::data_type(field))));
     fields.iter().map(Arc::as_ref).flat_map(with_children).collect()
 }
@@ -119,7 +119,8 @@ pub(super) struct SchemaEditor {
 }
 
 impl SchemaEditor {
-    /// Gives the Delta type `stored` the struct fields that only `wanted` has, at any depth.
+    /// Gives the Delta type `stored` the struct fields that only `wanted` has, also within
+    /// structs and arrays. Not within maps: delta-rs could no longer read the older files.
     pub fn extend(&mut self, stored: &mut Value, wanted: &DataType) {
         match (stored["type"].as_str(), wanted) {
             (Some("struct"), DataType::Struct(wanted)) => {
@@ -134,11 +135,6 @@ impl SchemaEditor {
             }
             (Some("array"), DataType::List(item)) => {
                 self.extend(&mut stored["elementType"], item.data_type())
-            }
-            (Some("map"), DataType::Map(entries, _)) => {
-                if let [_, value] = children(entries.data_type()) {
-                    self.extend(&mut stored["valueType"], value.data_type());
-                }
             }
             _ => {}
         }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{SortOptions, sort_limit};
-use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Field, FieldRef, TimestampMicrosecondType};
 use arrow::util::display::array_value_to_string;
 use chrono::{DateTime, Datelike};
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
@@ -77,13 +77,13 @@ fn collect_leaves(
     }
 }
 
-/// `with_nan` names the top-level columns that hold a NaN. Parquet's bounds leave it out while
-/// Spark takes it for the greatest value, so those columns get no bounds.
-pub(super) fn to_json(tracked: &[Tracked], footer: &ParquetMetaData, with_nan: &[&String]) -> String {
+pub(super) fn to_json(tracked: &[Tracked], footer: &ParquetMetaData) -> String {
     let (schema, groups) = (footer.file_metadata().schema_descr(), footer.row_groups());
     let [mut mins, mut maxes, mut nulls] = [(); 3].map(|()| Tree::default());
     for Tracked { path, field } in tracked {
         let leaf = schema.columns().iter().position(|leaf| leaf.path().parts() == path);
+        // A row group that holds a NaN has no statistics, and then neither has the file.
+        let leaf = leaf.filter(|&leaf| groups.iter().all(|group| group.column(leaf).statistics().is_some()));
         let Some(Ok(stats)) = leaf.map(|leaf| StatisticsConverter::from_column_index(leaf, field, schema))
         else {
             continue;
@@ -92,8 +92,7 @@ pub(super) fn to_json(tracked: &[Tracked], footer: &ParquetMetaData, with_nan: &
             path,
             stats.row_group_null_counts(groups).ok().map(|n| n.iter().flatten().sum::<u64>().to_string()),
         );
-        if !(field.data_type().is_floating() && with_nan.contains(&&path[0]))
-            && let Some(min) = stats.row_group_mins(groups).ok().and_then(|mins| bound(&mins, false))
+        if let Some(min) = stats.row_group_mins(groups).ok().and_then(|mins| bound(&mins, false))
             && let Some(max) = stats.row_group_maxes(groups).ok().and_then(|maxes| bound(&maxes, true))
         {
             mins.set(path, Some(min));
@@ -102,15 +101,6 @@ pub(super) fn to_json(tracked: &[Tracked], footer: &ParquetMetaData, with_nan: &
     }
     let rows = footer.file_metadata().num_rows();
     format!(r#"{{"numRecords":{rows},"minValues":{mins},"maxValues":{maxes},"nullCount":{nulls}}}"#)
-}
-
-pub(super) fn holds_nan(array: &dyn Array) -> bool {
-    match array.data_type() {
-        DataType::Float32 => array.as_primitive::<Float32Type>().values().iter().any(|value| value.is_nan()),
-        DataType::Float64 => array.as_primitive::<Float64Type>().values().iter().any(|value| value.is_nan()),
-        DataType::Struct(_) => array.as_struct().columns().iter().any(|column| holds_nan(column)),
-        _ => false,
-    }
 }
 
 /// The least or greatest of `ends` as JSON, if JSON can bound it.

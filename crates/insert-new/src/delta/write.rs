@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, Schema, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
 };
-use datafusion::parquet::basic::{Compression, GzipLevel, ZstdLevel};
+use datafusion::parquet::basic::{Compression, GzipLevel, Type as PhysicalType, ZstdLevel};
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use datafusion::parquet::schema::types::ColumnPath;
@@ -83,8 +83,8 @@ impl FileLayout {
     }
 }
 
-/// The chunks of one top-level column, and whether it holds a NaN.
-type Encoding = SpawnedTask<Result<(Vec<ArrowColumnChunk>, bool)>>;
+/// The chunks of one top-level column.
+type Encoding = SpawnedTask<Result<Vec<ArrowColumnChunk>>>;
 
 /// One data file. Its batches have the table's columns first, in the working layout.
 pub(crate) struct FileWriter {
@@ -95,7 +95,6 @@ pub(crate) struct FileWriter {
     upload: Upload,
     /// Row groups being encoded, oldest first.
     in_flight: VecDeque<Vec<Encoding>>,
-    holds_nan: Vec<bool>,
 }
 
 impl FileWriter {
@@ -118,16 +117,8 @@ impl FileWriter {
             ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&layout.schema), options)?
                 .into_serialized_writer()?;
         let upload = staging.upload(&folder, layout.compression().1).await?;
-        let holds_nan = vec![false; layout.columns.len()];
-        Ok(Self {
-            layout: Arc::clone(layout),
-            partition,
-            file,
-            encoders,
-            upload,
-            in_flight: VecDeque::new(),
-            holds_nan,
-        })
+
+        Ok(Self { layout: Arc::clone(layout), partition, file, encoders, upload, in_flight: VecDeque::new() })
     }
 
     pub fn is_full(&self) -> bool {
@@ -155,10 +146,8 @@ impl FileWriter {
     async fn write_out(&mut self, leaving: usize) -> Result<()> {
         while self.in_flight.len() > leaving {
             let mut chunks = Vec::new();
-            for (column, encoding) in self.in_flight.pop_front().into_iter().flatten().enumerate() {
-                let (encoded, holds_nan) = tasks::join(encoding).await?;
-                self.holds_nan[column] |= holds_nan;
-                chunks.extend(encoded);
+            for encoding in self.in_flight.pop_front().into_iter().flatten() {
+                chunks.extend(tasks::join(encoding).await?);
             }
             self.file
                 .inner_mut()
@@ -177,14 +166,11 @@ impl FileWriter {
         self.upload.write(std::mem::take(self.file.inner_mut()).into()).await?;
         let path = partition::to_uri(&self.upload.name);
         self.upload.finish().await?;
-        let fields = self.layout.schema.fields.iter().zip(&self.holds_nan);
-        let with_nan =
-            fields.filter(|(_, holds_nan)| **holds_nan).map(|(field, _)| field.name()).collect_vec();
         Ok(Add {
             path,
             partition_values: self.partition.into_iter().collect(),
             size: self.file.bytes_written() as u64,
-            stats: Some(statistics::to_json(&self.layout.tracked, &footer, &with_nan)),
+            stats: Some(statistics::to_json(&self.layout.tracked, &footer)),
             deletion_vector: None,
         })
     }
@@ -194,14 +180,32 @@ fn encode_column(
     field: &FieldRef,
     arrays: Vec<ArrayRef>,
     mut encoders: Vec<ArrowColumnWriter>,
-) -> Result<(Vec<ArrowColumnChunk>, bool)> {
+) -> Result<Vec<ArrowColumnChunk>> {
     let mut holds_nan = false;
     for array in arrays {
-        holds_nan |= statistics::holds_nan(&array);
+        holds_nan |= has_nan(&array);
         let array = Adapter::ByName.adapt(&array, array.data_type(), field.data_type())?;
         for (encoder, leaf) in encoders.iter_mut().zip(compute_leaves(field, &array)?) {
             encoder.write(&leaf)?;
         }
     }
-    Ok((encoders.into_iter().map(ArrowColumnWriter::close).try_collect()?, holds_nan))
+    let mut chunks: Vec<_> = encoders.into_iter().map(ArrowColumnWriter::close).try_collect()?;
+    // Parquet's bounds leave NaN out, while SQL takes it for the greatest value. A reader that
+    // trusted them would skip such rows.
+    for chunk in chunks.iter_mut().map(ArrowColumnChunk::close_mut).filter(|_| holds_nan) {
+        if matches!(chunk.metadata.column_type(), PhysicalType::FLOAT | PhysicalType::DOUBLE) {
+            chunk.metadata = chunk.metadata.clone().into_builder().clear_statistics().build()?;
+            chunk.column_index = None;
+        }
+    }
+    Ok(chunks)
+}
+
+fn has_nan(array: &dyn Array) -> bool {
+    match array.data_type() {
+        DataType::Float32 => array.as_primitive::<Float32Type>().values().iter().any(|value| value.is_nan()),
+        DataType::Float64 => array.as_primitive::<Float64Type>().values().iter().any(|value| value.is_nan()),
+        DataType::Struct(_) => array.as_struct().columns().iter().any(|column| has_nan(column)),
+        _ => false,
+    }
 }

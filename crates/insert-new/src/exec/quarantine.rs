@@ -20,7 +20,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::Load;
-use super::join::{CONFLICT, Join};
+use super::join::{Join, conflict_reason};
 use super::memory::Share;
 use super::rows::select;
 use super::spool::Batches;
@@ -76,6 +76,7 @@ impl Pass {
         let compared = (0..fields.len()).filter(|&column| !policy.ignores(fields[column].name()));
         let compared = compared.sorted_by_key(|&column| fields[column].name()).collect_vec();
 
+        let conflict = conflict_reason(&self.load);
         let (mut reasons, mut rows, mut hashes, mut occurrences) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (row, broken) in batch.column(fields.len()).as_primitive::<UInt32Type>().iter().enumerate() {
@@ -92,8 +93,9 @@ impl Pass {
             let digest = Sha256::digest(compared.iter().map(|&column| &members[column]).join(","));
             let hash = digest[..16].iter().fold(0, |hash, &byte| hash << 8 | u128::from(byte));
             if (hash % self.passes as u128) as usize == self.pass {
-                reasons
-                    .push(broken.map_or(CONFLICT, |rule| &self.load.conformer.rules[rule as usize].reason));
+                reasons.push(
+                    broken.map_or(conflict.as_str(), |rule| &self.load.conformer.rules[rule as usize].reason),
+                );
                 rows.push(format!("{{{}}}", members.join(",")));
                 hashes.push(format!("{hash:032x}"));
                 occurrences

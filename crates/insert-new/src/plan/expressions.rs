@@ -56,10 +56,18 @@ impl<'a> RowExpressions<'a> {
                 let (value, metadata) = params.get_placeholders_with_values(&placeholder.id)?.into_inner();
                 Ok(Transformed::yes(Expr::Literal(value, metadata)))
             }
-            (Expr::AggregateFunction(_) | Expr::WindowFunction(_) | Expr::ScalarSubquery(_), _) => {
-                Err(invalid!("{clause} sees one row at a time, so it takes no aggregate, window or subquery")
-                    .into())
-            }
+            (
+                Expr::AggregateFunction(_)
+                | Expr::WindowFunction(_)
+                | Expr::ScalarSubquery(_)
+                | Expr::InSubquery(_)
+                | Expr::Exists(_)
+                | Expr::Unnest(_),
+                _,
+            ) => Err(invalid!(
+                "{clause} sees one row at a time, so it takes no aggregate, window, subquery or unnest"
+            )
+            .into()),
             (other, _) => Ok(Transformed::no(other)),
         };
         expressions.into_iter().map(|expr| Ok(expr.transform_up(bind)?.data)).collect()

@@ -14,7 +14,7 @@ mod shape;
 mod spark;
 mod target;
 
-pub(crate) use naming::named_columns;
+pub(crate) use naming::{UNNAMED, named_columns};
 pub(crate) use nodes::logical_plan;
 pub(crate) use planner::{InsertNewPlanner, inserts_new, lower};
 pub(crate) use request::{Item, Request, Target};

@@ -3,6 +3,9 @@
 use datafusion::common::Column;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 
+/// Starts an alias that only tells unnamed columns apart.
+pub(crate) const UNNAMED: &str = "(unnamed column ";
+
 /// For each output column, whether its name is the user's own. `VALUES`, literals and
 /// expressions without `AS` have none.
 pub(crate) fn named_columns(plan: &LogicalPlan) -> Vec<bool> {
@@ -30,9 +33,9 @@ fn is_named(plan: &LogicalPlan, index: usize) -> bool {
     match made_by {
         None => comes_named(plan, &Column::from(plan.schema().qualified_field(index))),
         Some(Expr::Column(column)) => comes_named(plan, column),
-        // The SQL planner makes these aliases itself.
+        // The user wrote none of these aliases.
         Some(Expr::Alias(alias)) => {
-            !["count(*)", "count()", "UNNEST("].iter().any(|made| alias.name.contains(made))
+            !["count(*)", "count()", "UNNEST(", UNNAMED].iter().any(|made| alias.name.contains(made))
         }
         Some(_) => false,
     }

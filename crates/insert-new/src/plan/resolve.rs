@@ -7,9 +7,10 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
+use datafusion::common::Column;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
-use futures::FutureExt;
+
 use itertools::Itertools;
 
 use super::expressions::RowExpressions;
@@ -20,7 +21,7 @@ use crate::error::invalid;
 use crate::exec::{Conformer, Feed, Load, QUARANTINE_KEYS, Replan, Returning, quarantine_schema};
 use crate::policy::Policy;
 use crate::settings::Settings;
-use crate::{Duplicates, Error, Result};
+use crate::{Duplicates, Error, Result, names};
 
 #[derive(Clone)]
 pub(super) struct Resolver {
@@ -110,8 +111,21 @@ impl Resolver {
             (0..definition.columns.len()).filter_map(|column| Some((column, definition.generation(column)?)));
         let sequence =
             expressions.clause("SEQUENCE BY", &self.request.sequence_by, self.request.params.as_ref())?;
+        let filled_by = columns::fill(definition, &source)?;
+        let has_values = |column: &&Column| {
+            names::position(definition.names(), &column.name)
+                .is_none_or(|at| filled_by[at].is_some() || definition.generation(at).is_some())
+        };
+        if let Some(constant) =
+            sequence.iter().find(|expr| !expr.is_volatile() && !expr.column_refs().iter().any(has_values))
+        {
+            return Err(invalid!(
+                "SEQUENCE BY {} is the same for every row; name a column that the query supplies",
+                constant.human_display()
+            ));
+        }
         Ok(Feed {
-            filled_by: columns::fill(definition, &source)?,
+            filled_by,
             source: Arc::new(source),
             generated: generated
                 .map(|(column, rule)| stored(&rule).map(|expr| (column, rule, expr)))
@@ -180,7 +194,17 @@ impl Resolver {
             }
             resolver.settings.policy = BTreeMap::new();
             resolver.is_quarantine = true;
-            Arc::new(resolver).open().boxed().await
+            let base = resolver.table.open().await?;
+            let lacks = |name: &&String| {
+                base.as_ref().is_some_and(|base| names::position(base.definition.names(), name).is_none())
+            };
+            let lacking = schema.fields.iter().map(|field| field.name()).filter(lacks).join(", ");
+            if !lacking.is_empty() {
+                return Err(invalid!(
+                    "it lacks the columns {lacking}; name a new folder, and the table is created there"
+                ));
+            }
+            Arc::new(resolver).replan(base).await
         };
         resolve.await.map(Some).map_err(|error| match error {
             Error::InvalidStatement(problem) => {

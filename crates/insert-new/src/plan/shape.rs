@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Request;
 use super::columns::lookup;
-use crate::delta::{Definition, Table, storable_type};
+use crate::delta::{Definition, Table, all_fields, storable_type};
 use crate::error::invalid;
 use crate::exec::{check_conversion, type_name};
 use crate::{Error, Result, SchemaEvolution, names};
@@ -75,11 +75,24 @@ fn create(request: &Request, table: &Table, source: &Schema) -> Result<Definitio
     Definition::create(table, columns, partitions)
 }
 
+fn twin_field(field: &Field) -> Option<String> {
+    let DataType::Struct(fields) = field.data_type() else { return None };
+    fields.iter().map(|field| field.name().to_lowercase()).duplicates().next()
+}
+
 fn stored_field(field: &FieldRef) -> Result<Field> {
     let name = field.name();
     match storable_type(field.data_type()) {
         _ if name.is_empty() => Err(invalid!("a column's name is empty; name it with AS")),
-        Some(data_type) => Ok(Field::new(name, data_type, true)),
+        Some(data_type) => {
+            let stored = Field::new(name, data_type, true);
+            match all_fields(&[Arc::new(stored.clone())]).into_iter().find_map(twin_field) {
+                Some(twin) => Err(invalid!(
+                    "column {name} has two fields called {twin} (names ignore letter case); rename one"
+                )),
+                None => Ok(stored),
+            }
+        }
         None => Err(invalid!(
             "the new column {name} would have the type {}, which Delta cannot store; choose one with CAST({name} AS ...)",
             type_name(field.data_type())

@@ -24,12 +24,26 @@ pub(super) fn parse(
     state: &SessionState,
     tokens: Vec<TokenWithSpan>,
 ) -> Result<(Statement, Option<InsertNew>)> {
+    let tokens = spell_out_time_zone(tokens);
     let limit = state.config_options().sql_parser.recursion_limit.get();
     if !is_insert_new(&tokens) {
         return Ok((parse_one(session_dialect(state)?.as_ref(), tokens, limit)?, None));
     }
     let dialect = InsertNewDialect::new(session_dialect(state)?, limit);
     Ok((parse_one(&dialect, tokens, limit)?, dialect.into_parsed()))
+}
+
+/// DataFusion knows `SET TIME ZONE = 'UTC'`, but not the standard form without the equals sign.
+fn spell_out_time_zone(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
+    let mut start =
+        tokens.iter().enumerate().filter(|(_, token)| !matches!(token.token, Token::Whitespace(_)));
+    let mut is_next = |keyword| matches!(start.next(), Some((_, t)) if matches!(&t.token, Token::Word(word) if word.keyword == keyword));
+    if [Keyword::SET, Keyword::TIME, Keyword::ZONE].into_iter().all(&mut is_next)
+        && let Some((at, TokenWithSpan { token: Token::SingleQuotedString(_), .. })) = start.next()
+    {
+        tokens.insert(at, TokenWithSpan::wrap(Token::Eq));
+    }
+    tokens
 }
 
 fn session_dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {

@@ -8,14 +8,15 @@ use datafusion::datasource::listing::{
     ListingTable, ListingTableConfig, ListingTableConfigExt, ListingTableUrl,
 };
 use datafusion::execution::SessionState;
+use datafusion::object_store::{self, ObjectStoreExt};
 use datafusion::sql::parser::Statement;
 use futures::TryStreamExt;
 
 use super::overlay::{ExtraTables, overlay};
-use crate::Result;
 use crate::delta::{Lake, LiveTable, parse_location};
 use crate::error::invalid;
 use crate::plan::{Found, Target, find_table};
+use crate::{Error, Result};
 
 /// Makes every table of `statement` visible in `state`, at its latest version.
 /// `quoted` holds the statement's texts in single quotes.
@@ -39,7 +40,12 @@ pub(super) async fn open_sources(
                 Some(delta) => Some(delta),
                 None => Some(open_files(state, &path).await?),
             },
-            Found::DeltaPath(path) => open_delta(state, &path).await?,
+            Found::DeltaPath(path) => match open_delta(state, &path).await? {
+                None if target.name.schema() == Some("delta") => {
+                    return Err(invalid!("there is no Delta table at '{path}'; check the path"));
+                }
+                found => found,
+            },
             Found::Nothing => None,
         };
         let schema = target.name.schema().unwrap_or(&state.config_options().catalog.default_schema);
@@ -96,10 +102,7 @@ pub(super) fn connect_stores(state: &SessionState, statement: &mut Statement) ->
         }
         _ => return Ok(()),
     };
-    let mut remote = locations
-        .iter_mut()
-        .filter(|location| location.contains("://") && !location.starts_with("file:"))
-        .peekable();
+    let mut remote = locations.iter_mut().filter(|location| is_remote(location)).peekable();
     if remote.peek().is_none() {
         return Ok(());
     }
@@ -111,6 +114,23 @@ pub(super) fn connect_stores(state: &SessionState, statement: &mut Statement) ->
     });
     let options = options.collect();
     remote.try_for_each(|location| connect(state, location, &options).map(|reachable| *location = reachable))
+}
+
+/// DataFusion's CSV and JSON writers drop a store's error, so a `COPY` first sees that the store answers.
+pub(super) async fn reach_destination(state: &SessionState, statement: &Statement) -> Result<()> {
+    let Statement::CopyTo(copy) = statement else { return Ok(()) };
+    if !is_remote(&copy.target) {
+        return Ok(());
+    }
+    let url = ListingTableUrl::parse(&copy.target)?;
+    match state.runtime_env().object_store(&url)?.head(url.prefix()).await {
+        Err(object_store::Error::NotFound { .. }) | Ok(_) => Ok(()),
+        Err(error) => Err(Error::storage(&format!("reach '{url}'"), &error)),
+    }
+}
+
+fn is_remote(location: &str) -> bool {
+    location.contains("://") && !location.starts_with("file:")
 }
 
 /// `location`, spelt so that the session's runtime finds its store.

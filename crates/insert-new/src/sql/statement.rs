@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::ParamValues;
-use datafusion::execution::SessionState;
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
 use datafusion::sql::parser::Statement;
 use datafusion::sql::planner::object_name_to_table_reference;
@@ -15,7 +15,7 @@ use super::grammar::InsertNew;
 use super::{literals, params, parse, sources};
 use crate::Result;
 use crate::error::invalid;
-use crate::plan::{Request, Target, logical_plan, named_columns};
+use crate::plan::{Request, Target, UNNAMED, logical_plan, named_columns};
 
 pub(crate) async fn plan_sql(
     state: &SessionState,
@@ -63,6 +63,7 @@ impl<'a> Planner<'a> {
 
     async fn plan_other(&self, mut statement: Statement) -> Result<LogicalPlan> {
         sources::connect_stores(self.state, &mut statement)?;
+        sources::reach_destination(self.state, &statement).await?;
         self.bind(self.plan_stock(self.state.clone(), statement).await?)
     }
 
@@ -78,13 +79,29 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// The session as the query of an INSERT NEW sees it.
+    fn state_for_source(&self) -> Result<SessionState> {
+        let mut state = self.state.clone();
+        let options = state.config_mut().options_mut();
+        options.sql_parser.parse_float_as_decimal |= self.needs_decimals;
+        // With no zone set, DataFusion gives now() and TIMESTAMPTZ none, and they would be stored so.
+        if options.execution.time_zone.is_none() {
+            options.execution.time_zone = Some("UTC".into());
+            let now = state.scalar_functions().get("now");
+            if let Some(now) = now.and_then(|now| now.inner().with_updated_config(state.config_options())) {
+                state.register_udf(Arc::new(now))?;
+            }
+        }
+        Ok(state)
+    }
+
     async fn plan_insert(&self, insert: InsertNew) -> Result<LogicalPlan> {
         if let Some(id) = &self.unbound {
             return Err(invalid!(
                 "no value was given for the parameter {id}; pass one with --param, or with params()"
             ));
         }
-        let InsertNew { target, columns, clauses, evolves_schema, query, returning } = insert;
+        let InsertNew { target, columns, clauses, evolves_schema, mut query, returning } = insert;
         let quoted = target
             .0
             .last()
@@ -117,18 +134,41 @@ impl<'a> Planner<'a> {
             returning,
         };
 
-        let mut state = self.state.clone();
-        if self.needs_decimals {
-            state.config_mut().options_mut().sql_parser.parse_float_as_decimal = true;
-        }
-        let query =
-            self.plan_stock(state, Statement::Statement(Box::new(ast::Statement::Query(query)))).await?;
+        literals::keep_mixed_values(&mut query);
+        tell_unnamed_apart(&mut query.body);
+        let query = Statement::Statement(Box::new(ast::Statement::Query(query)));
+        let query = self.plan_stock(self.state_for_source()?, query).await?;
         if matches!(query, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
             return Err(invalid!("the query of INSERT NEW must only read; remove its INTO"));
         }
         // Binding gives a bare placeholder an alias, so look at the names first.
         let named = named_columns(&query);
         logical_plan(self.state, request, self.bind(query)?, named).await
+    }
+}
+
+/// DataFusion names a column after its expression, and so would refuse `SELECT 1, NULL, NULL`.
+fn tell_unnamed_apart(body: &mut ast::SetExpr) {
+    match body {
+        ast::SetExpr::Query(query) => tell_unnamed_apart(&mut query.body),
+        ast::SetExpr::SetOperation { left, right, .. } => {
+            [left, right].into_iter().for_each(|side| tell_unnamed_apart(side))
+        }
+        ast::SetExpr::Select(select) => {
+            for (index, item) in select.projection.iter_mut().enumerate() {
+                if let ast::SelectItem::UnnamedExpr(
+                    expr @ (ast::Expr::Value(_)
+                    | ast::Expr::Cast { .. }
+                    | ast::Expr::Function(_)
+                    | ast::Expr::TypedString(_)),
+                ) = item
+                {
+                    let alias = ast::Ident::with_quote('"', format!("{UNNAMED}{})", index + 1));
+                    *item = ast::SelectItem::ExprWithAlias { expr: expr.clone(), alias };
+                }
+            }
+        }
+        _ => {}
     }
 }
 

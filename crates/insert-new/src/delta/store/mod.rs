@@ -1,6 +1,7 @@
 //! Object stores, as a commit needs them: durable, atomic on create, and silent about secrets.
 
 mod durable;
+mod options;
 mod redacted;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::object_store::path::Path;
 use datafusion::object_store::{self, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use deltalake::DeltaTableError;
 use deltalake::logstore::{StorageConfig, object_store_factories};
 use url::Url;
 
@@ -50,14 +52,14 @@ impl Store {
                 ))
             })?;
         let secrets = Secrets::among(options);
-        match StorageConfig::parse_options(options).and_then(|config| factory.parse_url_opts(url, &config)) {
-            Ok((store, _)) => Ok(Arc::new(Redacted::new(store, secrets))),
-            Err(error) => Err(Error::Storage {
-                message: secrets
-                    .hide(&format!("cannot connect to '{url}': {error}; check the store's settings")),
-                transient: false,
-            }),
-        }
+        let unusable = |error: DeltaTableError| Error::Storage {
+            message: secrets.hide(&format!("cannot connect to '{url}': {error}; check the store's settings")),
+            transient: false,
+        };
+        let config = StorageConfig::parse_options(options).map_err(unusable)?;
+        options::check_names(scheme, &config)?;
+        let (store, _) = factory.parse_url_opts(url, &config).map_err(unusable)?;
+        Ok(Arc::new(Redacted::new(store, secrets)))
     }
 
     pub fn is_local(&self) -> bool {

@@ -49,10 +49,10 @@ pub(crate) fn check_conversion(source: &DataType, target: &DataType) -> Result<(
             return pairs.try_for_each(|(from, to)| check_conversion(from.data_type(), to.data_type()));
         }
         (List(from), List(to)) => return check_conversion(from.data_type(), to.data_type()),
-        (Map(from, _), Map(to, _)) => {
-            let mut pairs = pair(from).iter().zip(pair(to));
-            return pairs.try_for_each(|(from, to)| check_conversion(from.data_type(), to.data_type()));
-        }
+        (Map(from, _), Map(to, _)) => pair(from)
+            .iter()
+            .zip(pair(to))
+            .all(|(from, to)| check_conversion(from.data_type(), to.data_type()).is_ok()),
         (_, _) if source.is_nested() || target.is_nested() => false,
         (Utf8View, _) | (_, Utf8 | Utf8View) | (Boolean, Boolean) | (BinaryView, Binary | BinaryView) => true,
         (Date32 | Date64 | Timestamp(..), Date32 | Timestamp(..)) => true,
@@ -75,7 +75,7 @@ fn struct_sources(from: &Fields, to: &Fields) -> Vec<Option<usize>> {
     if by_position { (0..to.len()).map(Some).collect() } else { by_name }
 }
 
-fn pair(entry: &Field) -> &[Arc<Field>] {
+pub(super) fn pair(entry: &Field) -> &[Arc<Field>] {
     if let DataType::Struct(pair) = entry.data_type() { pair } else { &[] }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Decimal128Array, StringViewArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, StringViewArray};
 use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, Float64Type};
 
@@ -42,13 +42,27 @@ fn texts(array: &ArrayRef) -> Result<StringViewArray> {
     Ok(cast(array, &DataType::Utf8View)?.as_string_view().clone())
 }
 
+/// Like [`texts`], but a whole float keeps every digit: 2^60 usually prints as 1152921504606847000.
+fn full_texts(array: &ArrayRef) -> Result<StringViewArray> {
+    let short = texts(array)?;
+    if !array.data_type().is_floating() {
+        return Ok(short);
+    }
+    let floats = cast(array, &DataType::Float64)?;
+    let full = |(value, short): (Option<f64>, Option<&str>)| match value? {
+        whole if whole.fract() == 0.0 => Some(format!("{whole:.0}")),
+        _ => short.map(str::to_owned),
+    };
+    Ok(floats.as_primitive::<Float64Type>().iter().zip(&short).map(full).collect())
+}
+
 /// Goes through text, so that the float 1.1 is 1.1 and not 1.100000000000000088.
 fn to_decimal(array: &ArrayRef, precision: u8, scale: i8, exact: bool) -> Result<ArrayRef> {
     let convert = |text: Option<&str>| {
         let (value, is_exact) = Digits::parse(text?)?.to_decimal(precision, scale)?;
         (is_exact || !exact).then_some(value)
     };
-    let decimals: Decimal128Array = texts(array)?.iter().map(convert).collect();
+    let decimals: Decimal128Array = full_texts(array)?.iter().map(convert).collect();
     Ok(Arc::new(decimals.with_precision_and_scale(precision, scale)?))
 }
 
@@ -70,11 +84,17 @@ fn to_float(array: &ArrayRef, target: &DataType, exact: bool) -> Result<ArrayRef
     if !exact && wide.values().iter().all(|value| !value.is_infinite()) {
         return Ok(floats);
     }
-    // A number is unchanged if the float prints as the same digits.
-    let (before, after) = (texts(array)?, texts(&floats)?);
-    let changed = before.iter().zip(&after).zip(wide).map(|((before, after), value)| {
-        let (before, after) = (Digits::parse(before?), Digits::parse(after?));
-        Some(before != after && (exact || value?.is_infinite()))
+    // A number is unchanged if the float has its value or, since 0.1 has no exact float, prints as it.
+    let (before, short, full) = (texts(array)?, texts(&floats)?, full_texts(&floats)?);
+    let given = source.is_floating().then(|| cast(array, &DataType::Float64)).transpose()?;
+    let changed = (0..array.len()).map(|row| {
+        let digits = |texts: &StringViewArray| Digits::parse(texts.value(row));
+        let same = digits(&before) == digits(&full)
+            || (digits(&before) == digits(&short) && !source.is_integer())
+            || given
+                .as_ref()
+                .is_some_and(|given| given.as_primitive::<Float64Type>().value(row) == wide.value(row));
+        wide.is_valid(row).then(|| !same && (exact || wide.value(row).is_infinite()))
     });
     Ok(nullif(&floats, &changed.collect())?)
 }

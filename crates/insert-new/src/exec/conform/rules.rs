@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 
+use super::convert::pair;
 use super::{Feed, type_name};
 use crate::delta::{Definition, Expression};
 use crate::policy::Policy;
@@ -29,6 +30,18 @@ pub(super) enum Test {
     Holds(Arc<dyn PhysicalExpr>),
 }
 
+/// The paths within a column that allow no NULL. Arrow itself sees to a map's keys.
+fn required_parts(field: &Field, path: &str) -> Vec<String> {
+    let parts: &[FieldRef] = match field.data_type() {
+        DataType::Struct(fields) => fields,
+        DataType::List(item) => std::slice::from_ref(item),
+        DataType::Map(entry, _) => pair(entry).get(1..).unwrap_or_default(),
+        _ => &[],
+    };
+    let within = parts.iter().flat_map(|part| required_parts(part, &format!("{path}.{}", part.name())));
+    (!field.is_nullable()).then(|| path.to_owned()).into_iter().chain(within).collect()
+}
+
 /// In the order in which they are reported: a value that did not convert also looks like a NULL.
 pub(super) fn rules(definition: &Definition, keys: &[usize], policy: &Policy, feed: &Feed) -> Vec<RowRule> {
     let rule = |rule, reason, columns, test| RowRule { rule, reason, columns, test };
@@ -38,7 +51,7 @@ pub(super) fn rules(definition: &Definition, keys: &[usize], policy: &Policy, fe
     for (index, field) in columns().filter(|(index, _)| feed.filled_by[*index].is_some()) {
         let (name, data_type) = (field.name(), type_name(field.data_type()));
         let reason = match keys.contains(&index) {
-            true => format!("key column {name} takes only values that a {data_type} holds exactly"),
+            true => format!("key column {name} takes only values that {data_type} holds exactly"),
             false => format!("column {name} takes only values that fit {data_type}"),
         };
         rules.push(rule(Rule::Conversion, reason, vec![index], Test::Converts(index)));
@@ -46,14 +59,17 @@ pub(super) fn rules(definition: &Definition, keys: &[usize], policy: &Policy, fe
     for (index, Expression { name, sql }, expr) in &feed.generated {
         let (reason, test) = match feed.filled_by[*index] {
             Some(_) => (format!("{name} must equal {sql}"), Test::Equals(*index, Arc::clone(expr))),
-            None => (format!("{name} cannot be computed as {sql}"), Test::Converts(*index)),
+            None => (format!("{name} cannot hold the result of {sql}"), Test::Converts(*index)),
         };
-        rules.push(rule(Rule::Generated, reason, [*index].into_iter().chain(read_by(expr)).collect(), test));
+        rules.push(rule(
+            Rule::Generated,
+            reason,
+            feed.filled_by[*index].map(|_| *index).into_iter().chain(read_by(expr)).collect(),
+            test,
+        ));
     }
-    for (index, field) in columns().filter(|(_, field)| !field.is_nullable() || field.data_type().is_nested())
-    {
-        let part = if field.is_nullable() { "a part of column" } else { "column" };
-        let reason = format!("{part} {} is NOT NULL", field.name());
+    for (index, field) in columns().filter(|(_, field)| !required_parts(field, "").is_empty()) {
+        let reason = format!("column {} is NOT NULL", required_parts(field, field.name()).join(" or "));
         rules.push(rule(Rule::NotNull, reason, vec![index], Test::NotNull(index, Arc::clone(field))));
     }
     for (index, field) in

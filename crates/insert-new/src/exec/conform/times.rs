@@ -76,12 +76,13 @@ fn parse(text: &str, zone_matters: bool) -> Option<Moment> {
         return Some(Moment { nanos: i128::from(Date32Type::parse(text)?) * NANOS_PER_DAY, zoned: false });
     }
     let time = string_to_datetime(&Utc, text).ok()?;
+    // Arrow drops digits beyond nanoseconds. One nanosecond in their place keeps the value inexact.
+    let fraction =
+        text.split_once('.').map_or("", |(_, fraction)| fraction).bytes().take_while(u8::is_ascii_digit);
+    let nanos = time.timestamp_subsec_nanos() | u32::from(fraction.skip(9).any(|digit| digit != b'0'));
     // Text that names its own zone reads the same whichever zone is assumed.
     let zoned = zone_matters && string_to_datetime(&FixedOffset::east_opt(3600)?, text).ok()? == time;
-    Some(Moment {
-        nanos: i128::from(time.timestamp()) * 1_000_000_000 + i128::from(time.timestamp_subsec_nanos()),
-        zoned,
-    })
+    Some(Moment { nanos: i128::from(time.timestamp()) * 1_000_000_000 + i128::from(nanos), zoned })
 }
 
 /// Turns an instant into the zone's wall clock, or back. A reading that the clocks skipped has no

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::concat_batches;
 use arrow::datatypes::UInt32Type;
-use arrow::util::display::array_value_to_string;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
 use futures::TryStreamExt;
 use itertools::Itertools;
 use parking_lot::Mutex;
@@ -22,10 +22,15 @@ use crate::{ColumnValue, Duplicates, Error, RejectedRow, Rejection, Result, Rule
 const EXAMPLES: usize = 3;
 const LONGEST_VALUE: usize = 80;
 
-pub(in crate::exec) const CONFLICT: &str = "conflict: the key is already stored with other values";
+pub(in crate::exec) fn conflict_reason(load: &Load) -> String {
+    format!(
+        "conflict: the key is already stored with another value of {}",
+        load.column_names(&load.compared).join(" or ")
+    )
+}
 
-pub(super) fn empty_source() -> Error {
-    rejected(Rule::EmptySource, "the query gave no rows, and empty_source = 'reject'", 0, Vec::new())
+pub(super) fn empty_source(load: &Load) -> Error {
+    rejected(load, Rule::EmptySource, "the query gave no rows, and empty_source = 'reject'", 0, Vec::new())
 }
 
 /// Reports the rule that the earliest invalid row broke.
@@ -50,7 +55,7 @@ pub(super) async fn invalid_rows(load: &Load, held: &Spool, invalid: RowSet) -> 
     };
     let example =
         |row| RejectedRow { key: values(&load.keys, row), incoming: values(&shown, row), stored: Vec::new() };
-    Ok(rejected(rule.rule, &rule.reason, rows.len(), (0..sample.num_rows()).map(example).collect()))
+    Ok(rejected(load, rule.rule, &rule.reason, rows.len(), (0..sample.num_rows()).map(example).collect()))
 }
 
 pub(super) async fn duplicates(load: &Load, held: &Spool, rows: RowSet) -> Result<Error> {
@@ -63,7 +68,13 @@ pub(super) async fn duplicates(load: &Load, held: &Spool, rows: RowSet) -> Resul
     let sample = sample(load, held, &rows).await?;
     let example =
         |row| RejectedRow { key: key(load, &sample, row), incoming: Vec::new(), stored: Vec::new() };
-    Ok(rejected(Rule::Duplicates, reason, rows.len(), (0..sample.num_rows()).map(example).dedup().collect()))
+    Ok(rejected(
+        load,
+        Rule::Duplicates,
+        reason,
+        rows.len(),
+        (0..sample.num_rows()).map(example).dedup().collect(),
+    ))
 }
 
 pub(super) async fn conflicts(
@@ -105,11 +116,12 @@ pub(super) async fn conflicts(
         }
         examples.push(example);
     }
-    Ok(rejected(Rule::Conflicts, CONFLICT, rows.len(), examples))
+    Ok(rejected(load, Rule::Conflicts, &conflict_reason(load), rows.len(), examples))
 }
 
-fn rejected(rule: Rule, reason: &str, rows: u64, examples: Vec<RejectedRow>) -> Error {
-    Error::Rejected(Box::new(Rejection { rule, reason: reason.to_owned(), rows, examples }))
+fn rejected(load: &Load, rule: Rule, reason: &str, rows: u64, examples: Vec<RejectedRow>) -> Error {
+    let table_property = load.policy.property_of(rule.option()).cloned();
+    Error::Rejected(Box::new(Rejection { rule, reason: reason.to_owned(), rows, examples, table_property }))
 }
 
 /// Every held column of the first few of `rows`.
@@ -125,7 +137,8 @@ fn key(load: &Load, sample: &RecordBatch, row: usize) -> Vec<ColumnValue> {
 }
 
 fn value(load: &Load, column: usize, array: &ArrayRef, row: usize) -> ColumnValue {
-    let text = array_value_to_string(array, row).unwrap_or_else(|error| error.to_string());
+    let text = ArrayFormatter::try_new(array, &FormatOptions::new().with_null("NULL"))
+        .map_or_else(|error| error.to_string(), |shown| shown.value(row).to_string());
     let printable = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
     let mut shown: String = text.chars().take(LONGEST_VALUE).map(printable).collect();
     if text.chars().nth(LONGEST_VALUE).is_some() {

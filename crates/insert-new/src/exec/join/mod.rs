@@ -19,7 +19,7 @@ use std::sync::Arc;
 use arrow::array::{Array, RecordBatch};
 use futures::{StreamExt, TryStreamExt};
 
-pub(super) use self::examples::CONFLICT;
+pub(super) use self::examples::conflict_reason;
 use self::groups::{Grouping, Groups};
 pub(super) use self::stored::{ScanQueue, Stored};
 use super::Load;
@@ -71,7 +71,7 @@ impl Join {
             )
         })?;
         if rows == 0 && policy.empty_source == EmptySource::Reject {
-            return Err(examples::empty_source());
+            return Err(examples::empty_source(load));
         }
         let invalid = invalid_rows(&held, load.conformer.broken_at()).await?;
         if !invalid.is_empty() && policy.invalid_rows == InvalidRows::Reject {
