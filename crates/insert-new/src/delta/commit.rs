@@ -62,9 +62,11 @@ impl Table {
             let put = self.store.objects.put_opts(&path, entry.bytes.clone().into(), PutMode::Create.into());
             let Err(refusal) = put.await else { return Ok(Slot::Ours) };
             let mut failure = self.failed("commit to", &refusal);
-            // A conflict can be reported before the winner's entry exists.
-            may_be_in_flight |=
-                failure.is_transient() || matches!(refusal, object_store::Error::AlreadyExists { .. });
+            // A conflict can be reported before the winner's entry exists. And a refusal may answer
+            // the client's own retry, while its first try is still on its way.
+            may_be_in_flight |= failure.is_transient()
+                || matches!(refusal, object_store::Error::AlreadyExists { .. })
+                || refusal.to_string().contains(" retries, ");
             match self.get(&path).await {
                 Ok(Some(stored)) if stored == entry.bytes => {
                     self.sync_log().await.map_err(|error| self.unknown(entry.version, error))?;
@@ -90,9 +92,10 @@ impl Table {
             None => self.list(None).await?,
         };
         let checkpointed = listing.has_checkpoint_after(base.map_or(0, |base| base.version));
-        let (anchored, replaced) = match base.map(|base| listing.anchors(base)) {
-            Some(Some(unchanged)) => (unchanged, !unchanged),
-            Some(None) => (false, !checkpointed),
+        let (anchored, replaced) = match base.map(|base| (base, listing.anchors(base))) {
+            Some((_, Some(true))) => (true, false),
+            Some((base, Some(false))) => self.was_only_touched(base).await.map(|same| (same, !same))?,
+            Some((_, None)) => (false, !checkpointed),
             None => (!checkpointed, false),
         };
         match slot {
@@ -108,6 +111,16 @@ impl Table {
         replay.apply(entry.version, self.parse_entry(entry.version, &entry.bytes)?);
         *self.cached.lock() = Some(replay.finish(self, entry.version, anchor.clone())?);
         Ok(Attempt::Committed)
+    }
+
+    /// Whether `base` is still the table's, although its log file has a new ETag, as after a copy.
+    async fn was_only_touched(&self, base: &Snapshot) -> Result<bool> {
+        if let Some(digest) = base.history.last_entry {
+            return Ok(self.read_entry(base.version).await?.is_some_and(|(_, now)| now == digest));
+        }
+        *self.cached.lock() = None;
+        let latest = self.refresh().await?.snapshot;
+        Ok(latest.is_some_and(|latest| latest.definition.table_id() == base.definition.table_id()))
     }
 
     /// Looks for the entry's effect in a table whose log has moved on.

@@ -10,9 +10,10 @@ use std::sync::Arc;
 use datafusion::object_store::ObjectMeta;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
+use sha2::{Digest as _, Sha256};
 
 use super::actions::Action;
-use super::snapshot::Replay;
+use super::snapshot::{Digest, Replay};
 use super::turn::TURN_FILE;
 use super::{Snapshot, Table};
 use crate::{Error, Result};
@@ -235,13 +236,14 @@ impl Table {
         replay.finish(self, latest, anchor.clone()).map(Some)
     }
 
-    async fn read_entry(&self, version: u64) -> Result<Option<Vec<Action>>> {
+    pub(super) async fn read_entry(&self, version: u64) -> Result<Option<(Vec<Action>, Digest)>> {
         let bytes = self.get(&self.entry_path(version)).await?;
         bytes.map(|bytes| self.parse_entry(version, &bytes)).transpose()
     }
 
-    pub(super) fn parse_entry(&self, version: u64, bytes: &[u8]) -> Result<Vec<Action>> {
+    pub(super) fn parse_entry(&self, version: u64, bytes: &[u8]) -> Result<(Vec<Action>, Digest)> {
         Action::parse_entry(bytes)
+            .map(|actions| (actions, Sha256::digest(bytes).into()))
             .map_err(|problem| self.damaged(format!("the log entry _delta_log/{version:020}.json {problem}")))
     }
 }

@@ -20,6 +20,8 @@ pub(crate) struct Snapshot {
     pub(super) history: History,
 }
 
+pub(super) type Digest = [u8; 32];
+
 /// What a commit needs to know of the commits before it.
 #[derive(Debug, Clone, Default)]
 pub(super) struct History {
@@ -27,6 +29,8 @@ pub(super) struct History {
     pub domains: HashMap<String, String>,
     /// The last version that was, or may have been, a VACUUM.
     pub last_vacuum: Option<u64>,
+    /// A digest of the last entry, unless the snapshot came straight from a checkpoint.
+    pub last_entry: Option<Digest>,
 }
 
 #[derive(Debug)]
@@ -91,7 +95,8 @@ impl Replay {
         }
     }
 
-    pub fn apply(&mut self, version: u64, actions: Vec<Action>) {
+    pub fn apply(&mut self, version: u64, (actions, digest): (Vec<Action>, Digest)) {
+        self.history.last_entry = Some(digest);
         self.history.in_commit_timestamp = None;
         for remove in actions.iter().filter_map(|action| action.remove.as_ref()) {
             self.live_at.insert(file_id(&remove.path, remove.deletion_vector.as_ref()), None);

@@ -234,7 +234,7 @@ impl Commit {
         Ok(())
     }
 
-    /// True if it read or wrote files.
+    /// True if it read or wrote files, so that `latest` may be the latest no more.
     async fn catch_up(&mut self, latest: Option<Arc<Snapshot>>) -> Result<bool> {
         let table = Arc::clone(&self.staging.table);
         let id =
@@ -253,12 +253,17 @@ impl Commit {
         if self.join.checked.as_ref().is_none_or(|checked| !Arc::ptr_eq(checked, &latest)) && !redone {
             self.recheck(&latest).await?;
         }
+        // Checking moves on to a newer version if a file has vanished, and that one may be defined otherwise.
+        let overtaken = self.join.checked.as_ref().is_some_and(|checked| !Arc::ptr_eq(checked, &latest));
         if let Some(version) = self.untraceable.filter(|_| self.join.verdict.inserted.len() != before.1) {
             return Err(table
                 .unknown(version, "its log entry was cleaned up, and the table now has some of its keys"));
         }
         let rewrote = self.restage(&latest).await?;
-        Ok(redone || rewrote || before != (self.join.files_scanned(), self.join.verdict.inserted.len()))
+        Ok(overtaken
+            || redone
+            || rewrote
+            || before != (self.join.files_scanned(), self.join.verdict.inserted.len()))
     }
 
     async fn recheck(&mut self, latest: &Arc<Snapshot>) -> Result<()> {

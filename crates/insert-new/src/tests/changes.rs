@@ -4,7 +4,7 @@ use datafusion::object_store::ObjectStoreExt;
 use deltalake::kernel::{DataType, StructField};
 
 use super::store::Verb;
-use super::world::{TABLE, World, commit, load, upload};
+use super::world::{TABLE, World, commit, load, read_of_data, upload};
 use crate::{Error, Rule};
 
 async fn add_check(world: &World, condition: &str) {
@@ -101,6 +101,47 @@ async fn a_retry_keeps_a_rivals_new_column_and_constraint() {
     world.writer().before(commit(1), alter).run(&evolve(3, "ours")).await.unwrap();
     assert_eq!(world.rows().await, "1:old:: 2:old:: 3:us::7");
     assert!(matches!(world.writer().run(&load(&[300], "us")).await, Err(Error::Rejected(_))));
+}
+
+#[tokio::test]
+async fn a_constraint_added_while_a_vanished_file_is_looked_for_still_binds() {
+    let world = World::with_table().await;
+    let known = world.paths().await;
+    let delete_constrain_and_vacuum = async move |w: World| {
+        let rivals_file = w
+            .paths()
+            .await
+            .into_iter()
+            .find(|path| path.ends_with("-c000.snappy.parquet") && !known.contains(path));
+        w.delta_rs().await.delete().with_predicate("id = 300").await.unwrap();
+        add_check(&w, "id < 100").await;
+        w.remove(|path| Some(path) == rivals_file.as_deref()).await;
+    };
+    let writer = world
+        .writer()
+        .before(commit(1), async |w| w.append(&[300]).await)
+        .before(read_of_data(), delete_constrain_and_vacuum);
+    let error = writer.run(&load(&[300], "us")).await.unwrap_err();
+    assert!(
+        matches!(&error, Error::TableChanged { change, .. } if change.contains("constraints")),
+        "{error}"
+    );
+}
+
+#[tokio::test]
+async fn a_log_entry_that_was_only_copied_over_itself_is_not_taken_for_a_drop() {
+    for from_checkpoint in [false, true] {
+        let world = World::with_table().await;
+        if from_checkpoint {
+            world.clean_up_log().await;
+        }
+        let touch = async |w: World| w.store.copy(&commit(0).1.into(), &commit(0).1.into()).await.unwrap();
+        assert_eq!(
+            world.writer().before(commit(1), touch).run(&load(&[3], "us")).await.unwrap().version,
+            Some(1)
+        );
+        assert_eq!(world.rows().await, "1:old 2:old 3:us");
+    }
 }
 
 #[tokio::test]

@@ -71,6 +71,11 @@ fn audit_commits(history: &History, table: &str, key: &str) -> Result<(), String
         ensure!(version.missing.is_empty(), "{table} version {number} points at missing files: {version:?}");
         ensure!(version.columns.starts_with(&before.columns), "{table} version {number} loses a column");
         if version.operation == "INSERT NEW" {
+            let properties = |version: &Version| version.metadata["configuration"].clone();
+            ensure!(
+                number == 0 || properties(version) == properties(before),
+                "{table} version {number} changes a property"
+            );
             let stored: HashSet<_> = keys(history.rows(&before.live)).into_iter().collect();
             let added = keys(history.rows(&version.added));
             ensure!(

@@ -25,6 +25,7 @@ pub struct Version {
     pub added: Vec<String>,
     pub live: BTreeSet<String>,
     pub columns: Vec<String>,
+    pub metadata: Value,
     /// Live files that the store lacked at the moment of the commit.
     pub missing: Vec<String>,
 }
@@ -75,6 +76,7 @@ impl History {
             version.added.extend(text("add", "path"));
             version.live.retain(|path| Some(path) != text("remove", "path").as_ref());
             if let Some(schema) = text("metaData", "schemaString") {
+                version.metadata = action["metaData"].clone();
                 let schema: Value = serde_json::from_str(&schema).unwrap();
                 version.columns = schema["fields"]
                     .as_array()

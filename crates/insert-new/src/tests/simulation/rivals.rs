@@ -27,7 +27,7 @@ pub async fn act(world: &World, history: &History, mut random: StdRng, cleans_lo
         let key = random.random_range(0..KEYS).to_string();
         let fresh = Row::from([("id".into(), key.clone()), ("job".into(), "-1".into())]);
         let others = rows.iter().filter(|row| row["id"] != key).cloned().collect_vec();
-        match random.random_range(0..if cleans_log { 10 } else { 7 }) {
+        match random.random_range(0..if cleans_log { 11 } else { 8 }) {
             0 => rival.rewrite("WRITE", &[], vec![fresh]).await,
             1 => rival.rewrite("DELETE", &live, others).await,
             2 => rival.rewrite("UPDATE", &live, rows.into_iter().skip(1).chain([fresh]).collect()).await,
@@ -50,6 +50,15 @@ pub async fn act(world: &World, history: &History, mut random: StdRng, cleans_lo
                             .is_some_and(|f| f.starts_with("part-") && !latest.live.contains(f))
                     })
                     .await;
+            }
+            7 => {
+                let mut metadata = latest.metadata.clone();
+                metadata["configuration"][format!("owner{}", rival.version)] = "rival".into();
+                let actions = [
+                    json!({"commitInfo": {"operation": "SET TBLPROPERTIES"}}),
+                    json!({ "metaData": metadata }),
+                ];
+                rival.create(commit(rival.version).1, actions.iter().join("\n").into()).await;
             }
             _ => world.clean_up_log().await,
         }
