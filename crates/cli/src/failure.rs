@@ -15,7 +15,10 @@ pub enum Failure {
         statement: Statement,
         script: Option<String>,
     },
-    Output(io::Error),
+    Output {
+        error: io::Error,
+        committed: Option<u64>,
+    },
     /// A signal, by its number, stopped the statement.
     Interrupted {
         signal: u8,
@@ -30,8 +33,8 @@ impl Failure {
             Self::Usage(_) => 2,
             Self::Statement { error, .. } if matches!(**error, Error::OutcomeUnknown { .. }) => 4,
             Self::Statement { error, .. } if error.is_transient() => 3,
-            Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => 128 + SIGPIPE,
-            Self::Statement { .. } | Self::Output(_) => 1,
+            Self::Output { error, .. } if error.kind() == io::ErrorKind::BrokenPipe => 128 + SIGPIPE,
+            Self::Statement { .. } | Self::Output { .. } => 1,
             Self::Interrupted { signal, .. } => 128 + signal,
         }
     }
@@ -42,10 +45,13 @@ impl Failure {
             Self::Statement { error, statement, script } => {
                 say(&describe(error, statement, script.as_deref()))
             }
-            Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-            Self::Output(error) => {
-                say(&format!("error: the statement ran, but its result cannot be written: {error}"))
+            Self::Output { error, committed: Some(version) } => {
+                say(&format!(
+                    "error: the statement committed version {version}, but its result cannot be written: {error}"
+                ));
             }
+            Self::Output { error, .. } if error.kind() == io::ErrorKind::BrokenPipe => {}
+            Self::Output { error, .. } => say(&format!("error: the result cannot be written: {error}")),
             Self::Interrupted { committed: None, .. } => say("Cancelled; the statement committed nothing."),
             Self::Interrupted { committed: Some(version), .. } => {
                 say(&format!("Interrupted after the statement committed version {version}."));

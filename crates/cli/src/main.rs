@@ -19,7 +19,17 @@ use crate::shell::Shell;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Planning recurses as deep as a statement nests. Only the pages that are touched take memory.
+const STACK_BYTES: usize = 256 << 20;
+
 fn main() -> ExitCode {
+    match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run_command) {
+        Ok(thread) => thread.join().unwrap_or(ExitCode::FAILURE),
+        Err(_) => run_command(),
+    }
+}
+
+fn run_command() -> ExitCode {
     match run(Arguments::from_command_line()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {

@@ -11,7 +11,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_insert_new::Error;
 use datafusion_insert_new::prelude::*;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::arguments::Arguments;
 use crate::failure::{Failure, say};
@@ -30,7 +30,11 @@ pub struct Shell {
 impl Shell {
     pub fn new(arguments: &Arguments) -> Result<Self, Failure> {
         let cannot_start = |error: &dyn std::error::Error| Failure::Usage(format!("cannot start: {error}"));
-        let runtime = Runtime::new().map_err(|error| cannot_start(&error))?;
+        let runtime = Builder::new_multi_thread()
+            .enable_all()
+            .thread_stack_size(crate::STACK_BYTES)
+            .build()
+            .map_err(|error| cannot_start(&error))?;
         let signals = Signals::listen(&runtime).map_err(|error| cannot_start(&error))?;
         if log::set_logger(&Warnings).is_ok() {
             log::set_max_level(log::LevelFilter::Warn);
@@ -62,7 +66,7 @@ impl Shell {
                 Ok(()) | Err(PrintError::Statement(Error::Cancelled | Error::AfterCommit { .. })),
                 Some(signal),
             ) => Err(Failure::Interrupted { signal, committed }),
-            (Err(PrintError::Output(error)), _) => Err(Failure::Output(error)),
+            (Err(PrintError::Output(error)), _) => Err(Failure::Output { error, committed }),
             (Err(PrintError::Statement(error)), _) => {
                 Err(Failure::Statement { error: error.into(), statement, script: script.map(Into::into) })
             }
@@ -72,9 +76,11 @@ impl Shell {
 
 fn session(arguments: &Arguments) -> datafusion::error::Result<SessionContext> {
     let pool = FairSpillPool::new(arguments.memory_limit.unwrap_or_else(default_memory_limit));
+    // A cached listing would hide the files that arrive in a folder between two statements.
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_object_list_cache_limit(0);
     let mut state = SessionStateBuilder::new()
         .with_config(SessionConfig::new().with_information_schema(true))
-        .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).build_arc()?)
+        .with_runtime_env(runtime.build_arc()?)
         .with_default_features()
         .with_insert_new()
         .build();

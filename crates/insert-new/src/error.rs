@@ -152,6 +152,9 @@ impl Error {
             (_, Some(Io::PermissionDenied | Io::ReadOnlyFilesystem)) => {
                 (false, "check the folder's permissions, or choose another folder")
             }
+            (_, Some(Io::Unsupported)) => {
+                (false, "a commit needs atomic create, so use a file system with hard links")
+            }
             (_, Some(Io::StorageFull | Io::QuotaExceeded)) => (false, "free some space on the disk"),
             (Store::PermissionDenied { .. } | Store::Unauthenticated { .. }, _) => {
                 (false, "check the credentials")

@@ -173,6 +173,22 @@ impl Definition {
         Some(Expression { name: format!("generated column {}", field.name()), sql })
     }
 
+    /// Writers spell binary partition values in different ways, so the stored ones cannot be known.
+    pub fn require_comparable<'a>(
+        &self,
+        table: &Table,
+        mut columns: impl Iterator<Item = &'a usize>,
+    ) -> Result<()> {
+        let is_binary = |column: usize| *self.columns[column].data_type() == DataType::Binary;
+        match columns.find(|&&column| is_binary(column) && self.partition_columns.contains(&column)) {
+            Some(&column) => Err(table.unsupported(format!(
+                "the binary partition column {} as a key or a compared column",
+                self.columns[column].name()
+            ))),
+            None => Ok(()),
+        }
+    }
+
     pub fn has_default(&self, column: usize) -> bool {
         self.columns[column].metadata().contains_key("CURRENT_DEFAULT")
     }

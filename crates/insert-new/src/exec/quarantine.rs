@@ -10,7 +10,8 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
 };
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit, UInt32Type};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema, SchemaRef, TimeUnit, UInt32Type};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -115,13 +116,16 @@ impl Pass {
     }
 }
 
-/// Writes as text what JSON has no form for: NaN, infinity, and maps whose keys are not text.
+/// Writes what Arrow's JSON would lose: NaN, infinity, times beyond the calendar, and maps whose
+/// keys are not text.
 #[derive(Debug)]
 struct AsText;
 
 struct TextEncoder<'a> {
     formatter: ArrayFormatter<'a>,
     is_float: bool,
+    /// The counts behind a date or a timestamp.
+    counts: Option<ArrayRef>,
 }
 
 impl EncoderFactory for AsText {
@@ -132,18 +136,24 @@ impl EncoderFactory for AsText {
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let is_float = array.data_type().is_floating();
-        if !is_float && array.as_map_opt().is_none_or(|map| map.key_type().is_string()) {
+        let is_time =
+            matches!(array.data_type(), DataType::Date32 | DataType::Date64 | DataType::Timestamp(..));
+        if !is_float && !is_time && array.as_map_opt().is_none_or(|map| map.key_type().is_string()) {
             return Ok(None);
         }
         const FORMAT: FormatOptions<'static> = FormatOptions::new().with_null("NULL");
-        let encoder = TextEncoder { formatter: ArrayFormatter::try_new(array, &FORMAT)?, is_float };
+        let counts = is_time.then(|| cast(array, &DataType::Int64)).transpose()?;
+        let encoder = TextEncoder { formatter: ArrayFormatter::try_new(array, &FORMAT)?, is_float, counts };
         Ok(Some(NullableEncoder::new(Box::new(encoder), array.logical_nulls())))
     }
 }
 
 impl Encoder for TextEncoder<'_> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let text = self.formatter.value(row).to_string();
+        let text = self.formatter.value(row).try_to_string().unwrap_or_else(|error| match &self.counts {
+            Some(counts) => counts.as_primitive::<Int64Type>().value(row).to_string(),
+            None => error.to_string(),
+        });
         let is_number = self.is_float && text.parse().is_ok_and(f64::is_finite);
         out.extend(if is_number { text } else { Value::from(text).to_string() }.bytes());
     }

@@ -21,7 +21,7 @@ use crate::error::invalid;
 use crate::exec::{Conformer, Feed, Load, QUARANTINE_KEYS, Replan, Returning, quarantine_schema};
 use crate::policy::Policy;
 use crate::settings::Settings;
-use crate::{Duplicates, Error, Result, names};
+use crate::{Conflicts, Duplicates, Error, Result, names};
 
 #[derive(Clone)]
 pub(super) struct Resolver {
@@ -235,9 +235,12 @@ impl Replan for Resolver {
         let expressions = RowExpressions::new(&self.state, &definition)?;
         let feed = self.feed(&definition, source, &expressions)?;
         let keys = columns::keys(request, &definition, &feed.filled_by)?;
+        let compared = columns::compared(request, &definition, &policy, (&keys, &feed.filled_by))?;
+        let read = keys.iter().chain(compared.iter().filter(|_| policy.conflicts != Conflicts::Skip));
+        definition.require_comparable(&self.table, read)?;
         Ok(Arc::new(Load {
             table: Arc::clone(&self.table),
-            compared: columns::compared(request, &definition, &policy, (&keys, &feed.filled_by))?,
+            compared,
             conformer: Conformer::new(&definition, &keys, &policy, feed),
             returning: self.returning(&definition, &expressions)?,
             quarantine: self.quarantine(&policy).await?,

@@ -55,8 +55,7 @@ fn keep_columns(values: &mut Values) {
         let cells = || values.rows.iter().filter_map(|row| row.content.get(column));
         let is_text =
             |cell: &Expr| matches!(cell, Expr::Value(v) if matches!(v.value, Value::SingleQuotedString(_)));
-        let is_mixed = (cells().any(is_text)
-            && cells().any(|cell| number(cell).is_some() || is_float_cast(cell)))
+        let is_mixed = (cells().any(is_text) && cells().any(may_be_number))
             || (cells().any(is_float_cast) && cells().filter_map(number).any(|text| outgrows_float(&text)));
         for cell in values.rows.iter_mut().filter_map(|row| row.content.get_mut(column)).filter(|_| is_mixed)
         {
@@ -86,6 +85,18 @@ fn number(cell: &Expr) -> Option<String> {
             Some(format!("-{}", number(expr)?))
         }
         _ => None,
+    }
+}
+
+/// Text among dates and timestamps is rightly read as one of them.
+fn may_be_number(cell: &Expr) -> bool {
+    match cell {
+        Expr::Value(value) => matches!(value.value, Value::Number(..)),
+        Expr::Cast { data_type, .. } => !matches!(data_type, DataType::Date | DataType::Timestamp(..)),
+        other => matches!(
+            other,
+            Expr::UnaryOp { .. } | Expr::BinaryOp { .. } | Expr::Nested(_) | Expr::Function(_)
+        ),
     }
 }
 

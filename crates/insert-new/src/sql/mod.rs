@@ -1,6 +1,7 @@
 //! From SQL text to a logical plan: `INSERT NEW`, and whatever else DataFusion accepts.
 
 mod dialect;
+mod files;
 mod grammar;
 mod literals;
 mod overlay;

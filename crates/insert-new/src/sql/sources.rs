@@ -1,17 +1,17 @@
 //! Opens what a statement reads by path, and connects to the stores that it names.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::datasource::listing::{
-    ListingTable, ListingTableConfig, ListingTableConfigExt, ListingTableUrl,
-};
+use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::SessionState;
 use datafusion::object_store::{self, ObjectStoreExt};
-use datafusion::sql::parser::Statement;
-use futures::TryStreamExt;
+use datafusion::sql::parser::{CopyToSource, Statement};
+use sqlparser::ast::{ObjectName, visit_relations};
 
+use super::files::open_files;
 use super::overlay::{ExtraTables, overlay};
 use crate::delta::{Lake, LiveTable, parse_location};
 use crate::error::invalid;
@@ -19,13 +19,9 @@ use crate::plan::{Found, Target, find_table};
 use crate::{Error, Result};
 
 /// Makes every table of `statement` visible in `state`, at its latest version.
-/// `quoted` holds the statement's texts in single quotes.
-pub(super) async fn open_sources(
-    state: &mut SessionState,
-    statement: &Statement,
-    quoted: &HashSet<String>,
-) -> Result<()> {
-    let mut extra = ExtraTables::new();
+
+pub(super) async fn open_sources(state: &mut SessionState, statement: &Statement) -> Result<()> {
+    let (mut extra, quoted) = (ExtraTables::new(), quoted_tables(statement));
     for name in state.resolve_table_references(statement)? {
         let target = Target { quoted: quoted.contains(name.table()), name };
         let provider = match find_table(state, &target).await? {
@@ -38,7 +34,7 @@ pub(super) async fn open_sources(
             }
             Found::Path(path) => match open_delta(state, &path).await? {
                 Some(delta) => Some(delta),
-                None => Some(open_files(state, &path).await?),
+                None => Some(open_files(state, files_url(state, &path)?, &path).await?),
             },
             Found::DeltaPath(path) => match open_delta(state, &path).await? {
                 None if target.name.schema() == Some("delta") => {
@@ -67,28 +63,35 @@ async fn open_delta(state: &SessionState, path: &str) -> Result<Option<Arc<dyn T
     Ok(Some(Arc::new(LiveTable::open(table, state).await?)))
 }
 
-async fn open_files(state: &SessionState, path: &str) -> Result<Arc<dyn TableProvider>> {
+fn files_url(state: &SessionState, path: &str) -> Result<ListingTableUrl> {
     let url = parse_location(path)?;
-    let url = match url.to_file_path() {
+    Ok(match url.to_file_path() {
         // An existing path is taken as it is, even if it looks like a pattern.
         Ok(local) if url.scheme() == "file" && local.is_file() => ListingTableUrl::try_new(url, None)?,
         Ok(local) if url.scheme() == "file" => ListingTableUrl::parse(local.to_string_lossy())?,
         _ => ListingTableUrl::parse(connect(state, path, &BTreeMap::new())?)?,
+    })
+}
+
+/// The table names that `statement` puts in single quotes.
+fn quoted_tables(statement: &Statement) -> HashSet<String> {
+    let mut quoted = HashSet::new();
+    let mut note = |name: &ObjectName| {
+        let table =
+            name.0.last().and_then(|part| part.as_ident()).filter(|table| table.quote_style == Some('\''));
+        quoted.extend(table.map(|table| table.value.clone()));
+        ControlFlow::<()>::Continue(())
     };
-    let store = state.runtime_env().object_store(&url)?;
-    let first = url.list_all_files(state, store.as_ref(), "").await?.try_next().await?;
-    let Some(first) = first else {
-        return Err(invalid!("there is no file or Delta table at '{path}'; check the path"));
+    let _ = match statement {
+        Statement::Explain(explain) => return quoted_tables(&explain.statement),
+        Statement::Statement(statement) => visit_relations(statement, note),
+        Statement::CopyTo(copy) => match &copy.source {
+            CopyToSource::Relation(name) => note(name),
+            CopyToSource::Query(query) => visit_relations(query, note),
+        },
+        _ => ControlFlow::Continue(()),
     };
-    let config = ListingTableConfig::new(url).infer_options(state).await.map_err(|_| {
-        let name = first.location.filename().unwrap_or_default();
-        invalid!(
-            "cannot tell the format of {name} at '{path}'; name it .parquet, .csv or .json, \
-             or register it with CREATE EXTERNAL TABLE ... STORED AS"
-        )
-    })?;
-    let config = config.infer_partitions_from_path(state).await?.infer_schema(state).await?;
-    Ok(Arc::new(ListingTable::try_new(config)?))
+    quoted
 }
 
 /// Connects to the stores that `COPY` and `CREATE EXTERNAL TABLE` name, taking their storage

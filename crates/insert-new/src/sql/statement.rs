@@ -1,6 +1,5 @@
 //! Plans one statement of SQL. Nothing here writes.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::ParamValues;
@@ -39,26 +38,22 @@ struct Planner<'a> {
     /// Values for the placeholders that are left, if any are.
     params: Option<ParamValues>,
     unbound: Option<String>,
-    quoted: HashSet<String>,
+
     needs_decimals: bool,
 }
 
 impl<'a> Planner<'a> {
     fn new(state: &'a SessionState, tokens: &[TokenWithSpan], params: Option<ParamValues>) -> Self {
-        let (mut placeholders, mut quoted) = (Vec::new(), HashSet::new());
-        for token in tokens {
-            match &token.token {
-                Token::Placeholder(id) => placeholders.push(id),
-                Token::SingleQuotedString(text) => _ = quoted.insert(text.clone()),
-                _ => {}
-            }
-        }
+        let placeholders = tokens.iter().filter_map(|token| match &token.token {
+            Token::Placeholder(id) => Some(id),
+            _ => None,
+        });
         let bound =
             |id: &str| params.as_ref().is_some_and(|params| params.get_placeholders_with_values(id).is_ok());
-        let (bound, unbound): (Vec<_>, Vec<_>) = placeholders.into_iter().partition(|id| bound(id));
+        let (bound, unbound): (Vec<_>, Vec<_>) = placeholders.partition(|id| bound(id));
         let (params, unbound) =
             (params.filter(|_| !bound.is_empty()), unbound.first().map(|id| id.to_string()));
-        Self { state, params, unbound, quoted, needs_decimals: literals::needs_decimals(tokens) }
+        Self { state, params, unbound, needs_decimals: literals::needs_decimals(tokens) }
     }
 
     async fn plan_other(&self, mut statement: Statement) -> Result<LogicalPlan> {
@@ -68,7 +63,7 @@ impl<'a> Planner<'a> {
     }
 
     async fn plan_stock(&self, mut state: SessionState, statement: Statement) -> Result<LogicalPlan> {
-        sources::open_sources(&mut state, &statement, &self.quoted).await?;
+        sources::open_sources(&mut state, &statement).await?;
         Ok(state.statement_to_plan(statement).await?)
     }
 

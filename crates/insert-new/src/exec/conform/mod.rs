@@ -13,7 +13,7 @@ mod numbers;
 mod rules;
 mod times;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch, UInt32Array, new_null_array};
@@ -29,10 +29,17 @@ use self::convert::{Conversion, forbidden_nulls, plain_type, validity};
 pub(crate) use self::convert::{check_conversion, type_name};
 pub(crate) use self::digits::Digits;
 use self::rules::{RowRule, Test, rules};
+use self::times::beyond_calendar;
 use crate::delta::{Definition, Expression, working_type};
 use crate::keys::Keys;
 use crate::policy::Policy;
 use crate::{Duplicates, Result};
+
+/// A larger batch is cut up, so that it can be spilled and split into row groups.
+pub(super) const MOST_ROWS: usize = 32 << 10;
+
+/// Shared by every batch without an invalid row, so that marking costs those no memory.
+static NONE_BROKEN: LazyLock<UInt32Array> = LazyLock::new(|| UInt32Array::new_null(MOST_ROWS));
 
 /// How the resolver fills and checks the table's columns. Expressions read [`Conformer::row_schema`].
 pub(crate) struct Feed {
@@ -152,10 +159,11 @@ impl Conformer {
 
         let changed = source.iter().zip(&self.source_at).filter(|(_, at)| **at >= self.columns.len());
         arrays.extend(changed.map(|(array, _)| Arc::clone(array)));
+        let broken = self.first_broken(&rows, &unfit)?;
         if self.rank_at.is_some() {
-            arrays.push(self.rank(&rows)?);
+            arrays.push(self.rank(&rows, &broken)?);
         }
-        arrays.push(Arc::new(self.first_broken(&rows, &unfit)?));
+        arrays.push(Arc::new(broken));
         Ok(RecordBatch::try_new(Arc::clone(&self.schema), arrays)?)
     }
 
@@ -200,16 +208,24 @@ impl Conformer {
                 broken.get_or_insert_with(|| vec![None; rows.num_rows()])[row] = Some(index as u32);
             }
         }
-        Ok(broken.map_or_else(|| UInt32Array::new_null(rows.num_rows()), UInt32Array::from))
+        Ok(match (broken, rows.num_rows()) {
+            (Some(broken), _) => broken.into(),
+            (None, len @ ..=MOST_ROWS) => NONE_BROKEN.slice(0, len),
+            (None, len) => UInt32Array::new_null(len),
+        })
     }
 
     /// Bytes that sort the row to keep first.
-    fn rank(&self, rows: &RecordBatch) -> Result<ArrayRef> {
-        let values: Vec<_> = self
-            .sequence
-            .iter()
-            .map(|expr| expr.evaluate(rows)?.into_array(rows.num_rows()))
-            .try_collect()?;
+    fn rank(&self, rows: &RecordBatch, broken: &UInt32Array) -> Result<ArrayRef> {
+        let mut values = Vec::new();
+        for expr in &self.sequence {
+            let (ranks, failed) = evaluate(expr, rows)?;
+            // An invalid row needs no rank. For any other, run the expression again for its error.
+            if let Some(row) = failed.set_indices().find(|&row| broken.is_null(row)) {
+                expr.evaluate(&rows.slice(row, 1))?;
+            }
+            values.push(ranks);
+        }
         let fields =
             values.iter().map(|value| SortField::new_with_options(value.data_type().clone(), self.order));
         let ranks = RowConverter::new(fields.collect())?.convert_columns(&values)?;
@@ -225,6 +241,10 @@ impl Column {
 
     fn convert(&self, array: &ArrayRef, target: &DataType) -> Result<(ArrayRef, BooleanBuffer)> {
         let (converted, unfit) = self.conversion.apply(array, target)?;
+        if self.is_partition && target.is_temporal() {
+            let beyond = beyond_calendar(&converted)?;
+            return Ok((nullif(&converted, &beyond.clone().into())?, &unfit | &beyond));
+        }
         if !self.nulls_empty(target) {
             return Ok((converted, unfit));
         }

@@ -54,6 +54,8 @@ pub(super) fn rules(definition: &Definition, keys: &[usize], policy: &Policy, fe
             true => format!("key column {name} takes only values that {data_type} holds exactly"),
             false => format!("column {name} takes only values that fit {data_type}"),
         };
+        let has_calendar = field.data_type().is_temporal() && definition.partition_columns.contains(&index);
+        let reason = if has_calendar { reason + ", in the years 1 to 9999" } else { reason };
         rules.push(rule(Rule::Conversion, reason, vec![index], Test::Converts(index)));
     }
     for (index, Expression { name, sql }, expr) in &feed.generated {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use arrow::array::{ArrayRef, AsArray, Date32Array, TimestampMicrosecondArray, make_array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::cast;
 use arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
 use arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
@@ -49,6 +50,15 @@ pub(super) fn to_time(
             |nanos: Option<i128>| (nanos.filter(|n| whole(n, 1000))? + 500).div_euclid(1000).try_into().ok();
         Arc::new(nanos.map(micros).collect::<TimestampMicrosecondArray>().with_data_type(target.clone()))
     })
+}
+
+/// The rows outside the years 1 to 9999, which a partition value in the log cannot spell.
+pub(super) fn beyond_calendar(array: &ArrayRef) -> Result<BooleanBuffer> {
+    const DAYS: std::ops::RangeInclusive<i128> = -719_162..=2_932_896;
+    let is_beyond = |moment: Option<Moment>| {
+        moment.is_some_and(|moment| !DAYS.contains(&moment.nanos.div_euclid(NANOS_PER_DAY)))
+    };
+    Ok(moments(array, false)?.into_iter().map(is_beyond).collect())
 }
 
 fn moments(array: &ArrayRef, zone_matters: bool) -> Result<Vec<Option<Moment>>> {

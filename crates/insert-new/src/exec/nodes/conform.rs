@@ -17,9 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{describe, node_basics, output, properties};
 use crate::Error;
 use crate::exec::Load;
-
-/// A larger batch is cut up, so that it can be spilled and split into row groups.
-const MOST_ROWS: usize = 32 << 10;
+use crate::exec::conform::MOST_ROWS;
 
 #[derive(Debug)]
 pub(super) struct ConformExec {
