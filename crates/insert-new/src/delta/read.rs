@@ -27,7 +27,7 @@ use crate::{Error, Result};
 
 const BATCH_ROWS: usize = 8192;
 /// Larger row groups are read in parts, where the file has a page index.
-const PIECE_BYTES: usize = 32 << 20;
+const PIECE_BYTES: usize = 12 << 20;
 /// With more keys than this, a false positive is all but certain.
 const MOST_KEYS_FOR_BLOOM_FILTERS: usize = 1024;
 

@@ -116,7 +116,11 @@ impl KeyFilter {
         };
         let count = |rows: &[&[u32]; 3]| rows.iter().map(|part| part.len()).sum::<usize>();
         let mut fewest: Option<[&[u32]; 3]> = None;
-        for ((column, orders), range) in self.keys.columns.iter().zip(&self.columns).zip(ranges) {
+        // Words sort faster than text, and may settle it before the text is needed.
+        let columns = self.keys.columns.iter().zip(&self.columns).zip(ranges);
+        for ((column, orders), range) in
+            columns.sorted_by_key(|((column, _), _)| matches!(column, KeyColumn::Bytes(_)))
+        {
             let candidates = candidates(column, order(column, orders), range);
             if count(&candidates) == 0 {
                 return false;

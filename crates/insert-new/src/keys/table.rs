@@ -22,17 +22,15 @@ pub(crate) struct KeyTable {
 
 #[derive(Debug)]
 enum Index {
-    Hashed(HashTable<u32>),
+    /// Each leader with 32 more bits of its hash, so that a miss hardly ever compares a key.
+    Hashed(HashTable<(u32, u32)>),
     /// One slot for each value from `least` up. Serial ids need no hashing, and are visited in order.
-    Dense {
-        least: i64,
-        slots: Vec<u32>,
-    },
+    Dense { least: i64, slots: Vec<u32> },
 }
 
 impl KeyTable {
     /// The most memory that a row takes here, beyond its key columns.
-    pub const BYTES_PER_ROW: usize = 16;
+    pub const BYTES_PER_ROW: usize = 24;
 
     /// The row of least `rank` leads its key. Without ranks, and among ties, the earliest does.
     pub fn new(keys: Keys, rank: Option<&KeyColumn>) -> Self {
@@ -53,9 +51,11 @@ impl KeyTable {
             let mut leaders = HashTable::with_capacity(keys.len());
             for start in (0..keys.len()).step_by(CHUNK) {
                 for (row, hash) in (start..).zip(keys.slice(start, CHUNK.min(keys.len() - start)).hashes()) {
-                    let same = |&leader: &u32| keys.same(leader as usize, &keys, row);
-                    let entry = leaders.entry(hash, same, |&leader| keys.hash(leader as usize));
-                    place(entry.or_insert(VACANT).get_mut(), row);
+                    let same = |&(leader, bits): &(u32, u32)| {
+                        bits == middle(hash) && keys.same(leader as usize, &keys, row)
+                    };
+                    let entry = leaders.entry(hash, same, |&(leader, _)| keys.hash(leader as usize));
+                    place(&mut entry.or_insert((VACANT, middle(hash))).get_mut().0, row);
                 }
             }
             Index::Hashed(leaders)
@@ -88,7 +88,11 @@ impl KeyTable {
     fn leader(&self, keys: &Keys, row: usize, hash: impl FnOnce() -> u64) -> Option<usize> {
         let leader = match &self.index {
             Index::Hashed(leaders) => {
-                leaders.find(hash(), |&leader| self.keys.same(leader as usize, keys, row))?
+                let hash = hash();
+                let same = |&(leader, bits): &(u32, u32)| {
+                    bits == middle(hash) && self.keys.same(leader as usize, keys, row)
+                };
+                &leaders.find(hash, same)?.0
             }
             Index::Dense { least, slots } => {
                 let Value::Word(word) = keys.columns[0].value(row) else { return None };
@@ -99,6 +103,11 @@ impl KeyTable {
         };
         Some(*leader as usize)
     }
+}
+
+/// The hash table itself uses the lowest bits and the highest seven.
+fn middle(hash: u64) -> u32 {
+    (hash >> 24) as u32
 }
 
 /// The keys as words, with the least and their span, if they fill at least a third of it.

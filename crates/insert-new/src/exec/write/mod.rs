@@ -15,7 +15,7 @@ use crate::Result;
 use crate::delta::{Add, FileLayout, FileWriter, PartitionValues, Staging};
 
 /// Small enough that a later load skips most of a file, and large enough to compress well.
-const ROW_GROUP_ROWS: usize = 256 << 10;
+const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: usize = 64 << 20;
 
 /// A written file, and which rows of the batch it holds.
