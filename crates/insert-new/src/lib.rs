@@ -32,6 +32,8 @@ mod api;
 mod delta;
 mod error;
 mod exec;
+#[doc(hidden)]
+pub mod hooks;
 mod keys;
 mod names;
 mod outcome;

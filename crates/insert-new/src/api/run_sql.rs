@@ -15,7 +15,7 @@ use crate::delta::Lake;
 use crate::error::invalid;
 use crate::plan::{inserts_new, lower};
 use crate::settings::Settings;
-use crate::sql::plan_sql;
+use crate::sql::{Planned, plan_sql};
 use crate::{Error, Outcome, Result};
 
 /// One statement of SQL, from [`run_sql`](crate::SessionContextExt::run_sql).
@@ -76,10 +76,15 @@ impl RunSql {
     async fn plan(self) -> Result<DataFrame> {
         let state = self.context.state();
         Lake::of(&state)?;
-        let plan = plan_sql(&state, &self.sql, self.params).await?;
+        let no_outcome = || invalid!("only INSERT NEW has an outcome; run this statement with execute()");
+        let plan = match plan_sql(&state, &self.sql, self.params).await? {
+            Planned::Plan(plan) => *plan,
+            Planned::Command(_) if self.must_insert => return Err(no_outcome()),
+            Planned::Command(command) => return command.run(self.context, self.options).await,
+        };
         self.options.verify_plan(lower(&plan)?.as_ref().unwrap_or(&plan))?;
         if self.must_insert && !inserts_new(&plan) {
-            return Err(invalid!("only INSERT NEW has an outcome; run this statement with execute()"));
+            return Err(no_outcome());
         }
         match plan {
             // DataFusion cannot reset the settings of an extension.

@@ -52,11 +52,12 @@ pub(super) struct Remove {
     pub deletion_vector: Option<DeletionVector>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct DeletionVector {
     pub storage_type: String,
     pub path_or_inline_dv: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub offset: Option<i32>,
     pub size_in_bytes: i32,
     pub cardinality: i64,

@@ -13,11 +13,11 @@ use serde_json::{Map, Value, json};
 
 use super::actions::{Metadata, Protocol};
 use super::schema::{SchemaEditor, all_fields, physical_field};
-use super::{Table, features, storable_type};
+use super::{Table, features, storable_type, widening};
 use crate::error::invalid;
 use crate::{Result, names};
 
-const LAST_MAPPING_ID: &str = "delta.columnMapping.maxColumnId";
+pub(super) const LAST_MAPPING_ID: &str = "delta.columnMapping.maxColumnId";
 
 #[derive(Debug)]
 pub(crate) struct Definition {
@@ -60,6 +60,9 @@ impl Definition {
                 return Err(
                     table.unsupported(format!("the identity column {} (identityColumns)", field.name()))
                 );
+            }
+            if let Some(change) = widening::unsupported_change(field) {
+                return Err(table.unsupported(change));
             }
             if !field.data_type().is_nested()
                 && storable_type(field.data_type()).as_ref() != Some(field.data_type())
@@ -126,7 +129,8 @@ impl Definition {
         match timestamp_ntz_among(&extended.columns) {
             Some(column) if !self.protocol.lists("timestampNtz") => Err(invalid!(
                 "the new column {column} is a timestamp without a zone, which would raise the table's protocol; \
-                 cast it to TIMESTAMPTZ, or enable the table feature timestampNtz first"
+                 cast it to TIMESTAMPTZ, or raise it first with \
+                 ALTER TABLE ... SET TBLPROPERTIES ('delta.feature.timestampNtz' = 'supported')"
             )),
             _ => Ok(Arc::new(extended)),
         }
@@ -220,7 +224,7 @@ impl PartialEq for Definition {
     }
 }
 
-fn timestamp_ntz_among(columns: &Fields) -> Option<&String> {
+pub(super) fn timestamp_ntz_among(columns: &Fields) -> Option<&String> {
     let is_ntz = |field: &&Field| matches!(field.data_type(), DataType::Timestamp(_, None));
     all_fields(columns).into_iter().find(is_ntz).map(Field::name)
 }

@@ -11,6 +11,7 @@ use super::{Definition, Snapshot};
 /// What `commitInfo` says of the statement.
 #[derive(Debug)]
 pub(crate) struct Provenance<'a> {
+    pub operation: &'a str,
     pub run: &'a str,
     pub parameters: BTreeMap<&'static str, String>,
     pub metrics: BTreeMap<&'static str, u64>,
@@ -40,7 +41,7 @@ impl Entry {
         let metrics = provenance.metrics.iter().map(|(name, count)| (name, count.to_string()));
         let mut info = json!({
             "timestamp": now,
-            "operation": "INSERT NEW",
+            "operation": provenance.operation,
             "operationParameters": provenance.parameters,
             "operationMetrics": metrics.collect::<BTreeMap<_, _>>(),
             "isolationLevel": "Serializable",
@@ -50,9 +51,11 @@ impl Entry {
             "txnId": provenance.run,
         });
         let mut actions = Vec::new();
-        match base {
-            Some(base) => info["readVersion"] = base.version.into(),
-            None => actions.push(json!({ "protocol": protocol })),
+        if let Some(base) = base {
+            info["readVersion"] = base.version.into();
+        }
+        if base.is_none_or(|base| base.definition.protocol != *protocol) {
+            actions.push(json!({ "protocol": protocol }));
         }
         if base.is_none_or(|base| *base.definition != *definition) {
             actions.push(json!({ "metaData": definition.metadata }));
@@ -96,6 +99,27 @@ impl Entry {
             table_id: definition.table_id().to_owned(),
             bytes: text.into(),
         }
+    }
+
+    /// The same entry, also removing every file of `base`.
+    pub fn replacing(self, base: &Snapshot) -> Self {
+        let now = chrono::Utc::now().timestamp_millis();
+        let mut bytes = Vec::from(self.bytes);
+        for Add { path, partition_values, size, deletion_vector, .. } in base.files.iter().map(|f| &f.add) {
+            let mut remove = json!({
+                "path": path,
+                "deletionTimestamp": now,
+                "dataChange": true,
+                "extendedFileMetadata": true,
+                "partitionValues": partition_values,
+                "size": size,
+            });
+            if let Some(vector) = deletion_vector {
+                remove["deletionVector"] = json!(vector);
+            }
+            bytes.extend(format!("{}\n", json!({ "remove": remove })).bytes());
+        }
+        Self { bytes: bytes.into(), ..self }
     }
 }
 

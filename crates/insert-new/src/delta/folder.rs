@@ -15,7 +15,7 @@ use super::turn::TURN_FILE;
 use super::{Snapshot, Table};
 use crate::{Error, Result};
 
-const SCRATCH_PREFIX: &str = "_insert_new.";
+pub(super) const SCRATCH_PREFIX: &str = "_insert_new.";
 
 impl Table {
     /// The latest snapshot, or `None` if a table may be created here.

@@ -21,7 +21,7 @@ use crate::{Error, Result};
 
 impl Table {
     /// The table as delta-rs addresses it.
-    pub(super) fn log_store(&self) -> LogStoreRef {
+    pub fn log_store(&self) -> LogStoreRef {
         let objects = Arc::clone(&self.store.objects);
         let prefixed = Arc::new(PrefixStore::new(Arc::clone(&objects), self.root.clone()));
         default_logstore(prefixed, objects, &self.runtime_url(), &StorageConfig::default())

@@ -63,7 +63,7 @@ impl Listing {
         Self { files, ..listing }
     }
 
-    fn latest(&self) -> Option<(u64, &ObjectMeta)> {
+    pub fn latest(&self) -> Option<(u64, &ObjectMeta)> {
         let checkpoint = self.checkpoint.as_ref().map(|(version, file)| (*version, file));
         let entry = self.entries.last_key_value().map(|(version, file)| (*version, file));
         checkpoint.into_iter().chain(entry).max_by_key(|(version, _)| *version)

@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
 use datafusion::error::Result as DataFusionResult;
-use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{CreateExternalTable, Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
@@ -55,16 +54,12 @@ fn started(session: &dyn Session) -> Option<DateTime<Utc>> {
     session.execution_props().query_execution_start_time
 }
 
-async fn load(table: &Table, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
-    let mut builder = DeltaScanNext::builder().with_log_store(table.log_store());
-    if let Some(state) = session.as_any().downcast_ref::<SessionState>() {
-        builder = builder.with_session(Arc::new(state.clone()));
-    }
-    match builder.build().await {
-        Ok(provider) => Ok(Arc::new(provider)),
+async fn load(table: &Arc<Table>, session: &dyn Session) -> Result<Arc<dyn TableProvider>> {
+    match table.scan(None, session).await {
+        Ok(provider) => Ok(provider),
         // Our own reader words the common faults better.
         Err(error) => match table.refresh().await?.snapshot {
-            Some(_) => Err(error.into()),
+            Some(_) => Err(error),
             None => Err(Error::InvalidTarget(format!(
                 "there is no Delta table at '{table}'; check the path, or create the table with INSERT NEW"
             ))),
@@ -116,7 +111,8 @@ impl TableProvider for LiveTable {
         _: InsertOp,
     ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         Err(invalid!(
-            "a plain INSERT into a Delta table is not supported; use INSERT NEW INTO ... KEYS (...)"
+            "a plain INSERT into a Delta table needs run_sql() and the crate datafusion-delta-sql; \
+             or use INSERT NEW INTO ... KEYS (...)"
         )
         .into())
     }

@@ -1,5 +1,7 @@
 //! Reads chosen columns of data files, as far as they could hold a key of the batch.
 
+mod whole;
+
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -42,8 +42,13 @@ pub(super) fn tracked_columns(
     }
     let clustering = base.and_then(|base| base.history.domains.get(CLUSTERING_DOMAIN));
     let clustering: Value = clustering.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    // Spark logs each column as a path, and the protocol's example as a name.
+    let path = |column: &Value| match column {
+        Value::String(name) => vec![name.clone()],
+        path => serde_json::from_value(path.clone()).unwrap_or_default(),
+    };
     let mut required: Vec<Vec<String>> =
-        serde_json::from_value(clustering["clusteringColumns"].clone()).unwrap_or_default();
+        clustering["clusteringColumns"].as_array().into_iter().flatten().map(path).collect();
     required.extend(keys.iter().map(|&key| vec![definition.physical[key].name().clone()]));
     let properties = &definition.properties;
     let asked_for = |position: usize, logical: &[String]| match (

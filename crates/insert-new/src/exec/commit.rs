@@ -362,7 +362,7 @@ impl Commit {
             ("numSourceRowsDuplicated", outcome.duplicates),
         ];
         let parameters = parameters.map(|(name, value)| (name, value.to_string())).into();
-        Provenance { run: &self.staging.run, parameters, metrics: metrics.into() }
+        Provenance { operation: "INSERT NEW", run: &self.staging.run, parameters, metrics: metrics.into() }
     }
 
     fn counts(&self) -> Outcome {
@@ -398,6 +398,9 @@ impl Commit {
             self.warnings.push(format!("version {version} is committed, but its checkpoint failed: {error}"));
         }
         self.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        if committed == Some(0) {
+            load.definition.announce_protocol(table, None);
+        }
         let returned = load
             .returning
             .as_ref()

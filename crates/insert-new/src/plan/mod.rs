@@ -18,4 +18,5 @@ pub(crate) use naming::{UNNAMED, named_columns};
 pub(crate) use nodes::logical_plan;
 pub(crate) use planner::{InsertNewPlanner, inserts_new, lower};
 pub(crate) use request::{Item, Request, Target};
-pub(crate) use target::{Found, find_table};
+pub(crate) use resolve::{check_properties, new_definition, plain_load};
+pub(crate) use target::{Found, find_table, target_table};

@@ -1,5 +1,7 @@
 //! The one resolver: from a request and a version of its target to a [`Load`].
 
+mod plain;
+
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -13,6 +15,7 @@ use datafusion::logical_expr::Expr;
 
 use itertools::Itertools;
 
+pub(crate) use self::plain::{check_properties, new_definition, plain_load};
 use super::expressions::RowExpressions;
 use super::target::target_table;
 use super::{Request, Target, columns, shape};

@@ -52,7 +52,7 @@ pub(crate) async fn find_table(state: &SessionState, target: &Target) -> Result<
 }
 
 /// The place that a statement writes to.
-pub(super) async fn target_table(state: &SessionState, target: &Target) -> Result<Arc<Table>> {
+pub(crate) async fn target_table(state: &SessionState, target: &Target) -> Result<Arc<Table>> {
     let (lake, name) = (Lake::of(state)?, &target.name);
     match find_table(state, target).await? {
         Found::Path(path) | Found::DeltaPath(path) => {

@@ -3,6 +3,7 @@
 mod dialect;
 mod files;
 mod grammar;
+mod handled;
 mod literals;
 mod overlay;
 mod params;
@@ -10,4 +11,5 @@ mod parse;
 mod sources;
 mod statement;
 
-pub(crate) use statement::plan_sql;
+pub use handled::Statement;
+pub(crate) use handled::{Planned, plan_sql};

@@ -46,7 +46,7 @@ fn spell_out_time_zone(mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     tokens
 }
 
-fn session_dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {
+pub(super) fn session_dialect(state: &SessionState) -> Result<Box<dyn Dialect>> {
     let name = &state.config_options().sql_parser.dialect;
     dialect_from_str(name)
         .ok_or_else(|| invalid!("the SQL dialect {name} is unknown; SET datafusion.sql_parser.dialect"))
@@ -70,7 +70,7 @@ fn parse_one(dialect: &dyn Dialect, tokens: Vec<TokenWithSpan>, recursion_limit:
 }
 
 /// sqlparser puts the place at the end of its message, and leaves it out at the end of the text.
-fn syntax_error(error: DataFusionError, end: (u64, u64), may_hold_secrets: bool) -> Error {
+pub(super) fn syntax_error(error: DataFusionError, end: (u64, u64), may_hold_secrets: bool) -> Error {
     let DataFusionError::SQL(cause, _) = error.find_root() else { return error.into() };
     let text = match cause.as_ref() {
         ParserError::ParserError(text) | ParserError::TokenizerError(text) => text.as_str(),

@@ -11,26 +11,35 @@ use sqlparser::ast;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::grammar::InsertNew;
-use super::{literals, params, parse, sources};
+use super::{literals, parse, sources};
 use crate::Result;
 use crate::error::invalid;
 use crate::plan::{Request, Target, UNNAMED, logical_plan, named_columns};
 
-pub(crate) async fn plan_sql(
+/// `tokens` have `params` bound, as far as tokens can hold them.
+pub(super) async fn plan_tokens(
     state: &SessionState,
-    sql: &str,
+    tokens: Vec<TokenWithSpan>,
     params: Option<ParamValues>,
 ) -> Result<LogicalPlan> {
-    let mut tokens = parse::tokenize(state, sql)?;
-    if let Some(params) = &params {
-        tokens = params::bind(state, tokens, params);
-    }
     let planner = Planner::new(state, &tokens, params);
     let (statement, insert) = parse::parse(state, tokens)?;
     match insert {
         None => planner.plan_other(statement).await,
         Some(insert) => explained(state, statement, planner.plan_insert(insert).await?).await,
     }
+}
+
+/// Plans `query`, which `tokens` spell, as INSERT NEW plans its own.
+pub(super) async fn plan_source(
+    state: &SessionState,
+    tokens: &[TokenWithSpan],
+    params: Option<ParamValues>,
+    query: Box<ast::Query>,
+) -> Result<(LogicalPlan, Vec<bool>)> {
+    let planner = Planner::new(state, tokens, params);
+    planner.require_params()?;
+    planner.plan_source(query).await
 }
 
 struct Planner<'a> {
@@ -91,12 +100,8 @@ impl<'a> Planner<'a> {
     }
 
     async fn plan_insert(&self, insert: InsertNew) -> Result<LogicalPlan> {
-        if let Some(id) = &self.unbound {
-            return Err(invalid!(
-                "no value was given for the parameter {id}; pass one with --param, or with params()"
-            ));
-        }
-        let InsertNew { target, columns, clauses, evolves_schema, mut query, returning } = insert;
+        self.require_params()?;
+        let InsertNew { target, columns, clauses, evolves_schema, query, returning } = insert;
         let quoted = target
             .0
             .last()
@@ -128,7 +133,17 @@ impl<'a> Planner<'a> {
             options,
             returning,
         };
+        let (query, named) = self.plan_source(query).await?;
+        logical_plan(self.state, request, query, named).await
+    }
 
+    fn require_params(&self) -> Result<()> {
+        let Some(id) = &self.unbound else { return Ok(()) };
+        Err(invalid!("no value was given for the parameter {id}; pass one with --param, or with params()"))
+    }
+
+    /// A query whose rows go into a table, and which of its columns have names of their own.
+    async fn plan_source(&self, mut query: Box<ast::Query>) -> Result<(LogicalPlan, Vec<bool>)> {
         literals::keep_mixed_values(&mut query);
         tell_unnamed_apart(&mut query.body);
         let query = Statement::Statement(Box::new(ast::Statement::Query(query)));
@@ -138,7 +153,7 @@ impl<'a> Planner<'a> {
         }
         // Binding gives a bare placeholder an alias, so look at the names first.
         let named = named_columns(&query);
-        logical_plan(self.state, request, self.bind(query)?, named).await
+        Ok((self.bind(query)?, named))
     }
 }
 

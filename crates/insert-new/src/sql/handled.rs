@@ -1,0 +1,123 @@
+//! Offers each statement to the session's handler before it is planned.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::{ParamValues, TableReference};
+use datafusion::error::DataFusionError;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::planner::object_name_to_table_reference;
+use itertools::Itertools;
+use sqlparser::ast::ObjectName;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use super::overlay::overlay;
+use super::statement::{plan_source, plan_tokens};
+use super::{params, parse};
+use crate::Result;
+use crate::hooks::{Command, Installed, TableHandle};
+use crate::plan::Target;
+
+pub(crate) enum Planned {
+    Plan(Box<LogicalPlan>),
+    Command(Command),
+}
+
+pub(crate) async fn plan_sql(
+    state: &SessionState,
+    sql: &str,
+    params: Option<ParamValues>,
+) -> Result<Planned> {
+    let mut tokens = parse::tokenize(state, sql)?;
+    if let Some(params) = &params {
+        tokens = params::bind(state, tokens, params);
+    }
+    let Some(installed) = state.config().get_extension::<Installed>() else {
+        return Ok(Planned::Plan(plan_tokens(state, tokens, params).await?.into()));
+    };
+    let mut statement = Statement { state: state.clone(), tokens, params };
+    Ok(match installed.0.handle(&mut statement).await? {
+        Some(command) => Planned::Command(command),
+        None => {
+            Planned::Plan(plan_tokens(&statement.state, statement.tokens, statement.params).await?.into())
+        }
+    })
+}
+
+/// A statement that has been cut into tokens, and not yet parsed.
+#[derive(Clone)]
+pub struct Statement {
+    /// The session as this statement sees it.
+    pub state: SessionState,
+    /// With parameters bound, except for the placeholders that `params` fills.
+    pub tokens: Vec<TokenWithSpan>,
+    /// Values for the placeholders.
+    pub params: Option<ParamValues>,
+}
+
+impl Statement {
+    /// Runs `grammar` over the tokens from `start` on, in the session's dialect.
+    pub fn parse<T>(
+        &self,
+        start: usize,
+        grammar: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>,
+    ) -> Result<T> {
+        self.parse_tokens(self.tokens.get(start..).unwrap_or_default().to_vec(), grammar)
+    }
+
+    /// Like [`parse`](Self::parse) from the start, for a grammar that needs only the first few words.
+    /// It spares a long `VALUES` list from being copied.
+    pub fn parse_opening<T>(
+        &self,
+        grammar: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>,
+    ) -> Result<T> {
+        const WORDS: usize = 64;
+        let mut words = self.tokens.iter().positions(|token| !matches!(token.token, Token::Whitespace(_)));
+        self.parse_tokens(self.tokens[..words.nth(WORDS).unwrap_or(self.tokens.len())].to_vec(), grammar)
+    }
+
+    fn parse_tokens<T>(
+        &self,
+        tokens: Vec<TokenWithSpan>,
+        grammar: impl FnOnce(&mut Parser<'_>) -> Result<T, ParserError>,
+    ) -> Result<T> {
+        let dialect = parse::session_dialect(&self.state)?;
+        let limit = self.state.config_options().sql_parser.recursion_limit.get();
+        let last =
+            tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_) | Token::SemiColon));
+        let end = last.map_or((1, 1), |token| (token.span.end.line, token.span.end.column));
+        let parser = Parser::new(dialect.as_ref()).with_recursion_limit(limit);
+        grammar(&mut parser.with_tokens_with_locations(tokens))
+            .map_err(|error| parse::syntax_error(DataFusionError::from(error), end, false))
+    }
+
+    /// Plans a query, and says which of its columns have names of their own.
+    pub async fn plan_query(&self, tokens: Vec<TokenWithSpan>) -> Result<(LogicalPlan, Vec<bool>)> {
+        let query = self.parse_tokens(tokens.clone(), |parser| parser.parse_query())?;
+        plan_source(&self.state, &tokens, self.params.clone(), query).await
+    }
+
+    /// Lets this statement alone read `provider` as `schema.name`.
+    pub fn add_table(&mut self, schema: &str, name: &str, provider: Arc<dyn TableProvider>) {
+        overlay(
+            &mut self.state,
+            HashMap::from([(schema.to_owned(), HashMap::from([(name.to_owned(), provider)]))]),
+        );
+    }
+
+    /// `name` as the catalog spells it.
+    pub fn reference(&self, name: &ObjectName) -> Result<TableReference> {
+        let normalizes = self.state.config_options().sql_parser.enable_ident_normalization;
+        Ok(object_name_to_table_reference(name.clone(), normalizes)?)
+    }
+
+    /// The place that `name` stands for, as the target of INSERT NEW would. It need not hold a table.
+    pub async fn table(&self, name: &ObjectName) -> Result<TableHandle> {
+        let last = name.0.last().and_then(|part| part.as_ident());
+        let quoted = last.is_some_and(|name| name.quote_style == Some('\''));
+        TableHandle::at(&self.state, Target { name: self.reference(name)?, quoted }).await
+    }
+}
