@@ -67,6 +67,16 @@ pub enum Destructive {
     Vacuum,
 }
 
+impl From<Destructive> for datafusion_delta_sql::Destructive {
+    fn from(kind: Destructive) -> Self {
+        match kind {
+            Destructive::Rows => Self::Rows,
+            Destructive::Compaction => Self::Compaction,
+            Destructive::Vacuum => Self::Vacuum,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub enum Script {
     Text(String),

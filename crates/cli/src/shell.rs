@@ -8,6 +8,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_delta_sql::DeltaSqlExt;
 use datafusion_insert_new::Error;
 use datafusion_insert_new::prelude::*;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
@@ -87,7 +88,8 @@ fn session(arguments: &Arguments) -> datafusion::error::Result<SessionContext> {
     if let Some(warehouse) = &arguments.warehouse {
         state.config_mut().options_mut().set("insert_new.warehouse", warehouse)?;
     }
-    Ok(SessionContext::new_with_state(state))
+    let allowed = arguments.allow_destructive.iter().map(|&kind| kind.into());
+    Ok(SessionContext::new_with_state(state).with_delta_sql(allowed))
 }
 
 /// The rest is left for what the pool does not count, such as the allocator's slack.

@@ -7,6 +7,7 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_delta_sql::{DeltaSqlExt, Destructive};
 use datafusion_insert_new::prelude::*;
 use regex::Regex;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType};
@@ -44,7 +45,7 @@ impl Engine {
         let volatile =
             patterns.map(|(pattern, stand_in)| Ok((Regex::new(pattern)?, stand_in))).collect::<Outcome<_>>();
         let volatile = volatile.map_err(|error| Failure(error.to_string()))?;
-        Ok(Self { context: SessionContext::new_with_config(config).with_insert_new(), volatile })
+        Ok(Self { context: SessionContext::new_with_config(config).with_delta_sql([]), volatile })
     }
 
     async fn query(&self, sql: &str) -> Outcome<DBOutput<DefaultColumnType>> {
@@ -100,6 +101,12 @@ impl AsyncDB for Engine {
 
     async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, Failure> {
         let result = match sql.strip_prefix('\\') {
+            Some(fixture) if let Some(kinds) = fixture.strip_prefix("allow") => {
+                let is_listed = |kind: &Destructive| kinds.contains(&format!("{kind:?}").to_lowercase());
+                self.context =
+                    self.context.clone().with_delta_sql(Destructive::ALL.iter().copied().filter(is_listed));
+                Ok(DBOutput::StatementComplete(0))
+            }
             Some(fixture) => {
                 fixtures::apply(fixture).map(|()| DBOutput::StatementComplete(0)).map_err(|e| e.to_string())
             }

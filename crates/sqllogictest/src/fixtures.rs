@@ -9,6 +9,9 @@ use crate::Outcome;
 
 /// `command` is `<kind> <table> <arguments>`.
 pub fn apply(command: &str) -> Outcome<()> {
+    if crate::disk::apply(command)? {
+        return Ok(());
+    }
     let words: Vec<_> = command.splitn(4, ' ').collect();
     let log = Path::new(words.get(1).ok_or("a fixture needs a table")?).join("_delta_log");
     let entry = |version: u64| log.join(format!("{version:020}.json"));
@@ -28,6 +31,11 @@ pub fn apply(command: &str) -> Outcome<()> {
         ["not_null", _, path] => column(&mut schema, path)?["nullable"] = false.into(),
         ["column_metadata", _, path, entries] => {
             column(&mut schema, path)?["metadata"] = serde_json::from_str(entries)?
+        }
+        ["widen", _, path, to] => {
+            let field = column(&mut schema, path)?;
+            field["metadata"]["delta.typeChanges"] = json!([{ "fromType": field["type"], "toType": to }]);
+            field["type"] = to.into();
         }
         ["protocol", _, ..] => protocol = serde_json::from_str(&words[2..].join(" "))?,
         _ => return Err(format!("unknown fixture: {command}").into()),

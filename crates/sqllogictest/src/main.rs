@@ -2,6 +2,7 @@
 //!
 //! `--regenerate` rewrites the expected results instead of checking them.
 
+mod disk;
 mod engine;
 mod fixtures;
 

@@ -1,0 +1,35 @@
+//! Which destructive statements a session may run.
+
+use datafusion_insert_new::Result;
+
+/// A kind of statement that changes or removes stored data.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Destructive {
+    /// `DELETE`, `UPDATE`, `MERGE`, `INSERT OVERWRITE` and `RESTORE`.
+    Rows,
+    /// `OPTIMIZE`.
+    Compaction,
+    /// `VACUUM`, other than its `DRY RUN`.
+    Vacuum,
+}
+
+impl Destructive {
+    /// Every kind.
+    pub const ALL: &[Self] = &[Self::Rows, Self::Compaction, Self::Vacuum];
+}
+
+pub(crate) struct Approval(pub Vec<Destructive>);
+
+impl Approval {
+    pub fn require(&self, kind: Destructive, statement: &str) -> Result<()> {
+        if self.0.contains(&kind) {
+            return Ok(());
+        }
+        let flag = format!("{kind:?}").to_lowercase();
+        Err(invalid!(
+            "{statement} is destructive, and this session does not allow it; start the command with \
+             --allow-destructive={flag}, or pass Destructive::{kind:?} to with_delta_sql()"
+        ))
+    }
+}

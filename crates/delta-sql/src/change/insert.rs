@@ -1,0 +1,112 @@
+//! Plain `INSERT INTO` and `INSERT OVERWRITE`. They convert, check and commit as INSERT NEW does.
+
+use std::ops::Range;
+
+use datafusion::logical_expr::LogicalPlan;
+use datafusion_insert_new::Result;
+use datafusion_insert_new::hooks::{Command, Rows, Statement, TableHandle, Version};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use crate::delta_rs::refuse_append_only;
+use crate::grammar::{Grammar, Parsed, excerpt, same, sees_query};
+use crate::head::Head;
+use crate::output::{Effect, command, counts};
+
+/// How the query's columns find the table's.
+enum Matching {
+    Listed(Vec<String>),
+    ByName,
+    ByPosition,
+}
+
+fn parse(parser: &mut Parser<'_>) -> Parsed<(Matching, Range<usize>)> {
+    let matching = if parser.peek_token_ref().token == Token::LParen && !sees_query(parser) {
+        Matching::Listed(parser.list(Grammar::name)?)
+    } else if parser.takes("BY NAME") {
+        Matching::ByName
+    } else {
+        Matching::ByPosition
+    };
+    parser.refuses(
+        &["PARTITION", "REPLACE WHERE"],
+        "select the partition's values as columns, and DELETE what they replace",
+    )?;
+    parser.refuses(&["KEYS"], "write INSERT NEW INTO")?;
+    let query = parser.span(Parser::parse_query)?.1;
+    parser.refuses(&["ON CONFLICT", "ON DUPLICATE", "RETURNING"], "use INSERT NEW")?;
+    parser.ends().map(|()| (matching, query))
+}
+
+pub async fn insert(
+    statement: &Statement,
+    head: &Head,
+    table: TableHandle,
+    evolves: bool,
+    overwrites: bool,
+) -> Result<Command> {
+    let (matching, span) = statement.parse(head.rest, parse)?;
+    let (query, named) = statement.plan_query(excerpt(statement, &[], head.rest, span)).await?;
+    Ok(command(Effect::Modifies, move |_| async move {
+        let version = table.latest().await?;
+        if let Some((_, keys)) = version.properties().iter().find(|(name, _)| same(name, "insertNew.keys")) {
+            return Err(invalid!(
+                "'{table}' pins its keys with insertNew.keys, and a plain INSERT could repeat one; \
+                 use INSERT NEW INTO ... KEYS ({keys})"
+            ));
+        }
+        if overwrites {
+            refuse_append_only(&version, "INSERT OVERWRITE")?;
+            if version.features().iter().any(|feature| feature == "rowTracking") {
+                return Err(invalid!(
+                    "INSERT OVERWRITE cannot run on '{table}', which uses rowTracking; run it with Spark"
+                ));
+            }
+        }
+        let columns = match matching {
+            Matching::Listed(columns) => columns,
+            Matching::ByPosition if !evolves => by_position(&version, &query, &named)?,
+            _ => by_name(&version, &query, &named)?,
+        };
+        let written = version.write(Rows { query, columns }, evolves, overwrites).await?;
+        counts(&[("inserted", Some(written.rows as usize))], Some(written.version))
+    }))
+}
+
+fn by_position(version: &Version, query: &LogicalPlan, named: &[bool]) -> Result<Vec<String>> {
+    let (given, columns) = (query.schema().fields(), version.columns());
+    let ways_out = "list the columns after the table, or write BY NAME there";
+    if given.len() != columns.len() {
+        let adding =
+            if given.len() > columns.len() { ". INSERT WITH SCHEMA EVOLUTION adds columns" } else { "" };
+        return Err(invalid!(
+            "the table has {} columns, and the query gives {}; {ways_out}{adding}",
+            columns.len(),
+            given.len()
+        ));
+    }
+    for ((field, column), _) in given.iter().zip(columns).zip(named).filter(|(_, named)| **named) {
+        if !same(field.name(), column.name()) && columns.iter().any(|other| same(other.name(), field.name()))
+        {
+            return Err(invalid!(
+                "INSERT fills columns by position, which would put {} into {}; {ways_out}",
+                field.name(),
+                column.name()
+            ));
+        }
+    }
+    Ok(columns.iter().map(|column| column.name().clone()).collect())
+}
+
+/// A column without a name still goes by position.
+fn by_name(version: &Version, query: &LogicalPlan, named: &[bool]) -> Result<Vec<String>> {
+    let destination = |(index, named): (usize, &bool)| match version.columns().get(index) {
+        _ if *named => Ok(query.schema().field(index).name().clone()),
+        Some(column) => Ok(column.name().clone()),
+        None => Err(invalid!(
+            "column {} of the query has no name; name it with AS, or list the columns",
+            index + 1
+        )),
+    };
+    named.iter().enumerate().map(destination).collect()
+}

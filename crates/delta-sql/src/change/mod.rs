@@ -1,0 +1,11 @@
+//! Statements that add, change or remove rows.
+
+mod insert;
+mod merge;
+mod rows;
+mod scope;
+
+pub use insert::insert;
+pub use merge::merge;
+pub use rows::{delete, update};
+pub use scope::spelling;

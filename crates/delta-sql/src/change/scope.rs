@@ -1,0 +1,216 @@
+//! Plans the expressions of `DELETE`, `UPDATE` and `MERGE`.
+//!
+//! Types are settled here. Left to itself, delta-rs casts a literal to its column's type, so that
+//! `id = 1.5` matches 1, and in a MERGE it passes untouched rows through the type of the new values.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, TableReference};
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Volatility, create_udf};
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion_insert_new::Result;
+use datafusion_insert_new::hooks::{Statement, Version, choices};
+use itertools::Itertools;
+use sqlparser::ast::{self, ExprWithAlias, Ident, visit_expressions_mut};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use crate::define::text_length;
+use crate::grammar::{Grammar, Parsed, same};
+
+/// A column, perhaps after its table's alias, and its new value.
+pub type Assignment = (Vec<String>, ast::Expr);
+
+pub fn column_path(parser: &mut Parser<'_>) -> Parsed<Vec<String>> {
+    let mut path = vec![parser.name()?];
+    while parser.consume_token(&Token::Period) {
+        path.push(parser.name()?);
+    }
+    Ok(path)
+}
+
+pub fn assignment(parser: &mut Parser<'_>) -> Parsed<Assignment> {
+    let path = column_path(parser)?;
+    parser.expect_token(&Token::Eq)?;
+    Ok((path, parser.parse_expr()?))
+}
+
+/// The table's column that `name` means.
+pub fn spelling<'a>(version: &'a Version, name: &str) -> Result<&'a FieldRef> {
+    let columns = version.columns();
+    columns.iter().find(|column| same(column.name(), name)).ok_or_else(|| {
+        invalid!(
+            "the table has no column {name}; {}",
+            choices(name, columns.iter().map(|column| column.name()))
+        )
+    })
+}
+
+/// The columns that an expression can see.
+pub struct Scope<'a> {
+    statement: &'a Statement,
+    columns: Arc<DFSchema>,
+}
+
+impl<'a> Scope<'a> {
+    /// Each table comes with its alias.
+    pub fn new(statement: &'a Statement, tables: &[(&str, &Schema)]) -> Result<Self> {
+        let fields = tables.iter().flat_map(|(alias, schema)| {
+            schema.fields.iter().map(|field| (Some(TableReference::bare(*alias)), Arc::clone(field)))
+        });
+        Ok(Self { statement, columns: Arc::new(DFSchema::new_with_metadata(fields.collect(), [].into())?) })
+    }
+
+    pub fn condition(&self, sql: &ast::Expr) -> Result<Expr> {
+        let expr = self.plan(sql)?;
+        match expr.get_type(&self.columns)? {
+            DataType::Boolean | DataType::Null => Ok(expr.cast_to(&DataType::Boolean, &self.columns)?),
+            _ => Err(invalid!("{sql} is not a condition; compare it with something")),
+        }
+    }
+
+    /// The new values, each in the type of its column. `alias` is the table's.
+    pub fn assignments(
+        &self,
+        version: &Version,
+        alias: &str,
+        given: &[Assignment],
+    ) -> Result<Vec<(Column, Expr)>> {
+        let assign = |(path, value): &Assignment| {
+            let column = match &path[..] {
+                [name] => spelling(version, name)?,
+                [table, name] if same(table, alias) => spelling(version, name)?,
+                _ => {
+                    return Err(invalid!(
+                        "cannot set {}; set a whole column of the target table",
+                        path.join(".")
+                    ));
+                }
+            };
+            Ok((Column::from_name(column.name()), self.convert(self.plan(value)?, column)?))
+        };
+        let assignments: Vec<_> = given.iter().map(assign).try_collect()?;
+        match assignments.iter().map(|(column, _)| &column.name).duplicates().next() {
+            Some(twice) => Err(invalid!("the column {twice} is set twice; keep one")),
+            None => Ok(assignments),
+        }
+    }
+
+    fn convert(&self, mut value: Expr, column: &Field) -> Result<Expr> {
+        let zone = &self.statement.state.config_options().execution.time_zone;
+        if let (DataType::Timestamp(unit, Some(_)), Some(zone)) = (column.data_type(), zone) {
+            value = value.cast_to(&DataType::Timestamp(*unit, Some(zone.as_str().into())), &self.columns)?;
+        }
+        let value = value.cast_to(column.data_type(), &self.columns)?;
+        Ok(match text_length(column) {
+            Some(most) => at_most(most, column.name().clone(), value),
+            None => value,
+        })
+    }
+
+    fn plan(&self, sql: &ast::Expr) -> Result<Expr> {
+        let mut sql = sql.clone();
+        let subquery = visit_expressions_mut(&mut sql, |expr| {
+            match expr {
+                ast::Expr::Identifier(name) => self.respell(std::slice::from_mut(name)),
+                ast::Expr::CompoundIdentifier(parts) => self.respell(parts),
+                ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
+                    return ControlFlow::Break(());
+                }
+                _ => {}
+            }
+            ControlFlow::Continue(())
+        });
+        if subquery.is_break() {
+            return Err(invalid!("a subquery is not supported here; make it the source of a MERGE"));
+        }
+        let state = &self.statement.state;
+        let expr = state
+            .create_logical_expr_from_sql_expr(ExprWithAlias { expr: sql, alias: None }, &self.columns)?;
+        let bound = expr.transform_up(|expr| match (expr, &self.statement.params) {
+            (Expr::Placeholder(placeholder), params) => {
+                let missing = || {
+                    invalid!("no value was given for the parameter {}; pass one with --param", placeholder.id)
+                };
+                let value = params
+                    .as_ref()
+                    .and_then(|params| params.get_placeholders_with_values(&placeholder.id).ok());
+                let (value, metadata) = value.ok_or_else(missing)?.into_inner();
+                Ok(Transformed::yes(Expr::Literal(value, metadata)))
+            }
+            (Expr::AggregateFunction(_) | Expr::WindowFunction(_), _) => Err(invalid!(
+                "an aggregate or a window is not supported here; compute it in the source of a MERGE"
+            )
+            .into()),
+            (other, _) => Ok(Transformed::no(other)),
+        });
+        let context = SimplifyContext::builder()
+            .with_schema(Arc::clone(&self.columns))
+            .with_config_options(Arc::clone(state.config_options()))
+            .with_query_execution_start_time(state.execution_props().query_execution_start_time);
+        let simplifier = ExprSimplifier::new(context.build());
+        Ok(simplifier.simplify(simplifier.coerce(bound?.data, &self.columns)?)?)
+    }
+
+    /// Spells an alias, a column and its fields as they were declared.
+    fn respell(&self, parts: &mut [Ident]) {
+        let mut aliases = self.columns.iter().filter_map(|(alias, _)| alias);
+        let alias = aliases.find(|alias| parts.len() > 1 && same(alias.table(), &parts[0].value));
+        if let Some(alias) = alias {
+            parts[0] = Ident::with_quote('"', alias.table());
+        }
+        let visible = self.columns.iter().filter(|(table, _)| alias.is_none() || *table == alias);
+        let mut fields = visible.map(|(_, field)| field).collect_vec();
+        for part in parts.iter_mut().skip(alias.iter().count()) {
+            let Some(field) = fields.into_iter().find(|field| same(field.name(), &part.value)) else {
+                return;
+            };
+            *part = Ident::with_quote('"', field.name());
+            fields = if let DataType::Struct(nested) = field.data_type() {
+                nested.iter().collect()
+            } else {
+                Vec::new()
+            };
+        }
+    }
+}
+
+/// `text`, failing where it is too long for a CHAR or VARCHAR column. delta-rs does not look.
+fn at_most(most: usize, column: String, text: Expr) -> Expr {
+    let name = format!("fit_{column}");
+    let check = move |values: &[ColumnarValue]| {
+        let texts = values[0].to_array(1)?;
+        match texts.as_string::<i32>().iter().flatten().find(|text| text.chars().count() > most) {
+            Some(text) => {
+                Err(invalid!("column {column} takes {most} characters at most, but a row has '{text:.80}'")
+                    .into())
+            }
+            None => Ok(values[0].clone()),
+        }
+    };
+    create_udf(&name, vec![DataType::Utf8], DataType::Utf8, Volatility::Immutable, Arc::new(check))
+        .call(vec![text])
+}
+
+/// `expr` without its table's alias.
+pub fn unqualified(expr: Expr) -> Result<Expr> {
+    let bare = expr.transform_up(|expr| match expr {
+        Expr::Column(column) => Ok(Transformed::yes(Expr::Column(Column::from_name(column.name)))),
+        other => Ok(Transformed::no(other)),
+    });
+    Ok(bare?.data)
+}
+
+/// The table's columns as delta-rs scans them, less the dictionaries of its partition columns.
+pub async fn scanned_schema(version: &Version) -> Result<Schema> {
+    let plain = |field: &FieldRef| match field.data_type() {
+        DataType::Dictionary(_, values) => Field::clone(field).with_data_type(DataType::clone(values)),
+        _ => Field::clone(field),
+    };
+    Ok(Schema::new(version.table().live().await?.schema().fields.iter().map(plain).collect_vec()))
+}

@@ -1,0 +1,13 @@
+//! Statements about a table's definition. They commit as INSERT NEW does, so they work on every
+//! table that it can write.
+
+mod alter;
+mod columns;
+mod create;
+mod properties;
+mod warehouse;
+
+pub use alter::alter;
+pub use columns::text_length;
+pub use create::{create, is_registered, new_table};
+pub use warehouse::show_tables;

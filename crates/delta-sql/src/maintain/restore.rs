@@ -1,0 +1,48 @@
+//! `RESTORE [TABLE] table [TO] VERSION AS OF n | TIMESTAMP AS OF moment`
+
+use datafusion_insert_new::Result;
+use datafusion_insert_new::hooks::{Command, Statement, TableHandle};
+
+use crate::delta_rs::{Operation, load, maps_columns, refuse_append_only};
+use crate::grammar::Grammar;
+use crate::head::Head;
+use crate::output::{Effect, command, counts};
+use crate::read::AsOfClause;
+
+const LAST_MAPPING_ID: &str = "delta.columnMapping.maxColumnId";
+
+pub async fn restore(statement: &Statement, head: &Head, table: TableHandle) -> Result<Command> {
+    let clause = statement.parse(head.rest, |parser| {
+        parser.takes("TO");
+        AsOfClause::parse(parser).and_then(|clause| parser.ends().map(|()| clause))
+    })?;
+    let as_of = clause.evaluate(statement, head.rest).await?;
+    Ok(command(Effect::Modifies, move |_| async move {
+        let operation = Operation::begin("RESTORE", &table).await?;
+        refuse_append_only(&operation.version, operation.name)?;
+        let (latest, properties) = (operation.version.number(), operation.version.properties());
+        let version = as_of.version(&table).await?.unwrap_or(latest);
+        if version == latest {
+            return counts(&[("files_restored", Some(0)), ("files_removed", Some(0))], Some(latest));
+        }
+        // This says why, if the version is gone.
+        table.at_version(version).await?;
+        let then = load(&table, Some(version)).await?;
+        let then = then.snapshot().map_err(|error| operation.failed(error))?.metadata().configuration();
+        // The counter would go back too, and a later column would take the id of a former one.
+        if maps_columns(properties) && properties.get(LAST_MAPPING_ID) != then.get(LAST_MAPPING_ID) {
+            return Err(invalid!(
+                "delta-rs cannot RESTORE '{table}' across a change of its columns, since it uses columnMapping; \
+                 use INSERT OVERWRITE with VERSION AS OF"
+            ));
+        }
+        let restore = operation.table.clone().restore().with_version_to_restore(version);
+        let restored = restore.with_commit_properties(Operation::commit_properties()).await;
+        let (after, metrics) = restored.map_err(|error| operation.failed(error))?;
+        let files = [
+            ("files_restored", Some(metrics.num_restored_file)),
+            ("files_removed", Some(metrics.num_removed_file)),
+        ];
+        counts(&files, after.version())
+    }))
+}

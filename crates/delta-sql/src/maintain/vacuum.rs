@@ -1,0 +1,125 @@
+//! `VACUUM table [RETAIN n HOURS] [DRY RUN]`
+//!
+//! The files are removed here and the commits are our own, so it runs on every table that
+//! INSERT NEW can write. Loading the table for writing is the check that `vacuumProtocolCheck` asks for.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use chrono::TimeDelta;
+use datafusion::error::DataFusionError;
+use datafusion_insert_new::Result;
+use datafusion_insert_new::hooks::{Command, Statement, TableHandle, Version};
+use delta_kernel::table_properties::TableProperties;
+use futures::{StreamExt, TryStreamExt, stream};
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use super::unused::{Unused, unused_files};
+use crate::Destructive;
+use crate::approval::Approval;
+use crate::grammar::{Grammar, Parsed};
+use crate::head::Head;
+use crate::output::{Effect, command, counts};
+
+const RETENTION: &str = "delta.deletedFileRetentionDuration";
+const CONCURRENT_REQUESTS: usize = 16;
+/// Longer than any table has lived, and short enough to subtract from today.
+const LONGEST_HOURS: f64 = 1e7;
+
+fn parse(parser: &mut Parser<'_>) -> Parsed<(Option<TimeDelta>, bool)> {
+    parser.refuses(&["LITE", "USING INVENTORY"], "VACUUM always lists the table's folder")?;
+    parser.takes("FULL");
+    let mut retain = None;
+    if parser.takes("RETAIN") {
+        let token = parser.next_token();
+        let hours = match &token.token {
+            Token::Number(text, _) | Token::SingleQuotedString(text) => text.parse::<f64>().ok(),
+            _ => None,
+        };
+        let Some(hours) = hours.filter(|hours| *hours >= 0.0) else {
+            return parser.expected("a number of hours", token);
+        };
+        retain = Some(TimeDelta::milliseconds((hours.min(LONGEST_HOURS) * 3_600_000.0) as i64));
+        parser.needs("HOURS")?;
+    }
+    let is_dry_run = parser.takes("DRY RUN");
+    parser.ends().map(|()| (retain, is_dry_run))
+}
+
+pub fn vacuum(
+    statement: &Statement,
+    head: &Head,
+    table: TableHandle,
+    approval: &Approval,
+) -> Result<Command> {
+    let (retain, is_dry_run) = statement.parse(head.rest, parse)?;
+    if !is_dry_run {
+        approval.require(Destructive::Vacuum, "VACUUM")?;
+    }
+    Ok(command(if is_dry_run { Effect::Reads } else { Effect::Modifies }, move |_| async move {
+        let version = table.latest().await?;
+        let retention = retention(&version, retain)?;
+        let files = unused_files(&version, retention).await?;
+        if !is_dry_run {
+            return remove(&version, retention, files).await;
+        }
+        let paths = StringArray::from_iter_values(files.iter().map(|file| &file.path));
+        let sizes = Int64Array::from_iter_values(files.iter().map(|file| file.bytes.cast_signed()));
+        Ok(Some(RecordBatch::try_from_iter([
+            ("path", Arc::new(paths) as ArrayRef),
+            ("bytes", Arc::new(sizes)),
+        ])?))
+    }))
+}
+
+fn retention(version: &Version, retain: Option<TimeDelta>) -> Result<TimeDelta> {
+    let longest = TimeDelta::hours(LONGEST_HOURS as i64);
+    let least = match TableProperties::from(version.properties()).deleted_file_retention_duration {
+        Some(duration) => TimeDelta::from_std(duration).unwrap_or(longest).min(longest),
+        None if version.properties().contains_key(RETENTION) => {
+            return Err(invalid!(
+                "the table's {RETENTION} cannot be read; set it to one such as 'interval 7 days'"
+            ));
+        }
+        None => TimeDelta::days(7),
+    };
+    match retain {
+        Some(retain) if retain < least => Err(invalid!(
+            "the table's retention is {} hours, and readers may still need younger files; retain at least that, \
+             or lower the table property {RETENTION}",
+            least.as_seconds_f64() / 3600.0
+        )),
+        retain => Ok(retain.unwrap_or(least)),
+    }
+}
+
+async fn remove(
+    version: &Version,
+    retention: TimeDelta,
+    mut files: Vec<Unused>,
+) -> Result<Option<RecordBatch>> {
+    let (table, mut last) = (version.table(), version.number());
+    let bytes = |files: &[Unused]| files.iter().map(|file| file.bytes).sum::<u64>();
+    if !files.is_empty() {
+        // A running INSERT NEW looks for its staged files once it sees this entry.
+        let metrics = [("numFilesToDelete", files.len() as u64), ("sizeOfDataToDelete", bytes(&files))];
+        let parameters = [("specifiedRetentionMillis", retention.num_milliseconds().to_string())];
+        version.record("VACUUM START", parameters.into(), metrics.into()).await?;
+        // A RESTORE may have brought files back since they were chosen.
+        let live: HashSet<String> = table.latest().await?.live_paths().into_iter().collect();
+        files.retain(|file| !live.contains(&file.path));
+
+        let removals: Vec<_> = files.iter().map(|file| file.remove(table)).collect();
+        let removed = stream::iter(removals).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>();
+        removed.await.map_err(DataFusionError::from)?;
+        let (parameters, metrics) =
+            ([("status", "COMPLETED".to_owned())], [("numDeletedFiles", files.len() as u64)]);
+        last = table.latest().await?.record("VACUUM END", parameters.into(), metrics.into()).await?;
+    }
+    counts(
+        &[("files_removed", Some(files.len())), ("bytes_removed", Some(bytes(&files) as usize))],
+        Some(last),
+    )
+}
