@@ -92,7 +92,9 @@ pub async fn load(handle: &TableHandle, version: Option<u64>) -> Result<DeltaTab
 
 pub fn failed(action: &str, table: &TableHandle, error: DeltaTableError) -> Error {
     use TransactionError::{CommitConflict, MaxCommitAttempts, ObjectStore, VersionAlreadyExists};
-    let text = error.to_string();
+    // These openings of delta-rs's say nothing of the cause.
+    let noise = ["Generic DeltaTable error: ", "Failed to convert into Arrow schema: "];
+    let text = noise.iter().fold(error.to_string(), |text, noise| text.replace(noise, ""));
     let cause = match error {
         DeltaTableError::Transaction {
             source: CommitConflict(_) | MaxCommitAttempts(_) | VersionAlreadyExists(_),

@@ -8,4 +8,4 @@ mod scope;
 pub use insert::insert;
 pub use merge::merge;
 pub use rows::{delete, update};
-pub use scope::spelling;
+pub use scope::{Scope, spelling};

@@ -74,6 +74,11 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// Whether `sql` can be planned, and is something other than a condition.
+    pub fn is_plain_value(&self, sql: &ast::Expr) -> bool {
+        self.plan(sql).is_ok() && self.condition(sql).is_err()
+    }
+
     /// The new values, each in the type of its column. `alias` is the table's.
     pub fn assignments(
         &self,

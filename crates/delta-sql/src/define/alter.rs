@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{Field, Schema};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Volatility;
 use datafusion_insert_new::hooks::{Command, Revision, Statement, TableHandle, Version, choices};
 use datafusion_insert_new::{Error, Result};
 use itertools::Itertools;
 use serde_json::json;
-use sqlparser::ast::{Expr, visit_expressions_mut};
+use sqlparser::ast::{CastKind, Expr, visit_expressions_mut};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use super::columns::column;
 use super::properties::{self, Assignment};
+use crate::change::Scope;
 use crate::grammar::{Grammar, Parsed, same};
 use crate::head::Head;
 use crate::output::{Effect, command};
@@ -33,10 +34,10 @@ enum Alteration {
 pub fn alter(statement: &Statement, head: &Head, table: TableHandle) -> Result<Command> {
     let alteration = statement
         .parse(head.rest, |parser| Alteration::parse(parser).and_then(|it| parser.ends().map(|()| it)))?;
-    Ok(command(
-        Effect::Defines,
-        |_| async move { alteration.apply(&table.latest().await?).await.map(|()| None) },
-    ))
+    let statement = statement.clone();
+    Ok(command(Effect::Defines, |_| async move {
+        alteration.apply(&statement, &table.latest().await?).await.map(|()| None)
+    }))
 }
 
 impl Alteration {
@@ -71,7 +72,7 @@ impl Alteration {
         })
     }
 
-    async fn apply(self, version: &Version) -> Result<()> {
+    async fn apply(self, statement: &Statement, version: &Version) -> Result<()> {
         let has = |property: &str| version.properties().keys().any(|stored| same(stored, property));
         let changing =
             |name: String, value| Revision { properties: vec![(name, value)], ..Revision::default() };
@@ -84,7 +85,12 @@ impl Alteration {
                         "the table already has a constraint {name}; drop it first, or choose another name"
                     ));
                 }
-                let sql = stored_sql(*condition, version.table().state())?;
+                // One that only Spark's spelling can plan is judged when the rows are checked.
+                let columns = Schema::new(version.columns().clone());
+                if Scope::new(statement, &[("table", &columns)])?.is_plain_value(&condition) {
+                    return Err(invalid!("{condition} is not a condition; compare it with something"));
+                }
+                let sql = stored_sql(*condition, &statement.state)?;
                 let revision =
                     Revision { features: vec!["checkConstraints"], ..changing(property, Some(sql.clone())) };
                 let added =
@@ -147,12 +153,16 @@ async fn add_columns(version: &Version, columns: Vec<Field>) -> Result<()> {
     version.revise(&revision, "ADD COLUMNS", parameters.into()).await
 }
 
-/// The condition as Spark reads it, where double quotes mark text and not a name.
+/// The condition as Spark reads it, where double quotes mark text and `::` may be unknown.
 fn stored_sql(mut condition: Expr, state: &SessionState) -> Result<String> {
     let unsteady = visit_expressions_mut(&mut condition, |expr| {
         let names = match expr {
             Expr::Identifier(name) => std::slice::from_mut(name),
             Expr::CompoundIdentifier(names) => names,
+            Expr::Cast { kind: kind @ CastKind::DoubleColon, .. } => {
+                *kind = CastKind::Cast;
+                &mut []
+            }
             Expr::Function(call) => {
                 let function = state.scalar_functions().get(&call.name.to_string().to_lowercase());
                 if function.is_some_and(|function| function.signature().volatility != Volatility::Immutable) {

@@ -87,7 +87,7 @@ impl Statement {
         let dialect = parse::session_dialect(&self.state)?;
         let limit = self.state.config_options().sql_parser.recursion_limit.get();
         let last =
-            tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_) | Token::SemiColon));
+            self.tokens.iter().rfind(|token| !matches!(token.token, Token::Whitespace(_) | Token::SemiColon));
         let end = last.map_or((1, 1), |token| (token.span.end.line, token.span.end.column));
         let parser = Parser::new(dialect.as_ref()).with_recursion_limit(limit);
         grammar(&mut parser.with_tokens_with_locations(tokens))
