@@ -19,7 +19,6 @@ use crate::plan::{Found, Target, find_table};
 use crate::{Error, Result};
 
 /// Makes every table of `statement` visible in `state`, at its latest version.
-
 pub(super) async fn open_sources(state: &mut SessionState, statement: &Statement) -> Result<()> {
     let (mut extra, quoted) = (ExtraTables::new(), quoted_tables(statement));
     for name in state.resolve_table_references(statement)? {
