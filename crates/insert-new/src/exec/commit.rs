@@ -1,4 +1,4 @@
-//! Takes a statement from its first row to its commit.
+//! The commit loop.
 //!
 //! The plan below runs once, and leaves staged files and the held batch. Then, until it ends:
 //!
@@ -14,132 +14,64 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::ExecutionPlan;
-use futures::FutureExt;
 use itertools::Itertools;
 use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::Load;
 use super::join::Join;
 use super::memory::Budget;
-use super::nodes::{one_shot, source_of, staged_files, staging_plan};
+use super::nodes::{one_shot, staging_plan};
 use super::quarantine::{quarantine_schema, quarantined_rows};
 use super::rows::RowSet;
-use super::run::{Run, attach};
-use super::spool::Batches;
+use super::statement::{Finished, Statement, abandon};
 use super::write::{StagedFile, Writer};
 use crate::delta::{Attempt, Entry, Provenance, Snapshot, Staging, Turn};
-use crate::patience::{Cancellation, Patience};
+use crate::patience::Patience;
 use crate::{Concurrency, Error, Outcome, Result, tasks};
 
 /// A writer asks the others to wait once it has lost this often and for this long.
 const STARVING_ROUNDS: usize = 3;
 const STARVING_TIME: Duration = Duration::from_secs(2);
 
-/// What a statement needs to run.
-pub(super) struct Statement {
-    pub load: Arc<Load>,
-    /// The nodes below the commit.
-    pub plan: Arc<dyn ExecutionPlan>,
-    pub context: Arc<TaskContext>,
-    pub budget: Budget,
-    pub cancellation: Cancellation,
-    /// Whether `load` was resolved just now, so that refreshing at once would be wasted.
-    pub is_fresh: bool,
-}
-
-pub(super) struct Finished {
-    pub outcome: Outcome,
-    pub returned: Option<Batches>,
-    pub attempts: usize,
-    pub commit_time: Duration,
-}
-
-impl Statement {
-    /// The task always runs to its end, so that it can clean up. It is stopped through `cancellation`.
-    pub fn spawn(self) -> JoinHandle<Result<Finished>> {
-        tokio::spawn(self.run().boxed())
+/// `started_at` is the version that `join` first read.
+pub(super) async fn commit(
+    statement: Statement,
+    staging: Arc<Staging>,
+    join: Join,
+    files: Vec<StagedFile>,
+    started_at: Option<u64>,
+) -> Result<Finished> {
+    let mut commit = Commit {
+        turn: Turn::new(&statement.load.table, &staging.run),
+        patience: Patience::new(statement.load.commit_timeout, statement.cancellation.clone()),
+        started_at,
+        quarantined: RowSet::new(),
+        untraceable: None,
+        prepared: false,
+        longest_round: Duration::ZERO,
+        attempts: 0,
+        nested: None,
+        warnings: Vec::new(),
+        statement,
+        staging,
+        join,
+        files,
+    };
+    let result = commit.drive().await;
+    commit.turn.release().await;
+    if let Some(nested) = &mut commit.nested {
+        drop(tasks::detached(nested).await);
     }
-
-    async fn run(mut self) -> Result<Finished> {
-        let cancellation = self.cancellation.clone();
-        let snapshot = cancellation.guard(self.catch_up()).await?;
-        let staging = Staging::new(&self.load.table, snapshot.is_none());
-        let (join, files) = match cancellation.guard(self.stage(&self.plan, snapshot.clone(), &staging)).await
-        {
-            Ok(staged) => staged,
-            Err(error) => return Err(abandon(&staging, error).await),
-        };
-        let mut commit = Commit {
-            turn: Turn::new(&self.load.table, &staging.run),
-            patience: Patience::new(self.load.commit_timeout, cancellation),
-            started_at: snapshot.map(|snapshot| snapshot.version),
-            quarantined: RowSet::new(),
-            untraceable: None,
-            prepared: false,
-            longest_round: Duration::ZERO,
-            attempts: 0,
-            nested: None,
-            warnings: Vec::new(),
-            statement: self,
-            staging,
-            join,
-            files,
-        };
-        let result = commit.drive().await;
-        commit.turn.release().await;
-        if let Some(nested) = &mut commit.nested {
-            drop(tasks::detached(nested).await);
-        }
-        let ours = commit.staging.table.to_string();
-        match result {
-            Ok(committed) => Ok(commit.finish(committed).await),
-            Err(error) if matches!(&error, Error::OutcomeUnknown { table, .. } if *table == ours) => {
-                Err(error)
-            }
-            Err(error) => Err(match commit.untraceable {
-                Some(version) => commit.staging.table.unknown(version, error),
-                None => abandon(&commit.staging, error).await,
-            }),
-        }
+    let ours = commit.staging.table.to_string();
+    match result {
+        Ok(committed) => Ok(commit.finish(committed).await),
+        Err(error) if matches!(&error, Error::OutcomeUnknown { table, .. } if *table == ours) => Err(error),
+        Err(error) => Err(match commit.untraceable {
+            Some(version) => commit.staging.table.unknown(version, error),
+            None => abandon(&commit.staging, error).await,
+        }),
     }
-
-    /// The table's latest version, with the statement resolved against it.
-    async fn catch_up(&mut self) -> Result<Option<Arc<Snapshot>>> {
-        let latest = if self.is_fresh { self.load.base.clone() } else { self.load.table.open().await? };
-        if !self.load.fits(latest.as_deref()) {
-            self.load = Arc::clone(&self.load.resolver).replan(latest.clone()).await?;
-            self.plan = staging_plan(&self.load, source_of(&self.plan)?, self.context.session_config());
-        }
-        Ok(latest)
-    }
-
-    async fn stage(
-        &self,
-        plan: &Arc<dyn ExecutionPlan>,
-        snapshot: Option<Arc<Snapshot>>,
-        staging: &Arc<Staging>,
-    ) -> Result<(Join, Vec<StagedFile>)> {
-        let run = Arc::new(Run {
-            snapshot,
-            staging: Arc::clone(staging),
-            budget: self.budget.clone(),
-            join: None.into(),
-        });
-        let files = staged_files(plan, attach(&self.context, Arc::clone(&run))).await?;
-        let join = run.join.lock().take().ok_or_else(|| Error::internal("the anti-join did not run"))?;
-        Ok((join, files))
-    }
-}
-
-async fn abandon(staging: &Staging, error: Error) -> Error {
-    if let Some(warning) = staging.close(&[]).await {
-        log::warn!("{warning}");
-    }
-    error
 }
 
 struct Commit {

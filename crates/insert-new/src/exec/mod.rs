@@ -20,6 +20,7 @@ mod returning;
 mod rows;
 mod run;
 mod spool;
+mod statement;
 mod write;
 
 pub(crate) use conform::{Conformer, Digits, Feed, check_conversion, type_name};

@@ -11,9 +11,9 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{describe, node_basics, output, properties};
-use crate::exec::commit::{Finished, Statement};
 use crate::exec::memory::Budget;
 use crate::exec::spool::Batches;
+use crate::exec::statement::{Finished, Statement};
 use crate::exec::{Load, Watch};
 use crate::patience::Cancellation;
 use crate::{Error, Result, tasks};
