@@ -19,10 +19,11 @@ pub enum Failure {
         error: io::Error,
         committed: Option<u64>,
     },
-    /// A signal, by its number, stopped the statement.
+    /// A signal, by its number, stopped the statement. Only INSERT NEW knows whether it had committed.
     Interrupted {
         signal: u8,
         committed: Option<u64>,
+        may_have_written: bool,
     },
 }
 
@@ -52,6 +53,9 @@ impl Failure {
             }
             Self::Output { error, .. } if error.kind() == io::ErrorKind::BrokenPipe => {}
             Self::Output { error, .. } => say(&format!("error: the result cannot be written: {error}")),
+            Self::Interrupted { may_have_written: true, .. } => {
+                say("Interrupted. The statement may have taken effect; see DESCRIBE HISTORY before a rerun.")
+            }
             Self::Interrupted { committed: None, .. } => say("Cancelled; the statement committed nothing."),
             Self::Interrupted { committed: Some(version), .. } => {
                 say(&format!("Interrupted after the statement committed version {version}."));

@@ -129,6 +129,16 @@ impl Splitter {
     }
 }
 
+/// Whether a statement writes, and cannot say afterwards whether it got that far.
+pub fn writes_unwatched(text: &str) -> bool {
+    let writers =
+        ["insert", "delete", "update", "merge", "create", "alter", "restore", "optimize", "vacuum", "copy"];
+    let mut words =
+        text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase);
+    words.next().is_some_and(|first| writers.contains(&first.as_str()))
+        && words.next().as_deref() != Some("new")
+}
+
 /// Whether a statement seems to hold a credential, so that it is neither echoed nor remembered.
 pub fn holds_secret(text: &str) -> bool {
     let text = text.to_lowercase();
@@ -178,6 +188,12 @@ mod tests {
     #[test]
     fn an_open_comment_is_not_dropped() {
         assert_eq!(split("SELECT 1; /* SELECT 2;").len(), 2);
+    }
+
+    #[test]
+    fn only_writers_other_than_insert_new_are_unwatched() {
+        let statements = ["DELETE FROM t", "insert into t VALUES (1)", "INSERT\nNEW INTO t", "SELECT 1"];
+        assert_eq!(statements.map(writes_unwatched), [true, true, false, false]);
     }
 
     #[test]

@@ -17,7 +17,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::arguments::Arguments;
 use crate::failure::{Failure, say};
 use crate::output::{Format, PrintError, print};
-use crate::script::Statement;
+use crate::script::{Statement, writes_unwatched};
 use crate::signals::Signals;
 
 pub struct Shell {
@@ -66,7 +66,11 @@ impl Shell {
             (
                 Ok(()) | Err(PrintError::Statement(Error::Cancelled | Error::AfterCommit { .. })),
                 Some(signal),
-            ) => Err(Failure::Interrupted { signal, committed }),
+            ) => Err(Failure::Interrupted {
+                signal,
+                committed,
+                may_have_written: writes_unwatched(&statement.text),
+            }),
             (Err(PrintError::Output(error)), _) => Err(Failure::Output { error, committed }),
             (Err(PrintError::Statement(error)), _) => {
                 Err(Failure::Statement { error: error.into(), statement, script: script.map(Into::into) })

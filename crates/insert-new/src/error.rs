@@ -40,7 +40,7 @@ pub enum Error {
     InvalidTarget(String),
     /// The table needs a Delta feature that this crate cannot honour.
     #[error(
-        "table '{table}' uses {feature}, which INSERT NEW does not support; load into a table without it"
+        "table '{table}' uses {feature}, which is not supported; use a table without it, or another engine"
     )]
     #[non_exhaustive]
     UnsupportedFeature {

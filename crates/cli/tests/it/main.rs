@@ -3,6 +3,7 @@
 //! Those that need a server or a terminal are ignored; `scripts/test-stores.sh` runs them.
 #![cfg(unix)]
 
+mod destructive;
 mod examples;
 mod failures;
 mod interruptions;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use arrow::datatypes::Fields;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion_insert_new::Result;
 use datafusion_insert_new::hooks::{Command, Rows, Statement, TableHandle, Version};
@@ -46,9 +47,10 @@ pub async fn insert(
     overwrites: bool,
 ) -> Result<Command> {
     let (matching, span) = statement.parse(head.rest, parse)?;
+    // Before the query picks its version: an overwrite must fail on any commit that the query missed.
+    let version = table.latest().await?;
     let (query, named) = statement.plan_query(excerpt(statement, &[], head.rest, span)).await?;
     Ok(command(Effect::Modifies, move |_| async move {
-        let version = table.latest().await?;
         if let Some((_, keys)) = version.properties().iter().find(|(name, _)| same(name, "insertNew.keys")) {
             return Err(invalid!(
                 "'{table}' pins its keys with insertNew.keys, and a plain INSERT could repeat one; \
@@ -85,17 +87,25 @@ fn by_position(version: &Version, query: &LogicalPlan, named: &[bool]) -> Result
             given.len()
         ));
     }
-    for ((field, column), _) in given.iter().zip(columns).zip(named).filter(|(_, named)| **named) {
+    refuse_swapped(query, named, columns, ways_out)?;
+    Ok(columns.iter().map(|column| column.name().clone()).collect())
+}
+
+/// Refuses a query that names its columns after the table's, but in another order.
+pub fn refuse_swapped(query: &LogicalPlan, named: &[bool], columns: &Fields, ways_out: &str) -> Result<()> {
+    for ((field, column), _) in
+        query.schema().fields().iter().zip(columns).zip(named).filter(|(_, named)| **named)
+    {
         if !same(field.name(), column.name()) && columns.iter().any(|other| same(other.name(), field.name()))
         {
             return Err(invalid!(
-                "INSERT fills columns by position, which would put {} into {}; {ways_out}",
+                "columns are filled by position, which would put {} into {}; {ways_out}",
                 field.name(),
                 column.name()
             ));
         }
     }
-    Ok(columns.iter().map(|column| column.name().clone()).collect())
+    Ok(())
 }
 
 /// A column without a name still goes by position.

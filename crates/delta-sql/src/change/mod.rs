@@ -5,7 +5,7 @@ mod merge;
 mod rows;
 mod scope;
 
-pub use insert::insert;
+pub use insert::{insert, refuse_swapped};
 pub use merge::merge;
 pub use rows::{delete, update};
 pub use scope::{Scope, spelling};

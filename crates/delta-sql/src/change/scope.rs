@@ -16,7 +16,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_insert_new::Result;
 use datafusion_insert_new::hooks::{Statement, Version, choices};
 use itertools::Itertools;
-use sqlparser::ast::{self, ExprWithAlias, Ident, visit_expressions_mut};
+use sqlparser::ast::{self, ExprWithAlias, Ident, visit_expressions, visit_expressions_mut};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -67,7 +67,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn condition(&self, sql: &ast::Expr) -> Result<Expr> {
-        let expr = self.plan(sql)?;
+        let expr = self.plan(sql, false)?;
         match expr.get_type(&self.columns)? {
             DataType::Boolean | DataType::Null => Ok(expr.cast_to(&DataType::Boolean, &self.columns)?),
             _ => Err(invalid!("{sql} is not a condition; compare it with something")),
@@ -76,7 +76,7 @@ impl<'a> Scope<'a> {
 
     /// Whether `sql` can be planned, and is something other than a condition.
     pub fn is_plain_value(&self, sql: &ast::Expr) -> bool {
-        self.plan(sql).is_ok() && self.condition(sql).is_err()
+        self.plan(sql, false).is_ok() && self.condition(sql).is_err()
     }
 
     /// The new values, each in the type of its column. `alias` is the table's.
@@ -97,7 +97,10 @@ impl<'a> Scope<'a> {
                     ));
                 }
             };
-            Ok((Column::from_name(column.name()), self.convert(self.plan(value)?, column)?))
+            Ok((
+                Column::from_name(column.name()),
+                self.convert(self.plan(value, column.data_type().is_floating())?, column)?,
+            ))
         };
         let assignments: Vec<_> = given.iter().map(assign).try_collect()?;
         match assignments.iter().map(|(column, _)| &column.name).duplicates().next() {
@@ -118,12 +121,30 @@ impl<'a> Scope<'a> {
         })
     }
 
-    fn plan(&self, sql: &ast::Expr) -> Result<Expr> {
-        let mut sql = sql.clone();
+    fn mentions_float(&self, sql: &ast::Expr) -> bool {
+        let fields = self.columns.as_arrow().flattened_fields();
+        let is_float = |name: &Ident| {
+            fields.iter().any(|field| field.data_type().is_floating() && same(field.name(), &name.value))
+        };
+        let found = visit_expressions(sql, |expr| match expr {
+            ast::Expr::Identifier(name) if is_float(name) => ControlFlow::Break(()),
+            ast::Expr::CompoundIdentifier(parts) if parts.last().is_some_and(is_float) => {
+                ControlFlow::Break(())
+            }
+            _ => ControlFlow::Continue(()),
+        });
+        found.is_break()
+    }
+
+    fn plan(&self, sql: &ast::Expr, is_for_float: bool) -> Result<Expr> {
+        let (among_floats, mut sql) = (is_for_float || self.mentions_float(sql), sql.clone());
         let subquery = visit_expressions_mut(&mut sql, |expr| {
             match expr {
                 ast::Expr::Identifier(name) => self.respell(std::slice::from_mut(name)),
                 ast::Expr::CompoundIdentifier(parts) => self.respell(parts),
+                ast::Expr::Value(_) => {
+                    as_decimal(expr, among_floats).into_iter().for_each(|decimal| *expr = decimal)
+                }
                 ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
                     return ControlFlow::Break(());
                 }
@@ -159,7 +180,30 @@ impl<'a> Scope<'a> {
             .with_config_options(Arc::clone(state.config_options()))
             .with_query_execution_start_time(state.execution_props().query_execution_start_time);
         let simplifier = ExprSimplifier::new(context.build());
-        Ok(simplifier.simplify(simplifier.coerce(bound?.data, &self.columns)?)?)
+        let coerced = simplifier.coerce(bound?.data, &self.columns)?;
+        self.refuse_assumed_zone(&coerced)?;
+        Ok(simplifier.simplify(coerced)?)
+    }
+
+    /// Compared with a column, a time without a zone is taken as UTC, although it was stored in the session's.
+    fn refuse_assumed_zone(&self, expr: &Expr) -> Result<()> {
+        let zone = self.statement.state.config_options().execution.time_zone.as_deref();
+        let Some(zone) = zone.filter(|zone| !matches!(*zone, "UTC" | "+00:00")) else { return Ok(()) };
+        let assumes = |expr: &Expr| {
+            let Expr::Cast(cast) = expr else { return Ok(false) };
+            let had_zone = matches!(
+                cast.expr.get_type(&self.columns)?,
+                DataType::Timestamp(_, Some(_)) | DataType::Null
+            );
+            Ok(!had_zone
+                && matches!(expr.get_type(&self.columns)?, DataType::Timestamp(_, Some(to)) if *to != *zone))
+        };
+        if expr.exists(assumes)? {
+            return Err(invalid!(
+                "a time without a zone would be taken as UTC here, not as {zone}; cast it to TIMESTAMPTZ"
+            ));
+        }
+        Ok(())
     }
 
     /// Spells an alias, a column and its fields as they were declared.
@@ -183,6 +227,29 @@ impl<'a> Scope<'a> {
             };
         }
     }
+}
+
+/// As in Spark, a number with a point or with many digits is a decimal. As a float it could match the wrong row.
+/// But DataFusion compares a float with a decimal as decimals, so among floats it stays one if it can.
+fn as_decimal(literal: &ast::Expr, among_floats: bool) -> Option<ast::Expr> {
+    let ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(text, _), .. }) = literal else {
+        return None;
+    };
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let precision = (whole.trim_start_matches('0').len() + fraction.len()).max(1);
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let printed = text.parse::<f64>().ok()?.to_string();
+    let stays_float = among_floats && printed.trim_matches(['0', '.']) == text.trim_matches(['0', '.']);
+    (is_plain && !stays_float && precision <= 38 && text.parse::<i64>().is_err()).then(|| ast::Expr::Cast {
+        kind: ast::CastKind::Cast,
+        expr: Box::new(ast::Expr::value(ast::Value::SingleQuotedString(text.clone()))),
+        data_type: ast::DataType::Decimal(ast::ExactNumberInfo::PrecisionAndScale(
+            precision as u64,
+            fraction.len() as i64,
+        )),
+        array: false,
+        format: None,
+    })
 }
 
 /// `text`, failing where it is too long for a CHAR or VARCHAR column. delta-rs does not look.

@@ -13,6 +13,7 @@ use sqlparser::tokenizer::Token;
 
 use super::columns::column;
 use super::properties::{self, Assignment};
+use crate::change::refuse_swapped;
 use crate::grammar::{Grammar, Parsed, excerpt, sees_query};
 use crate::head::Head;
 use crate::output::{Effect, command};
@@ -188,6 +189,7 @@ async fn query_rows(
         revision.columns =
             fields.map(|field| Field::new(field.name(), field.data_type().clone(), true)).collect();
     }
+    refuse_swapped(&query, &named, &revision.columns, "select them in the declared order")?;
     Ok(Rows { query, columns: revision.columns.iter().map(|column| column.name().clone()).collect() })
 }
 

@@ -75,6 +75,12 @@ pub async fn unused_files(version: &Version, retention: TimeDelta) -> Result<Vec
     };
     let mut files = listed.into_iter().filter(is_unused).map(unused).collect_vec();
     if let Some(folder) = table.local_folder() {
+        // A listing follows links, which can lead out of the table or give a live file a second name.
+        let real = |path: &str| folder.join(path).canonicalize().ok();
+        let in_use: HashSet<_> = needed.paths.iter().filter_map(|path| real(path)).collect();
+        files.retain(|file| {
+            real(&file.path).is_some_and(|real| real == folder.join(&file.path) && !in_use.contains(&real))
+        });
         let walk = tokio::task::spawn_blocking(move || half_written(&folder, "", now - grace));
         let found = walk.await.map_err(std::io::Error::from).flatten();
         files.extend(found.map_err(DataFusionError::from)?);

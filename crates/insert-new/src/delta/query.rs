@@ -111,8 +111,8 @@ impl TableProvider for LiveTable {
         _: InsertOp,
     ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         Err(invalid!(
-            "a plain INSERT into a Delta table needs run_sql() and the crate datafusion-delta-sql; \
-             or use INSERT NEW INTO ... KEYS (...)"
+            "this INSERT is not supported on a Delta table; use INSERT NEW INTO ... KEYS (...), \
+             or INSERT INTO ... with Delta SQL installed"
         )
         .into())
     }

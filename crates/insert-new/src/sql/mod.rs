@@ -3,6 +3,7 @@
 mod dialect;
 mod files;
 mod grammar;
+mod guards;
 mod handled;
 mod literals;
 mod overlay;

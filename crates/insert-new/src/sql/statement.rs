@@ -11,7 +11,7 @@ use sqlparser::ast;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::grammar::InsertNew;
-use super::{literals, parse, sources};
+use super::{guards, literals, parse, sources};
 use crate::Result;
 use crate::error::invalid;
 use crate::plan::{Request, Target, UNNAMED, logical_plan, named_columns};
@@ -68,10 +68,13 @@ impl<'a> Planner<'a> {
     async fn plan_other(&self, mut statement: Statement) -> Result<LogicalPlan> {
         sources::connect_stores(self.state, &mut statement)?;
         sources::reach_destination(self.state, &statement).await?;
-        self.bind(self.plan_stock(self.state.clone(), statement).await?)
+        let plan = self.plan_stock(self.state.clone(), statement).await?;
+        guards::protect_tables(self.state, &plan).await?;
+        self.bind(plan)
     }
 
     async fn plan_stock(&self, mut state: SessionState, statement: Statement) -> Result<LogicalPlan> {
+        guards::refuse_sampling(&state, &statement)?;
         sources::open_sources(&mut state, &statement).await?;
         Ok(state.statement_to_plan(statement).await?)
     }
