@@ -48,6 +48,10 @@ impl FileBytes {
         Ok((file, footer))
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     fn in_tail(&self, range: &Range<u64>) -> Option<Bytes> {
         let start = range.start.checked_sub(self.size - self.tail.len() as u64)? as usize;
         let length = range.end.checked_sub(range.start)? as usize;

@@ -9,10 +9,13 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{Field, Schema};
 use datafusion::datasource::physical_plan::parquet::Int96Coercer;
-use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
+use datafusion::parquet::arrow::arrow_reader::{
+    ArrowReaderBuilder, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+    RowSelection,
+};
 use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
@@ -29,7 +32,7 @@ use crate::{Error, Result};
 
 const BATCH_ROWS: usize = 8192;
 /// Larger row groups are read in parts, where the file has a page index.
-const PIECE_BYTES: usize = 12 << 20;
+const PIECE_BYTES: usize = 32 << 20;
 /// With more keys than this, a false positive is all but certain.
 const MOST_KEYS_FOR_BLOOM_FILTERS: usize = 1024;
 
@@ -205,6 +208,35 @@ impl OpenFile {
         (0..rows).step_by(rows.div_ceil(parts)).map(piece).filter(|piece| piece.rows.selects_any()).collect()
     }
 
+    fn batches(
+        &self,
+        group: usize,
+        rows: RowSelection,
+    ) -> ParquetResult<BoxStream<'static, ParquetResult<RecordBatch>>> {
+        // From a disk, each page is decoded as it is read, and stays in cache. Otherwise, or to get
+        // the store's own error, all pages are fetched first.
+        match self.scan.table.store.open_on_disk(self.bytes.path()) {
+            Some(file) => {
+                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone());
+                Ok(stream::iter(self.narrow(builder, group, rows).build()?).err_into().boxed())
+            }
+            None => Ok(self.narrow(self.builder(), group, rows).build()?.boxed()),
+        }
+    }
+
+    fn narrow<T>(
+        &self,
+        builder: ArrowReaderBuilder<T>,
+        group: usize,
+        rows: RowSelection,
+    ) -> ArrowReaderBuilder<T> {
+        builder
+            .with_projection(self.mask())
+            .with_batch_size(BATCH_ROWS)
+            .with_row_groups(vec![group])
+            .with_row_selection(rows)
+    }
+
     fn builder(&self) -> ParquetRecordBatchStreamBuilder<FileBytes> {
         ParquetRecordBatchStreamBuilder::new_with_metadata(self.bytes.clone(), self.metadata.clone())
     }
@@ -240,9 +272,7 @@ impl Piece {
 
     pub fn read(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
         let Self { file, group, rows, .. } = self;
-        let builder = file.builder().with_projection(file.mask()).with_batch_size(BATCH_ROWS);
-        let batches = builder.with_row_groups(vec![group]).with_row_selection(rows).build();
-        let batches = batches.map_err(|error| file.scan.blame(&file.file, error))?.into_stream();
+        let batches = file.batches(group, rows).map_err(|error| file.scan.blame(&file.file, error))?;
         let assemble = move |read: ParquetResult<RecordBatch>| {
             read.and_then(|read| file.assemble(&read)).map_err(|error| file.scan.blame(&file.file, error))
         };

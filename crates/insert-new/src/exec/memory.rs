@@ -16,7 +16,7 @@ use futures::stream::{BoxStream, Stream, StreamExt};
 use crate::{Error, Result};
 
 /// What reading one piece of a data file may hold, decoded pages included.
-const BYTES_PER_READER: usize = 32 << 20;
+const BYTES_PER_READER: usize = 48 << 20;
 
 #[derive(Debug, Clone)]
 pub(super) struct Budget {

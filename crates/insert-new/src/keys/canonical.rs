@@ -140,6 +140,11 @@ fn mix(hash: u64, value: Value<'_>) -> u64 {
     match value {
         Value::Null => hasher.write_i64(i64::MIN),
         Value::Word(word) => hasher.write_i64(word),
+        // In whole words, which unlike a long `write` is inlined. The last word overlaps the one before.
+        Value::Bytes(bytes) if let Some(last) = bytes.last_chunk() => {
+            bytes.as_chunks().0.iter().for_each(|word| hasher.write_u128(u128::from_le_bytes(*word)));
+            hasher.write_u128(u128::from_le_bytes(*last).wrapping_add(bytes.len() as u128));
+        }
         Value::Bytes(bytes) => hasher.write(bytes),
     }
     hasher.finish()

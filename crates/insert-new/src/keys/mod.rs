@@ -2,6 +2,7 @@
 
 mod canonical;
 mod filter;
+mod sieve;
 mod table;
 
 pub(crate) use canonical::{KeyColumn, Keys, Value};

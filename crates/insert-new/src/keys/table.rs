@@ -7,6 +7,7 @@ use arrow::array::Array;
 use arrow::compute::{max, min};
 use hashbrown::HashTable;
 
+use super::sieve::Sieve;
 use super::{KeyColumn, Keys, Value};
 
 /// Rows hashed at a time, so that the hashes stay in cache.
@@ -22,15 +23,17 @@ pub(crate) struct KeyTable {
 
 #[derive(Debug)]
 enum Index {
-    /// Each leader with 32 more bits of its hash, so that a miss hardly ever compares a key.
-    Hashed(HashTable<(u32, u32)>),
+    Hashed(HashTable<u32>, Sieve),
     /// One slot for each value from `least` up. Serial ids need no hashing, and are visited in order.
-    Dense { least: i64, slots: Vec<u32> },
+    Dense {
+        least: i64,
+        slots: Vec<u32>,
+    },
 }
 
 impl KeyTable {
     /// The most memory that a row takes here, beyond its key columns.
-    pub const BYTES_PER_ROW: usize = 24;
+    pub const BYTES_PER_ROW: usize = 16;
 
     /// The row of least `rank` leads its key. Without ranks, and among ties, the earliest does.
     pub fn new(keys: Keys, rank: Option<&KeyColumn>) -> Self {
@@ -48,17 +51,17 @@ impl KeyTable {
             words.iter().enumerate().for_each(|(row, word)| place(&mut slots[(word - least) as usize], row));
             Index::Dense { least, slots }
         } else {
-            let mut leaders = HashTable::with_capacity(keys.len());
+            let (mut leaders, mut sieve) =
+                (HashTable::with_capacity(keys.len()), Sieve::for_keys(keys.len()));
             for start in (0..keys.len()).step_by(CHUNK) {
                 for (row, hash) in (start..).zip(keys.slice(start, CHUNK.min(keys.len() - start)).hashes()) {
-                    let same = |&(leader, bits): &(u32, u32)| {
-                        bits == middle(hash) && keys.same(leader as usize, &keys, row)
-                    };
-                    let entry = leaders.entry(hash, same, |&(leader, _)| keys.hash(leader as usize));
-                    place(&mut entry.or_insert((VACANT, middle(hash))).get_mut().0, row);
+                    let same = |&leader: &u32| keys.same(leader as usize, &keys, row);
+                    let entry = leaders.entry(hash, same, |&leader| keys.hash(leader as usize));
+                    place(entry.or_insert(VACANT).get_mut(), row);
+                    sieve.insert(hash);
                 }
             }
-            Index::Hashed(leaders)
+            Index::Hashed(leaders, sieve)
         };
         Self { keys, index, repeats }
     }
@@ -69,8 +72,13 @@ impl KeyTable {
 
     /// Calls `found` with the leader of each key of `other` that is in this table.
     pub fn probe(&self, other: &Keys, found: impl FnMut(usize)) {
-        let hashes = if matches!(self.index, Index::Hashed(_)) { other.hashes() } else { Vec::new() };
-        (0..other.len()).filter_map(|row| self.leader(other, row, || hashes[row])).for_each(found);
+        let Index::Hashed(_, sieve) = &self.index else {
+            return (0..other.len())
+                .filter_map(|row| self.leader(other, row, || other.hash(row)))
+                .for_each(found);
+        };
+        let likely = other.hashes().into_iter().enumerate().filter(|(_, hash)| sieve.may_hold(*hash));
+        likely.filter_map(|(row, hash)| self.leader(other, row, || hash)).for_each(found);
     }
 
     /// The rows that do not lead their key.
@@ -87,12 +95,8 @@ impl KeyTable {
     #[inline]
     fn leader(&self, keys: &Keys, row: usize, hash: impl FnOnce() -> u64) -> Option<usize> {
         let leader = match &self.index {
-            Index::Hashed(leaders) => {
-                let hash = hash();
-                let same = |&(leader, bits): &(u32, u32)| {
-                    bits == middle(hash) && self.keys.same(leader as usize, keys, row)
-                };
-                &leaders.find(hash, same)?.0
+            Index::Hashed(leaders, _) => {
+                leaders.find(hash(), |&leader| self.keys.same(leader as usize, keys, row))?
             }
             Index::Dense { least, slots } => {
                 let Value::Word(word) = keys.columns[0].value(row) else { return None };
@@ -103,11 +107,6 @@ impl KeyTable {
         };
         Some(*leader as usize)
     }
-}
-
-/// The hash table itself uses the lowest bits and the highest seven.
-fn middle(hash: u64) -> u32 {
-    (hash >> 24) as u32
 }
 
 /// The keys as words, with the least and their span, if they fill at least a third of it.

@@ -33,6 +33,10 @@ impl DurableDisk {
         Some(Self::default()).filter(|disk| disk.plain.to_string() == store.to_string())
     }
 
+    pub fn open(&self, path: &Path) -> Option<File> {
+        File::open(self.plain.path_to_filesystem(path).ok()?).ok()
+    }
+
     pub async fn create_folder(&self, folder: &Path) -> Result<()> {
         let folder = self.plain.path_to_filesystem(folder)?;
         blocking(move || fs::create_dir_all(folder)).await

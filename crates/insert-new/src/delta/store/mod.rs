@@ -66,6 +66,11 @@ impl Store {
         self.disk.is_some()
     }
 
+    /// `None` unless this is the local disk and the file opens.
+    pub fn open_on_disk(&self, path: &Path) -> Option<std::fs::File> {
+        self.disk.as_ref()?.open(path)
+    }
+
     /// Makes the names in `folders` survive a power cut. Object stores need no such step.
     pub async fn sync(&self, folders: impl IntoIterator<Item = Path>) -> Result<()> {
         let Some(disk) = &self.disk else { return Ok(()) };

@@ -52,9 +52,30 @@ enum Shelf {
 struct Shard {
     table: KeyTable,
     filter: Arc<KeyFilter>,
-    /// Each row's position in the held batch, ascending.
-    positions: UInt32Array,
+    positions: Positions,
     _lease: Lease,
+}
+
+/// Each row's position in the held batch, ascending. Usually they have no gaps, and need no list.
+enum Positions {
+    From(u32),
+    Listed(UInt32Array),
+}
+
+impl Positions {
+    fn new(listed: &UInt32Array) -> Self {
+        match listed.values()[..] {
+            [first, .., last] if (last - first) as usize + 1 == listed.len() => Self::From(first),
+            _ => Self::Listed(listed.clone()),
+        }
+    }
+
+    fn value(&self, row: usize) -> u32 {
+        match self {
+            Self::From(first) => first + row as u32,
+            Self::Listed(listed) => listed.value(row),
+        }
+    }
 }
 
 impl Groups {
@@ -147,7 +168,7 @@ impl Groups {
         let mut found = RowSet::new();
         for index in (0..self.shards.len()).filter(|_| !files.is_empty()) {
             let shard = self.shard(index).await?;
-            let hits = Arc::new(Hits::new(shard.positions.len(), shard.table.distinct()));
+            let hits = Arc::new(Hits::new(shard.filter.keys().len(), shard.table.distinct()));
             let (probed, marking) = (Arc::clone(&shard), Arc::clone(&hits));
             let probe = move |batch: RecordBatch| {
                 let mut new = 0;
@@ -249,7 +270,7 @@ impl Grouping {
         drop(parts);
         let (mut keys, table) = self.table(&whole)?;
         keys.columns.truncate(self.key_count);
-        let (filter, positions) = (Arc::new(KeyFilter::new(keys)), positions(&whole).clone());
+        let (filter, positions) = (Arc::new(KeyFilter::new(keys)), Positions::new(positions(&whole)));
         Ok(Arc::new(Shard { table, filter, positions, _lease: lease }))
     }
 }
