@@ -1,0 +1,1 @@
+//! Readers for CSV and JSON files as people save them.
