@@ -34,6 +34,7 @@ mod error;
 mod exec;
 #[doc(hidden)]
 pub mod hooks;
+mod index_status;
 mod keys;
 mod names;
 mod outcome;
@@ -49,6 +50,7 @@ mod tests;
 
 pub use api::{DataFrameExt, InsertNew, Results, RunSql, SessionContextExt, SessionStateBuilderExt};
 pub use error::{Error, Result};
+pub use index_status::IndexStatus;
 pub use outcome::Outcome;
 pub use policy::{Concurrency, Conflicts, Duplicates, EmptySource, InvalidRows, NullKeys, SchemaEvolution};
 pub use rejection::{ColumnValue, RejectedRow, Rejection, Rule};

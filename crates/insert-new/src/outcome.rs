@@ -30,6 +30,11 @@ pub struct Outcome {
     pub created: bool,
     /// The table's path or URL.
     pub table: String,
+    /// The key columns, as the table spells them.
+    pub keys: Vec<String>,
+    /// Whether the statement read most of the table's keys for a much smaller batch, and the table
+    /// has no index on them. See [`create_index`](crate::SessionContextExt::create_index).
+    pub index_would_help: bool,
     /// Things that went wrong without harming the load, such as a failed checkpoint.
     pub warnings: Vec<String>,
 }

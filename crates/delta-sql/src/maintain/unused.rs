@@ -19,6 +19,7 @@ use itertools::Itertools;
 use crate::delta_rs::{failed, load};
 
 const LOG: &str = "_delta_log";
+const INDEXES: &str = "_insert_new";
 
 pub struct Unused {
     /// Relative to the table.
@@ -133,7 +134,7 @@ fn half_written(folder: &Path, prefix: &str, before: DateTime<Utc>) -> std::io::
         let is_half_written = name.rsplit_once('#').is_some_and(|(_, suffix)| suffix.parse::<u64>().is_ok());
         let path = format!("{prefix}{name}");
         if entry.file_type()?.is_dir() {
-            if !is_hidden(&name) || path == LOG {
+            if !is_hidden(&name) || path == LOG || path == INDEXES {
                 files.extend(half_written(&entry.path(), &format!("{path}/"), before)?);
             }
         // A write that is under way may finish, and take its file away.

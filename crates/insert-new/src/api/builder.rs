@@ -36,7 +36,7 @@ pub struct InsertNew {
     interrupt: Interrupt,
 }
 
-fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
+pub(super) fn strings(names: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     names.into_iter().map(Into::into).collect()
 }
 

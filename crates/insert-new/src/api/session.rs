@@ -10,12 +10,15 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::SessionContext;
+use futures::future::BoxFuture;
 
-use super::RunSql;
+use super::builder::strings;
 use super::sealed::Sealed;
+use super::{RunSql, index};
 use crate::delta::{DeltaFactory, Lake};
 use crate::plan::InsertNewPlanner;
 use crate::settings::Settings;
+use crate::{IndexStatus, Result};
 
 /// Adds `INSERT NEW` to a [`SessionContext`].
 pub trait SessionContextExt: Sealed {
@@ -29,6 +32,26 @@ pub trait SessionContextExt: Sealed {
     /// Unlike [`SessionContext::sql`], this lets the statement read files and Delta tables by
     /// path, with the permissions of the process.
     fn run_sql(&self, sql: impl Into<String>) -> RunSql;
+
+    /// `CREATE INDEX`: builds an index with which `INSERT NEW` on these keys reads little of the
+    /// table, even if they are random. If the index exists, this checks and completes it.
+    ///
+    /// `target` is a path such as `./trips`, a URL, or a table's name.
+    fn create_index(
+        &self,
+        target: impl AsRef<str>,
+        keys: impl IntoIterator<Item = impl Into<String>>,
+    ) -> BoxFuture<'static, Result<IndexStatus>>;
+
+    /// `DROP INDEX`: removes the index on these keys, and fails if there is none.
+    fn drop_index(
+        &self,
+        target: impl AsRef<str>,
+        keys: impl IntoIterator<Item = impl Into<String>>,
+    ) -> BoxFuture<'static, Result<()>>;
+
+    /// The table's indexes, and how much of it each covers. Writes nothing.
+    fn indexes(&self, target: impl AsRef<str>) -> BoxFuture<'static, Result<Vec<IndexStatus>>>;
 }
 
 /// Adds `INSERT NEW` to a session that is being built.
@@ -51,6 +74,26 @@ impl SessionContextExt for SessionContext {
 
     fn run_sql(&self, sql: impl Into<String>) -> RunSql {
         RunSql::new(self.clone(), sql.into())
+    }
+
+    fn create_index(
+        &self,
+        target: impl AsRef<str>,
+        keys: impl IntoIterator<Item = impl Into<String>>,
+    ) -> BoxFuture<'static, Result<IndexStatus>> {
+        index::create(self, target.as_ref(), strings(keys))
+    }
+
+    fn drop_index(
+        &self,
+        target: impl AsRef<str>,
+        keys: impl IntoIterator<Item = impl Into<String>>,
+    ) -> BoxFuture<'static, Result<()>> {
+        index::drop(self, target.as_ref(), strings(keys))
+    }
+
+    fn indexes(&self, target: impl AsRef<str>) -> BoxFuture<'static, Result<Vec<IndexStatus>>> {
+        index::list(self, target.as_ref())
     }
 }
 

@@ -140,6 +140,11 @@ impl Definition {
         self.columns.iter().map(|field| field.name())
     }
 
+    /// The name that data files give a column, which a rename leaves as it is.
+    pub fn physical_name(&self, column: usize) -> &str {
+        self.physical[column].name()
+    }
+
     pub fn table_id(&self) -> &str {
         &self.metadata.id
     }

@@ -58,7 +58,9 @@ impl Table {
         while let Some(file) = files.try_next().await.map_err(|error| self.failed("list", &error))? {
             let name = file.location.filename().unwrap_or_default();
             let is_folder = file.size == 0 && (file.location == self.root || name == "_delta_log");
-            if is_folder || name.starts_with(SCRATCH_PREFIX) || name == TURN_FILE {
+            // A writer may have updated an index after its table was removed.
+            let in_index = file.location.prefix_matches(&self.index_root());
+            if is_folder || in_index || name.starts_with(SCRATCH_PREFIX) || name == TURN_FILE {
                 continue;
             }
             if let Some(run) = run_of_file(name) {

@@ -1,5 +1,6 @@
 //! Reads chosen columns of data files, as far as they could hold a key of the batch.
 
+mod physical;
 mod whole;
 
 use std::ops::Range;
@@ -19,6 +20,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
+pub(crate) use self::physical::PhysicalRows;
 use super::adapt::Adapter;
 use super::bounds::{StoredColumn, partition_text};
 use super::file_bytes::FileBytes;
@@ -45,12 +47,21 @@ pub(crate) struct FileScan {
     adapter: Adapter,
 }
 
+/// A file to read, and where in it.
+#[derive(Debug)]
+pub(crate) struct Choice {
+    pub file: Arc<DataFile>,
+    /// Ascending stretches of physical rows. `None` leaves it to the file's own statistics.
+    pub rows: Option<Vec<Range<u64>>>,
+}
+
 /// Rows of one row group: the unit of parallel work.
 #[derive(Debug)]
 pub(crate) struct Piece {
     file: Arc<OpenFile>,
     group: usize,
     rows: RowSelection,
+    batch_rows: usize,
     /// About how many bytes reading it holds in memory.
     pub bytes: usize,
 }
@@ -93,12 +104,19 @@ impl FileScan {
     }
 
     /// Reads a file's footer and gives the parts of it that are needed.
-    pub async fn pieces(self: Arc<Self>, file: Arc<DataFile>, filter: Arc<KeyFilter>) -> Result<Vec<Piece>> {
+    pub async fn pieces(self: Arc<Self>, choice: Choice, filter: Arc<KeyFilter>) -> Result<Vec<Piece>> {
+        let Choice { file, rows } = choice;
         let deleted = match file.add.deletion_vector.clone() {
             Some(vector) => self.table.deleted_rows(vector).await?,
             None => Vec::new(),
         };
-        let pieces = async { self.open(&file).await?.pieces(&filter, &deleted).await };
+        let pieces = async {
+            let open = self.open(&file).await?;
+            match &rows {
+                Some(rows) => Ok(open.pieces_at(rows, &deleted)),
+                None => open.pieces(&filter, &deleted).await,
+            }
+        };
         pieces.await.map_err(|error| self.blame(&file, error))
     }
 
@@ -203,38 +221,9 @@ impl OpenFile {
             let before = RowSelection::from_consecutive_ranges(std::iter::empty::<Range<usize>>(), start);
             let part = selection.split_off(rows.div_ceil(parts));
             let rows = before.iter().chain(part.iter()).copied().collect();
-            Piece { file: Arc::clone(self), group, rows, bytes: bytes / parts }
+            Piece { file: Arc::clone(self), group, rows, batch_rows: BATCH_ROWS, bytes: bytes / parts }
         };
         (0..rows).step_by(rows.div_ceil(parts)).map(piece).filter(|piece| piece.rows.selects_any()).collect()
-    }
-
-    fn batches(
-        &self,
-        group: usize,
-        rows: RowSelection,
-    ) -> ParquetResult<BoxStream<'static, ParquetResult<RecordBatch>>> {
-        // From a disk, each page is decoded as it is read, and stays in cache. Otherwise, or to get
-        // the store's own error, all pages are fetched first.
-        match self.scan.table.store.open_on_disk(self.bytes.path()) {
-            Some(file) => {
-                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone());
-                Ok(stream::iter(self.narrow(builder, group, rows).build()?).err_into().boxed())
-            }
-            None => Ok(self.narrow(self.builder(), group, rows).build()?.boxed()),
-        }
-    }
-
-    fn narrow<T>(
-        &self,
-        builder: ArrowReaderBuilder<T>,
-        group: usize,
-        rows: RowSelection,
-    ) -> ArrowReaderBuilder<T> {
-        builder
-            .with_projection(self.mask())
-            .with_batch_size(BATCH_ROWS)
-            .with_row_groups(vec![group])
-            .with_row_selection(rows)
     }
 
     fn builder(&self) -> ParquetRecordBatchStreamBuilder<FileBytes> {
@@ -270,13 +259,44 @@ impl Piece {
         &self.file.file.add.path
     }
 
+    pub fn rows(&self) -> usize {
+        self.rows.row_count()
+    }
+
+    /// The part of the file's size that falls to these rows.
+    pub fn stored_bytes(&self) -> u64 {
+        let all = self.file.metadata.metadata().file_metadata().num_rows().max(1);
+        (self.file.file.size() as f64 * self.rows() as f64 / all as f64) as u64
+    }
+
     pub fn read(self) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let Self { file, group, rows, .. } = self;
-        let batches = file.batches(group, rows).map_err(|error| file.scan.blame(&file.file, error))?;
+        let file = Arc::clone(&self.file);
+        let batches = self.batches().map_err(|error| file.scan.blame(&file.file, error))?;
         let assemble = move |read: ParquetResult<RecordBatch>| {
             read.and_then(|read| file.assemble(&read)).map_err(|error| file.scan.blame(&file.file, error))
         };
         Ok(batches.map(assemble).boxed())
+    }
+
+    fn batches(self) -> ParquetResult<BoxStream<'static, ParquetResult<RecordBatch>>> {
+        let open = Arc::clone(&self.file);
+        // From a disk, each page is decoded as it is read, and stays in cache. Otherwise, or to get
+        // the store's own error, all pages are fetched first.
+        match open.scan.table.store.open_on_disk(open.bytes.path()) {
+            Some(file) => {
+                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, open.metadata.clone());
+                Ok(stream::iter(self.narrow(builder).build()?).err_into().boxed())
+            }
+            None => Ok(self.narrow(open.builder()).build()?.boxed()),
+        }
+    }
+
+    fn narrow<T>(self, builder: ArrowReaderBuilder<T>) -> ArrowReaderBuilder<T> {
+        builder
+            .with_projection(self.file.mask())
+            .with_batch_size(self.batch_rows)
+            .with_row_groups(vec![self.group])
+            .with_row_selection(self.rows)
     }
 }
 

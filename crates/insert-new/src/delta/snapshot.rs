@@ -41,12 +41,16 @@ pub(crate) struct DataFile {
 }
 
 impl DataFile {
-    pub(super) fn new(add: Add) -> Arc<Self> {
+    pub fn new(add: Add) -> Arc<Self> {
         Arc::new(Self {
             id: file_id(&add.path, add.deletion_vector.as_ref()),
             add,
             bounds: BoundsCache::default(),
         })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.add.size
     }
 }
 

@@ -8,20 +8,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bytes::Bytes;
 use datafusion::object_store::path::Path;
-use datafusion::object_store::{self, ObjectStore, ObjectStoreExt, PutPayload, WriteMultipart};
+use datafusion::object_store::{ObjectStoreExt, PutPayload};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use tokio::sync::{OnceCell, RwLock, mpsc};
+use tokio::sync::{OnceCell, RwLock};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::{Add, Snapshot, Table};
+use super::{Add, Snapshot, Table, Upload};
 use crate::{Error, Result, tasks};
 
-/// Files up to this size go in one request.
-const PART_SIZE: usize = 8 << 20;
 const CONCURRENT_REQUESTS: usize = 16;
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -90,14 +87,7 @@ impl Staging {
         let path = Path::parse(format!("{}/{name}", self.table.root))
             .map_err(|error| self.table.failed("name a file in", &error.into()))?;
         self.paths.lock().insert(path.clone());
-        let (chunks, receiver) = mpsc::channel(1);
-        let table = Arc::clone(&self.table);
-        let task = self.spawn_write(async move {
-            store(table.store.objects.as_ref(), &path, receiver)
-                .await
-                .map_err(|e| table.failed("write to", &e))
-        });
-        Ok(Upload { name, chunks, task })
+        Ok(Upload::start(&self.table, name, path, |write| self.spawn_write(write)))
     }
 
     fn spawn_write(
@@ -163,62 +153,5 @@ impl Staging {
             failure = self.table.delete(&self.table.marker_path(&self.run)).await.err();
         }
         failure.map(|error| format!("unused files named *{}* remain and may be deleted: {error}", self.run))
-    }
-}
-
-/// A data file on its way to the store. Dropping it abandons the file.
-#[derive(Debug)]
-pub(super) struct Upload {
-    /// Relative to the table, not yet escaped as a URI.
-    pub name: String,
-    /// `None` ends the file.
-    chunks: mpsc::Sender<Option<Bytes>>,
-    task: JoinHandle<Result<()>>,
-}
-
-impl Upload {
-    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
-        match self.chunks.send(Some(bytes)).await {
-            Ok(()) => Ok(()),
-            Err(_) => {
-                tasks::detached(&mut self.task).await.and(Err(Error::internal("an upload ended early")))
-            }
-        }
-    }
-
-    pub async fn finish(mut self) -> Result<()> {
-        // If the task is gone, its result says why.
-        let _ = self.chunks.send(None).await;
-        tasks::detached(&mut self.task).await
-    }
-}
-
-async fn store(
-    objects: &dyn ObjectStore,
-    path: &Path,
-    mut chunks: mpsc::Receiver<Option<Bytes>>,
-) -> object_store::Result<()> {
-    let (mut head, mut size) = (Vec::new(), 0);
-    while size <= PART_SIZE {
-        match chunks.recv().await {
-            Some(Some(bytes)) => {
-                size += bytes.len();
-                head.push(bytes);
-            }
-            Some(None) => return objects.put(path, head.into_iter().collect()).await.map(drop),
-            None => return Ok(()),
-        }
-    }
-    let mut parts = WriteMultipart::new_with_chunk_size(objects.put_multipart(path).await?, PART_SIZE);
-    head.into_iter().for_each(|bytes| parts.put(bytes));
-    loop {
-        if let Err(error) = parts.wait_for_capacity(2).await {
-            return parts.abort().await.and(Err(error));
-        }
-        match chunks.recv().await {
-            Some(Some(bytes)) => parts.put(bytes),
-            Some(None) => return parts.finish().await.map(drop),
-            None => return parts.abort().await,
-        }
     }
 }

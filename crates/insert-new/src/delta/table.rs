@@ -70,7 +70,7 @@ impl Table {
         self.found(async { self.store.objects.get(path).await?.bytes().await }.await)
     }
 
-    fn found<T>(&self, result: object_store::Result<T>) -> Result<Option<T>> {
+    pub(super) fn found<T>(&self, result: object_store::Result<T>) -> Result<Option<T>> {
         match result {
             Ok(value) => Ok(Some(value)),
             Err(object_store::Error::NotFound { .. }) => Ok(None),

@@ -15,7 +15,7 @@ pub(super) fn unsupported_change(field: &Field) -> Option<String> {
     Some(format!("a change of column {} from {from} to {to} (typeWidening)", field.name()))
 }
 
-fn widens(from: &str, to: &str) -> bool {
+pub(super) fn widens(from: &str, to: &str) -> bool {
     let rank = |name| INTEGERS.iter().position(|integer| *integer == name);
     match (from, to) {
         ("byte" | "short" | "integer" | "float", "double") | ("date", "timestamp_ntz") => true,

@@ -17,9 +17,8 @@ use datafusion::parquet::schema::types::ColumnPath;
 use itertools::Itertools;
 
 use super::adapt::Adapter;
-use super::staging::Upload;
 use super::statistics::{self, Tracked};
-use super::{Add, Definition, PartitionValues, Snapshot, Staging, partition};
+use super::{Add, Definition, PartitionValues, Snapshot, Staging, Upload, partition};
 use crate::keys::{KeyTable, Keys};
 use crate::{Error, Result, tasks};
 

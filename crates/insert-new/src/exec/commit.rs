@@ -329,6 +329,13 @@ impl Commit {
         {
             self.warnings.push(format!("version {version} is committed, but its checkpoint failed: {error}"));
         }
+        self.join.release_keys();
+        if let (Some(index), Some(checked)) = (self.join.index(), &self.join.checked) {
+            if !load.policy.dry_run {
+                index.follow(checked, &live, &self.statement.cancellation).await;
+            }
+            self.warnings.extend(index.take_warnings());
+        }
         self.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         if committed == Some(0) {
             load.definition.announce_protocol(table, None);
@@ -342,6 +349,8 @@ impl Commit {
             committed: committed.is_some(),
             created: committed == Some(0),
             table: table.to_string(),
+            keys: load.column_names(&load.keys).into_iter().map(str::to_owned).collect(),
+            index_would_help: self.join.index_would_help(),
             warnings: self.warnings.clone(),
             ..self.counts()
         };

@@ -10,6 +10,7 @@
 
 mod commit;
 mod conform;
+mod index;
 mod join;
 mod load;
 mod memory;
@@ -24,6 +25,7 @@ mod statement;
 mod write;
 
 pub(crate) use conform::{Conformer, Digits, Feed, check_conversion, type_name};
+pub(crate) use index::{create_index, drop_index, indexes};
 pub(crate) use load::{Load, Replan};
 pub(crate) use nodes::physical_plan;
 pub(crate) use plain::{PlainCommit, PlainRows};

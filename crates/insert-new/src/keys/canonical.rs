@@ -131,7 +131,7 @@ impl KeyColumn {
     }
 }
 
-/// Drawn anew in each process, so that no input is slow every time. Hashes are never stored.
+/// Drawn anew in each process, so that no input is slow every time. These hashes are never stored.
 static SEED: LazyLock<u64> = LazyLock::new(rand::random);
 
 #[inline(always)]
@@ -157,6 +157,16 @@ fn float_word(value: f64) -> i64 {
     // Adding zero turns -0.0 into 0.0. Negative floats sort backwards by their bits.
     let bits = (value + 0.0).to_bits().cast_signed();
     if bits < 0 { bits ^ i64::MAX } else { bits }
+}
+
+/// The inverse of [`float_word`].
+pub(super) fn word_float(word: i64) -> f64 {
+    f64::from_bits(if word < 0 { word ^ i64::MAX } else { word }.cast_unsigned())
+}
+
+/// The unscaled value of a decimal of more than 18 digits, from its form.
+pub(super) fn wide_decimal(form: &[u8]) -> i128 {
+    form.iter().fold(0, |value, &byte| value << 8 | i128::from(byte)) ^ i128::MIN
 }
 
 /// The keys of some rows: one or more columns of one length.

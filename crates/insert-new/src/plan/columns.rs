@@ -110,33 +110,45 @@ pub(super) fn keys(
     if request.keys.is_empty() {
         return Err(invalid!("INSERT NEW needs KEYS: name the columns that identify a row"));
     }
-    let columns = definition.names().collect_vec();
-    let keys = lookup("KEYS", &request.keys, &columns)?;
-    for &key in &keys {
-        let (name, data_type) = (columns[key], definition.columns[key].data_type());
-        if data_type.is_nested() {
-            let kind = type_name(data_type);
-            return Err(invalid!(
-                "key {name} is {kind}, and keys must be of primitive types; store its parts as columns"
-            ));
-        }
-        if filled_by[key].is_none() && definition.generation(key).is_none() {
-            return Err(invalid!(
-                "key {name} is not among the query's columns; select it, or name one with AS {name}"
-            ));
-        }
+    let keys = key_columns("KEYS", &request.keys, definition)?;
+    if let Some(&key) =
+        keys.iter().find(|&&key| filled_by[key].is_none() && definition.generation(key).is_none())
+    {
+        let name = definition.columns[key].name();
+        return Err(invalid!(
+            "key {name} is not among the query's columns; select it, or name one with AS {name}"
+        ));
     }
+    require_pinned_keys("KEYS", &keys, definition)?;
+    Ok(keys)
+}
+
+/// The columns that `clause` names as keys.
+pub(super) fn key_columns(clause: &str, wanted: &[String], definition: &Definition) -> Result<Vec<usize>> {
+    let keys = lookup(clause, wanted, &definition.names().collect_vec())?;
+    match keys.iter().map(|&key| &definition.columns[key]).find(|key| key.data_type().is_nested()) {
+        Some(key) => Err(invalid!(
+            "key {} is {}, and keys must be of primitive types; store its parts as columns",
+            key.name(),
+            type_name(key.data_type())
+        )),
+        None => Ok(keys),
+    }
+}
+
+pub(super) fn require_pinned_keys(clause: &str, keys: &[usize], definition: &Definition) -> Result<()> {
     if let Some((_, pinned)) =
         definition.configuration().iter().find(|(name, _)| names::same(name, KEYS_PROPERTY))
     {
+        let columns = definition.names().collect_vec();
         let required = lookup(&format!("table property {KEYS_PROPERTY}"), &names::split(pinned), &columns)?;
         if !required.iter().sorted().eq(keys.iter().sorted()) {
             return Err(invalid!(
-                "the table pins its keys with {KEYS_PROPERTY} = '{pinned}'; write KEYS ({pinned})"
+                "the table pins its keys with {KEYS_PROPERTY} = '{pinned}'; write {clause} ({pinned})"
             ));
         }
     }
-    Ok(keys)
+    Ok(())
 }
 
 /// The supplied columns by which two rows with one key can differ.

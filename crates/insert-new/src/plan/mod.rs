@@ -5,6 +5,7 @@
 
 mod columns;
 mod expressions;
+mod index;
 mod naming;
 mod nodes;
 mod planner;
@@ -14,6 +15,7 @@ mod shape;
 mod spark;
 mod target;
 
+pub(crate) use index::IndexedTable;
 pub(crate) use naming::{UNNAMED, named_columns};
 pub(crate) use nodes::logical_plan;
 pub(crate) use planner::{InsertNewPlanner, inserts_new, lower};

@@ -128,7 +128,7 @@ fn names(parser: &mut Parser<'_>) -> Parsed<Vec<String>> {
     parenthesised(parser, |parser| name(parser, "a column's name"))
 }
 
-fn name(parser: &mut Parser<'_>, what: &str) -> Parsed<String> {
+pub(super) fn name(parser: &mut Parser<'_>, what: &str) -> Parsed<String> {
     let token = parser.next_token();
     match &token.token {
         Token::Word(word) => Ok(word.value.clone()),

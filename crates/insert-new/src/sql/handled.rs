@@ -35,6 +35,9 @@ pub(crate) async fn plan_sql(
     if let Some(params) = &params {
         tokens = params::bind(state, tokens, params);
     }
+    if let Some(command) = super::index::command(state, &tokens)? {
+        return Ok(Planned::Command(command));
+    }
     let Some(installed) = state.config().get_extension::<Installed>() else {
         return Ok(Planned::Plan(plan_tokens(state, tokens, params).await?.into()));
     };
@@ -116,8 +119,12 @@ impl Statement {
 
     /// The place that `name` stands for, as the target of INSERT NEW would. It need not hold a table.
     pub async fn table(&self, name: &ObjectName) -> Result<TableHandle> {
+        TableHandle::at(&self.state, self.target(name)?).await
+    }
+
+    pub(super) fn target(&self, name: &ObjectName) -> Result<Target> {
         let last = name.0.last().and_then(|part| part.as_ident());
         let quoted = last.is_some_and(|name| name.quote_style == Some('\''));
-        TableHandle::at(&self.state, Target { name: self.reference(name)?, quoted }).await
+        Ok(Target { name: self.reference(name)?, quoted })
     }
 }

@@ -5,6 +5,7 @@ mod files;
 mod grammar;
 mod guards;
 mod handled;
+mod index;
 mod literals;
 mod overlay;
 mod params;

@@ -17,4 +17,6 @@ use std::cell::Cell;
 thread_local! {
     /// Breaks the commit loop on purpose, to show that the simulation's auditor notices.
     pub static RECHECK_REMOVED: Cell<bool> = const { Cell::new(false) };
+    /// Likewise for the index, whose blocks are then trusted whatever they hold.
+    pub static CHECKSUMS_IGNORED: Cell<bool> = const { Cell::new(false) };
 }

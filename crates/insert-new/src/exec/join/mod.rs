@@ -10,6 +10,7 @@
 //! conflicts  = present − matched
 //! ```
 
+mod choose;
 mod examples;
 mod groups;
 mod stored;
@@ -23,6 +24,7 @@ pub(super) use self::examples::conflict_reason;
 use self::groups::{Grouping, Groups};
 pub(super) use self::stored::{ScanQueue, Stored};
 use super::Load;
+use super::index::{Index, ROWS_PER_KEY};
 use super::memory::Budget;
 use super::rows::{RowSet, select};
 use super::spool::{Batches, Spool};
@@ -106,7 +108,20 @@ impl Join {
     }
 
     pub fn files_scanned(&self) -> usize {
-        self.stored_keys.files_read()
+        self.stored_keys.read.lock().files.len()
+    }
+
+    /// `None` if there was no table to look for one in.
+    pub fn index(&self) -> Option<&Arc<Index>> {
+        self.stored_keys.index.as_ref()
+    }
+
+    pub fn index_would_help(&self) -> bool {
+        let table: u64 = self.checked.iter().flat_map(|checked| &checked.files).map(|file| file.size()).sum();
+        let read = self.stored_keys.read.lock();
+        self.index().is_some_and(|index| !index.exists())
+            && read.bytes > table / 2
+            && read.rows > ROWS_PER_KEY * self.held.rows as u64
     }
 
     /// Checks the files that `snapshot` has gained since the last check, and judges the batch anew.
@@ -177,7 +192,7 @@ impl Join {
         Ok(Verdict { inserted, quarantined, duplicates: duplicates.len() })
     }
 
-    /// Frees the hash tables of a join that is about to be replaced.
+    /// Frees the hash tables of a join that will check no more files.
     pub fn release_keys(&mut self) {
         self.by_key.release();
         self.by_value = None;

@@ -10,10 +10,11 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
-use itertools::Itertools;
 use parking_lot::Mutex;
 
+use super::choose::choose;
 use crate::delta::{DataFile, FileScan, Piece};
+use crate::exec::index::Index;
 use crate::exec::memory::{Budget, Share};
 use crate::exec::run::attach_alone;
 use crate::keys::KeyFilter;
@@ -33,22 +34,29 @@ pub(in crate::exec) struct Stored {
     scan: Arc<FileScan>,
     context: Arc<TaskContext>,
     budget: Budget,
-    files_read: Arc<Mutex<HashSet<String>>>,
+    pub index: Option<Arc<Index>>,
+    pub read: Arc<Mutex<Read>>,
+}
+
+/// What the scans have taken up so far.
+#[derive(Default)]
+pub(in crate::exec) struct Read {
+    pub files: HashSet<String>,
+    pub rows: u64,
+    /// How much of the table's size those rows stand for.
+    pub bytes: u64,
 }
 
 impl Stored {
     pub fn new(
         leaf: &Arc<dyn ExecutionPlan>,
         scan: Arc<FileScan>,
+        index: Option<Arc<Index>>,
         context: &Arc<TaskContext>,
         budget: &Budget,
     ) -> Self {
         let (leaf, context, budget) = (Arc::clone(leaf), Arc::clone(context), budget.clone());
-        Self { leaf, scan, context, budget, files_read: Arc::default() }
-    }
-
-    pub fn files_read(&self) -> usize {
-        self.files_read.lock().len()
+        Self { leaf, scan, context, budget, index, read: Arc::default() }
     }
 
     /// Gives `consume` the stored rows that could match `filter`, on all cores, until it returns false.
@@ -58,20 +66,22 @@ impl Stored {
         filter: &Arc<KeyFilter>,
         consume: impl Fn(RecordBatch) -> Result<bool> + Send + Sync + 'static,
     ) -> Result<()> {
-        // Newest first: a rerun's keys are there, and finding them all ends the scan.
-        let candidates =
-            files.iter().rev().filter(|file| self.scan.needs(file, filter)).cloned().collect_vec();
+        let candidates = choose(&self.scan, self.index.as_deref(), files, filter).await;
         if candidates.is_empty() {
             return Ok(());
         }
-        let (scan, filter, files_read) =
-            (Arc::clone(&self.scan), Arc::clone(filter), Arc::clone(&self.files_read));
-        let open =
-            move |file| tasks::join(SpawnedTask::spawn(Arc::clone(&scan).pieces(file, Arc::clone(&filter))));
+        let (scan, filter, read) = (Arc::clone(&self.scan), Arc::clone(filter), Arc::clone(&self.read));
+        let open = move |choice| {
+            tasks::join(SpawnedTask::spawn(Arc::clone(&scan).pieces(choice, Arc::clone(&filter))))
+        };
         let opened = stream::iter(candidates).map(open).buffered(FILES_AHEAD);
         let pieces = opened.map_ok(|pieces| stream::iter(pieces).map(Ok)).try_flatten();
-        let pieces =
-            pieces.inspect_ok(move |piece: &Piece| _ = files_read.lock().insert(piece.path().to_owned()));
+        let pieces = pieces.inspect_ok(move |piece: &Piece| {
+            let mut read = read.lock();
+            read.files.insert(piece.path().to_owned());
+            read.rows += piece.rows() as u64;
+            read.bytes += piece.stored_bytes();
+        });
         let queue = ScanQueue { pieces: pieces.fuse().boxed().into(), memory: self.budget.files.clone() };
         let context = attach_alone(&self.context, Arc::new(queue));
 

@@ -11,11 +11,13 @@ use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSe
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
 };
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::OptionFuture;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use super::{describe, node_basics, output, properties};
 use crate::exec::Load;
+use crate::exec::index::Index;
 use crate::exec::join::{Join, Stored};
 use crate::exec::rows::numbered_schema;
 use crate::exec::run::{Run, attached};
@@ -42,13 +44,19 @@ impl AntiJoinExec {
     async fn new_rows(self, context: Arc<TaskContext>) -> Result<Batches> {
         let (load, run) = (&self.load, attached::<Run>(&context)?);
         let metric = || MetricBuilder::new(&self.metrics);
-        let held = self.hold(&context, &run).await?;
+        let index_at =
+            |base| Index::new(&load.table, base, (&load.definition, &load.keys), &context, &run.budget);
+        let index = run.snapshot.as_ref().map(index_at);
+        let opening = OptionFuture::from(index.as_deref().map(Index::open));
+        let (held, _) = tokio::try_join!(self.hold(&context, &run), opening.map(Ok))?;
         metric().counter("batch_rows", 0).add(held.rows);
         metric().spilled_bytes(0).add(held.spilled_bytes() as usize);
 
         let time = metric().elapsed_compute(0);
         let _timer = time.timer();
-        let stored = |leaf, columns: &[usize]| Stored::new(leaf, load.scan(columns), &context, &run.budget);
+        let stored = |leaf, columns: &[usize]| {
+            Stored::new(leaf, load.scan(columns), index.clone(), &context, &run.budget)
+        };
         let stored_rows = self.inputs.get(2).map(|leaf| stored(leaf, &load.keys_and_compared()));
         let mut join =
             Join::new(load, held, (stored(&self.inputs[1], &load.keys), stored_rows), &run.budget).await?;
@@ -56,6 +64,9 @@ impl AntiJoinExec {
         let files = join.checked.as_ref().map_or(0, |snapshot| snapshot.files.len());
         metric().counter("files_read", 0).add(join.files_scanned());
         metric().counter("files_skipped", 0).add(files.saturating_sub(join.files_scanned()));
+        if let (Some(index), Some(checked)) = (index.filter(|index| index.exists()), &join.checked) {
+            index.metrics(checked).into_iter().for_each(|(name, count)| metric().counter(name, 0).add(count));
+        }
 
         let rows = join.table_rows(join.verdict.inserted.clone());
         *run.join.lock() = Some(join);
