@@ -37,6 +37,10 @@ pub fn apply(command: &str) -> Outcome<()> {
             field["metadata"]["delta.typeChanges"] = json!([{ "fromType": field["type"], "toType": to }]);
             field["type"] = to.into();
         }
+        ["rename", _, path, to] => column(&mut schema, path)?["name"] = to.into(),
+        ["drop_column", _, name] => {
+            schema["fields"].as_array_mut().into_iter().for_each(|all| all.retain(|f| f["name"] != name))
+        }
         ["protocol", _, ..] => protocol = serde_json::from_str(&words[2..].join(" "))?,
         _ => return Err(format!("unknown fixture: {command}").into()),
     }

@@ -331,7 +331,8 @@ impl Commit {
         }
         self.join.release_keys();
         if let (Some(index), Some(checked)) = (self.join.index(), &self.join.checked) {
-            if !load.policy.dry_run {
+            // Files of a table that was redefined under us could be misread with our types.
+            if !load.policy.dry_run && load.fits(Some(checked)) {
                 index.follow(checked, &live, &self.statement.cancellation).await;
             }
             self.warnings.extend(index.take_warnings());

@@ -8,14 +8,16 @@ use itertools::Itertools;
 use regex::Regex;
 
 use super::world::{TABLE, World, Writer, load, read_of_data, text_of};
+use crate::prelude::*;
 
 /// The calls of one statement, each as its verb and what it was for.
 async fn requests(writer: &Writer, sql: &str) -> String {
     writer.calls.lock().clear();
     writer.run(sql).await.unwrap();
-    let kinds = [".probe", ".pending", ".parquet", ".json", "_last_checkpoint", "_delta_log", "t"];
-    let kind =
-        |path: &str| kinds.iter().find(|kind| path.ends_with(*kind)).unwrap().trim_start_matches(['.', '_']);
+    let kinds =
+        Regex::new(r"(probe|pending|parquet|json|piece|receipt|last_checkpoint|delta_log|index)(-\w+)?$");
+    let kinds = kinds.unwrap();
+    let kind = |path: &str| kinds.captures(path).expect(path)[1].to_owned();
     writer.calls.lock().iter().map(|call| format!("{:?} {}", call.verb, kind(&call.path))).join(", ")
 }
 
@@ -29,18 +31,34 @@ async fn metric(world: &World, values: &str, node: &str, name: &str) -> String {
 }
 
 #[tokio::test]
-async fn a_sessions_later_statements_make_six_requests_and_a_replay_two() {
+async fn a_sessions_later_statements_make_seven_requests_and_a_replay_three() {
     let writer = World::with_table().await.writer();
     assert_eq!(
         requests(&writer, &load(&[2, 3], "us")).await,
-        "Get last_checkpoint, List delta_log, Get json, Get parquet, Put probe, Put probe, Delete probe, \
+        "Get last_checkpoint, List delta_log, Get json, List index, Get parquet, Put probe, Put probe, Delete probe, \
          Put parquet, List delta_log, Put json, List delta_log"
     );
     assert_eq!(
         requests(&writer, &load(&[3, 4], "us")).await,
-        "List delta_log, Get parquet, Put parquet, List delta_log, Put json, List delta_log"
+        "List delta_log, List index, Get parquet, Put parquet, List delta_log, Put json, List delta_log"
     );
-    assert_eq!(requests(&writer, &load(&[4], "us")).await, "List delta_log, Get parquet");
+    assert_eq!(requests(&writer, &load(&[4], "us")).await, "List delta_log, List index, Get parquet");
+}
+
+#[tokio::test]
+async fn an_index_adds_a_read_for_each_piece_and_its_upkeep() {
+    let writer = World::with_table().await.writer();
+    writer.run(&load(&[9], "us")).await.unwrap();
+    writer.context.create_index(TABLE, ["id"]).await.unwrap();
+    assert_eq!(
+        requests(&writer, &load(&[0, 5, 10], "us")).await,
+        "List delta_log, List index, Get piece, Put parquet, List delta_log, Put json, List delta_log, \
+         List index, Get parquet, Put piece, Put receipt, Delete receipt, Delete piece"
+    );
+    assert_eq!(
+        requests(&writer, &load(&[1], "us")).await,
+        "List delta_log, List index, Get piece, Get parquet, List index"
+    );
 }
 
 #[tokio::test]
@@ -51,7 +69,10 @@ async fn a_session_reads_only_the_log_entries_that_are_new_to_it() {
         writer.run(&load(&[id], "us")).await.unwrap();
     }
     world.append(&[20]).await;
-    assert_eq!(requests(&writer, &load(&[20], "us")).await, "List delta_log, Get json, Get parquet");
+    assert_eq!(
+        requests(&writer, &load(&[20], "us")).await,
+        "List delta_log, Get json, List index, Get parquet"
+    );
 }
 
 #[tokio::test]

@@ -13,6 +13,7 @@ on_each_store!(
     a_checkpoint_is_written_and_read,
     a_large_file_is_uploaded_in_parts,
     a_folder_of_other_files_is_refused,
+    an_index_is_built_read_in_ranges_kept_up_and_dropped,
     sixteen_first_runs_all_succeed_and_store_each_key_once,
     sixteen_writers_to_an_existing_table_all_succeed_and_store_each_key_once,
 );
@@ -84,6 +85,28 @@ fn a_folder_of_other_files_is_refused(store: Store) {
     let sandbox = store.sandbox();
     sandbox.sql(&format!("COPY (SELECT 1 AS id) TO {}", store.url("t/old.parquet"))).succeeded();
     sandbox.sql(&load(&store.url("t"), 1, 3)).failed(1, &["old.parquet", "not a Delta table"]);
+}
+
+fn an_index_is_built_read_in_ranges_kept_up_and_dropped(store: Store) {
+    let (sandbox, table) = (store.sandbox(), store.url("t"));
+    let load = |start: u64, end: u64| {
+        format!(
+            "INSERT NEW INTO {table} KEYS (id) SELECT value * 618034 % 10000019 AS id FROM range({start}, {end})"
+        )
+    };
+    // Enough for the piece to be uploaded in parts.
+    assert_eq!(sandbox.query(&load(0, 1_300_000)), [outcome(1_300_000, 0, 0)]);
+    let created = sandbox.query(&format!("CREATE INDEX ON {table} (id)"));
+    assert!(created[0]["bytes"].as_u64().unwrap() > 8 << 20, "{created:?}");
+
+    let loaded = sandbox.sql(&load(1_299_990, 1_300_010));
+    assert_eq!((loaded.succeeded().rows(), loaded.stderr.as_str()), (vec![outcome(10, 10, 1)], ""));
+    let plan = sandbox.query(&format!("EXPLAIN ANALYZE {}", load(1_300_005, 1_300_015)))[0].to_string();
+    for metric in ["files_read=1,", "index_files_covered=2,", "index_hits=5,", "rows_written=5"] {
+        assert!(plan.contains(metric), "{metric} is not in {plan}");
+    }
+    sandbox.sql(&format!("DROP INDEX ON {table} (id)")).succeeded();
+    assert_no_stray_files(&store);
 }
 
 fn sixteen_first_runs_all_succeed_and_store_each_key_once(store: Store) {

@@ -246,3 +246,27 @@ impl Block<'_> {
         (low..self.len()).map(|index| self.entry(index)).take_while(move |entry| entry & !ROW_MASK == hash)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The checked-in fixture is too small for this.
+    #[test]
+    fn an_entry_is_stored_without_the_bytes_that_its_bucket_implies() {
+        let entry = 0x0102_0304_0506_0708;
+        for (bucket_bits, bucket, stored) in [
+            (7, 0, &[8, 7, 6, 5, 4, 3, 2, 1][..]),
+            (9, 2, &[8, 7, 6, 5, 4, 3, 2]),
+            (16, 0x0102, &[8, 7, 6, 5, 4, 3]),
+        ] {
+            let layout = Layout { rows: 1, bucket_bits };
+            let (blocks, slots) = layout.encode(0..layout.buckets(), &[entry], 0);
+            assert_eq!(blocks, stored);
+            let checksum = crc32fast::hash(&slots);
+            let directory = Directory::new(layout, slots.into(), checksum).unwrap();
+            assert_eq!(directory.place(bucket), 0..stored.len() as u64);
+            assert!(directory.verify(bucket, &blocks).unwrap().entries_of(entry & !ROW_MASK).eq([entry]));
+        }
+    }
+}

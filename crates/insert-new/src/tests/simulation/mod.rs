@@ -1,4 +1,5 @@
 //! Real writers over a store that delays, fails, loses replies and dies, among rivals of every kind.
+//! With odd seeds the table also gets an index, which is damaged at random.
 //!
 //! The clock is paused and every delay and fault comes from the seed. `SIMULATION_SEEDS=500..10000`
 //! chooses the seeds. The Delta kernel reads checkpoints on a thread of its own, so a seed that
@@ -6,6 +7,7 @@
 
 mod audit;
 mod history;
+mod index;
 mod rivals;
 
 use std::ops::Range;
@@ -16,7 +18,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::FutureExt;
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
@@ -26,9 +28,9 @@ use tokio::time::sleep;
 
 use self::audit::Report;
 use self::history::History;
-use super::RECHECK_REMOVED;
 use super::store::{Call, Fault, HookedStore, Verb};
 use super::world::{TABLE, World, register};
+use super::{CHECKSUMS_IGNORED, RECHECK_REMOVED};
 use crate::prelude::*;
 use crate::{Conflicts, InvalidRows, NullKeys, SchemaEvolution};
 
@@ -140,6 +142,7 @@ fn simulate(seed: u64) -> Result<(), String> {
         let history = History::new(&world);
         let fault_rate = *[0.0, 0.01, 0.04].choose(&mut random).unwrap();
         let cleans_log = random.random_bool(0.25);
+        let has_index = seed % 2 == 1;
         let mut writers = Vec::new();
         for writer in 0..random.random_range(2..5) {
             let life = if fault_rate > 0.0 && random.random_bool(0.3) {
@@ -148,7 +151,8 @@ fn simulate(seed: u64) -> Result<(), String> {
                 usize::MAX
             };
             let context = session(&world, &history, StdRng::from_rng(&mut random), fault_rate, life);
-            let jobs = (0..random.random_range(1..3))
+            // An index needs a table, so it is the later jobs that meet it.
+            let jobs = (0..random.random_range(1..3) + 2 * i64::from(has_index))
                 .map(|job| Job::draw(10 * writer + job, &mut random))
                 .collect_vec();
             let (start, history) = (Duration::from_millis(random.random_range(0..300)), &history);
@@ -162,7 +166,12 @@ fn simulate(seed: u64) -> Result<(), String> {
             });
         }
         let rivals = rivals::act(&world, &history, StdRng::from_rng(&mut random), cleans_log);
-        let mut reports = tokio::join!(join_all(writers), rivals).0.into_iter().flatten().collect_vec();
+        let meddler = OptionFuture::from(has_index.then(|| {
+            let context = session(&world, &history, StdRng::from_rng(&mut random), fault_rate, usize::MAX);
+            index::meddle(&world, context, StdRng::from_rng(&mut random))
+        }));
+        let mut reports =
+            tokio::join!(join_all(writers), rivals, meddler).0.into_iter().flatten().collect_vec();
         // Commits that are still on their way land now.
         sleep(Duration::from_secs(10)).await;
         if fault_rate == 0.0 {
@@ -202,5 +211,13 @@ fn the_auditor_catches_a_commit_loop_without_its_recheck() {
     RECHECK_REMOVED.set(true);
     let problem = (0..50).find_map(|seed| simulate(seed).err());
     RECHECK_REMOVED.set(false);
+    assert!(problem.as_ref().is_some_and(|problem| problem.contains("stores a key again")), "{problem:?}");
+}
+
+#[test]
+fn the_auditor_catches_an_index_that_trusts_its_blocks() {
+    CHECKSUMS_IGNORED.set(true);
+    let problem = (1..300).step_by(2).find_map(|seed| simulate(seed).err());
+    CHECKSUMS_IGNORED.set(false);
     assert!(problem.as_ref().is_some_and(|problem| problem.contains("stores a key again")), "{problem:?}");
 }
