@@ -148,9 +148,9 @@ CASES: dict[str, Callable[[Setup], str]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+def run_cases(cases: dict[str, Callable[[Setup], str]], description: str | None) -> None:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=list(cases), help=", ".join(cases))
     parser.add_argument("--bin", required=True, help="a release build of insert-new")
     parser.add_argument("--rows", type=int, default=20_000_000, help="rows in the larger table and the spilled batch")
     parser.add_argument("--runs", type=int, default=5)
@@ -160,8 +160,8 @@ def main() -> None:
     for name in args.cases:
         with tempfile.TemporaryDirectory(dir=args.data) as work:
             setup = Setup(args.bin, args.data, Path(work), args.rows, args.runs)
-            print(f"{name:17} {CASES[name](setup)}", flush=True)
+            print(f"{name:17} {cases[name](setup)}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    run_cases(CASES, __doc__)
