@@ -9,6 +9,7 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_delta_sql::DeltaSqlExt;
+use datafusion_file_readers::FileReadersExt;
 use datafusion_insert_new::Error;
 use datafusion_insert_new::prelude::*;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
@@ -93,7 +94,8 @@ fn session(arguments: &Arguments) -> datafusion::error::Result<SessionContext> {
         state.config_mut().options_mut().set("insert_new.warehouse", warehouse)?;
     }
     let allowed = arguments.allow_destructive.iter().map(|&kind| kind.into());
-    Ok(SessionContext::new_with_state(state).with_delta_sql(allowed))
+    let context = SessionContext::new_with_state(state).with_delta_sql(allowed);
+    Ok(if arguments.scripts.is_empty() { context.with_file_readers() } else { context.with_standard_input() })
 }
 
 /// The rest is left for what the pool does not count, such as the allocator's slack.
@@ -111,7 +113,8 @@ struct Warnings;
 
 impl log::Log for Warnings {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-        metadata.target().starts_with("datafusion_insert_new")
+        let ours = ["datafusion_insert_new", "datafusion_delta_sql", "datafusion_file_readers"];
+        ours.iter().any(|name| metadata.target().starts_with(name))
     }
 
     fn log(&self, record: &log::Record<'_>) {

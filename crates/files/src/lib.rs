@@ -1,1 +1,61 @@
-//! Readers for CSV and JSON files as people save them.
+//! CSV and JSON readers for [DataFusion](datafusion) that take files as people save them.
+//!
+//! A file gives the table that its clean twin would, or an error that names the option which
+//! settles the doubt. Types come from the whole file or, under `INSERT NEW`, from the target.
+//!
+//! ```
+//! use datafusion::prelude::SessionContext;
+//! use datafusion_file_readers::FileReadersExt;
+//! use datafusion_insert_new::prelude::*;
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let scratch = tempfile::tempdir()?;
+//! # std::env::set_current_dir(&scratch)?;
+//! let ctx = SessionContext::new().with_file_readers();
+//! std::fs::write("fares.csv", "Code;Fare;Day\n007;12,5;01/02/2026\n7;3,25;03/02/2026\n")?;
+//!
+//! let guessing = "INSERT NEW INTO './fares' KEYS (code) SELECT * FROM 'fares.csv'";
+//! assert!(ctx.run_sql(guessing).outcome().await.unwrap_err().to_string().contains("date_order"));
+//!
+//! let told = "INSERT NEW INTO './fares' KEYS (code) SELECT * FROM read_csv('fares.csv', date_order => 'dmy')";
+//! assert_eq!(ctx.run_sql(told).outcome().await?.inserted, 2);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! What a reader passes over or assumes, such as a title or an encoding, goes to the `log` crate
+//! as a warning.
+
+#![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
+
+/// An `Error::InvalidStatement` with a formatted message.
+macro_rules! invalid {
+    ($($message:tt)*) => { datafusion_insert_new::Error::InvalidStatement(format!($($message)*)) };
+}
+
+mod columns;
+mod csv;
+mod exec;
+mod format;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
+mod input;
+mod json;
+mod options;
+mod plan;
+mod problem;
+mod rows;
+mod session;
+mod source;
+mod survey;
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use session::FileReadersExt;
+
+/// The most columns of a file, and the most distinct fields at any depth of JSON.
+const MOST_COLUMNS: usize = 16_384;

@@ -52,6 +52,17 @@ pub enum Error {
     /// Rows of the batch broke a rule.
     #[error("{0}")]
     Rejected(Box<Rejection>),
+    /// A CSV or JSON file is ambiguous, or has a row that cannot be read.
+    #[error("'{file}'{}: {problem}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
+    #[non_exhaustive]
+    InvalidFile {
+        /// The file's path.
+        file: String,
+        /// Counted from 1. `None` if no one line is at fault.
+        line: Option<u64>,
+        /// The cause, and the way out.
+        problem: String,
+    },
     /// The table's log or one of its data files cannot be read.
     #[error("table '{table}' is damaged: {problem}. Restore the file from a backup, or repair the table")]
     #[non_exhaustive]

@@ -8,6 +8,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_delta_sql::{DeltaSqlExt, Destructive};
+use datafusion_file_readers::FileReadersExt;
 use datafusion_insert_new::prelude::*;
 use regex::Regex;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType};
@@ -45,7 +46,10 @@ impl Engine {
         let volatile =
             patterns.map(|(pattern, stand_in)| Ok((Regex::new(pattern)?, stand_in))).collect::<Outcome<_>>();
         let volatile = volatile.map_err(|error| Failure(error.to_string()))?;
-        Ok(Self { context: SessionContext::new_with_config(config).with_delta_sql([]), volatile })
+        Ok(Self {
+            context: SessionContext::new_with_config(config).with_delta_sql([]).with_file_readers(),
+            volatile,
+        })
     }
 
     async fn query(&self, sql: &str) -> Outcome<DBOutput<DefaultColumnType>> {

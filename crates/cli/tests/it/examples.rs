@@ -130,7 +130,7 @@ fn messy_feed() {
     );
     let quarantined = Vec::from_iter(first.iter().filter_map(|row| row["row"].as_str()));
     assert_eq!(quarantined.len(), 5);
-    for mark in ["n/a", "yesterday", "\"sensor\":null", "99999", "5.3"] {
+    for mark in ["warm", "yesterday", "\"sensor\":null", "99999", "5.3"] {
         assert!(quarantined.iter().any(|row| row.contains(mark)), "{mark} is not in {quarantined:#?}");
     }
     assert_eq!(first[3..], second[3..]);

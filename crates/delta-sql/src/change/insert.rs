@@ -5,7 +5,9 @@ use std::ops::Range;
 use arrow::datatypes::Fields;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Command, Rows, Statement, TableHandle, Version};
+use datafusion_insert_new::hooks::{
+    Command, Destination, Rows, SourceQuery, Statement, TableHandle, Version,
+};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -49,7 +51,16 @@ pub async fn insert(
     let (matching, span) = statement.parse(head.rest, parse)?;
     // Before the query picks its version: an overwrite must fail on any commit that the query missed.
     let version = table.latest().await?;
-    let (query, named) = statement.plan_query(excerpt(statement, &[], head.rest, span)).await?;
+    let listed = match &matching {
+        Matching::Listed(columns) => Some(columns.clone()),
+        Matching::ByPosition if !evolves => {
+            Some(version.columns().iter().map(|column| column.name().clone()).collect())
+        }
+        _ => None,
+    };
+    let destination = Destination { columns: version.columns().clone(), listed, keys: Vec::new() };
+    let SourceQuery { plan: query, named, guessed } =
+        statement.plan_source(excerpt(statement, &[], head.rest, span), destination).await?;
     Ok(command(Effect::Modifies, move |_| async move {
         if let Some((_, keys)) = version.properties().iter().find(|(name, _)| same(name, "insertNew.keys")) {
             return Err(invalid!(
@@ -71,6 +82,7 @@ pub async fn insert(
             _ => by_name(&version, &query, &named)?,
         };
         let written = version.write(Rows { query, columns }, evolves, overwrites).await?;
+        guessed.inspect(|notice| log::warn!("{notice}"));
         counts(&[("inserted", Some(written.rows as usize))], Some(written.version))
     }))
 }

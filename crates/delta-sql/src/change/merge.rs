@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use datafusion::prelude::DataFrame;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Command, Statement, TableHandle, Version};
+use datafusion_insert_new::hooks::{Command, Destination, Statement, TableHandle, Version};
 use deltalake::operations::merge::{DeleteBuilder, InsertBuilder, MergeBuilder, UpdateBuilder};
 use itertools::Itertools;
 use sqlparser::ast::{Expr, Ident, TableFactor};
@@ -99,9 +99,11 @@ impl Merge {
             refuse_append_only(&operation.version, "this MERGE")?;
         }
         let tokens = excerpt(statement, &select_all_from(), start, self.source_tokens.clone());
+        let destination =
+            Destination { columns: operation.version.columns().clone(), ..Destination::default() };
+        let query = statement.plan_query(tokens, destination).await?;
         // delta-rs reads the source once to choose files and again to join, and both must agree.
-        let rows =
-            DataFrame::new(statement.state.clone(), statement.plan_query(tokens).await?.0).cache().await?;
+        let rows = DataFrame::new(statement.state.clone(), query).cache().await?;
         let (given, stored) = (rows.schema().as_arrow().clone(), scanned_schema(&operation.version).await?);
         let (source, target) = ((self.source.as_str(), &given), (self.target.as_str(), &stored));
 

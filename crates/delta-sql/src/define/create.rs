@@ -5,7 +5,9 @@ use std::ops::Range;
 use arrow::datatypes::Field;
 use datafusion::common::TableReference;
 use datafusion::prelude::SessionContext;
-use datafusion_insert_new::hooks::{self, Command, Revision, Rows, Statement, TableHandle};
+use datafusion_insert_new::hooks::{
+    self, Command, Destination, Revision, Rows, SourceQuery, Statement, TableHandle,
+};
 use datafusion_insert_new::{Error, Result};
 use sqlparser::ast::ObjectName;
 use sqlparser::parser::Parser;
@@ -174,8 +176,12 @@ async fn query_rows(
     head: &Head,
     span: Range<usize>,
     revision: &mut Revision,
-) -> Result<Rows> {
-    let (query, named) = statement.plan_query(excerpt(statement, &[], head.rest, span)).await?;
+) -> Result<(Rows, Option<String>)> {
+    let declared = revision.columns.iter().map(|column| column.name().clone()).collect::<Vec<_>>();
+    let listed = Some(declared).filter(|declared| !declared.is_empty());
+    let destination = Destination { columns: revision.columns.clone(), listed, keys: Vec::new() };
+    let SourceQuery { plan: query, named, guessed } =
+        statement.plan_source(excerpt(statement, &[], head.rest, span), destination).await?;
     if revision.columns.is_empty() {
         if let Some(index) = named.iter().position(|named| !named) {
             return Err(invalid!(
@@ -190,7 +196,10 @@ async fn query_rows(
             fields.map(|field| Field::new(field.name(), field.data_type().clone(), true)).collect();
     }
     refuse_swapped(&query, &named, &revision.columns, "select them in the declared order")?;
-    Ok(Rows { query, columns: revision.columns.iter().map(|column| column.name().clone()).collect() })
+    Ok((
+        Rows { query, columns: revision.columns.iter().map(|column| column.name().clone()).collect() },
+        guessed,
+    ))
 }
 
 struct Creation {
@@ -200,7 +209,8 @@ struct Creation {
     may_exist: bool,
     revision: Revision,
     partitioned_by: Vec<String>,
-    rows: Option<Rows>,
+    /// With the notice for types that were guessed.
+    rows: Option<(Rows, Option<String>)>,
 }
 
 impl Creation {
@@ -211,6 +221,7 @@ impl Creation {
                 "there is already a Delta table at '{table}'; add IF NOT EXISTS to use it as it is, or choose another place"
             )
         };
+        let (rows, guessed) = rows.unzip();
         match table.exists().await? {
             true if may_exist => {}
             true => return Err(exists()),
@@ -223,7 +234,10 @@ impl Creation {
                 Err(Error::TableChanged { .. }) if table.exists().await? => {
                     may_exist.then_some(()).ok_or_else(exists)?
                 }
-                created => _ = created?,
+                created => {
+                    created?;
+                    guessed.flatten().inspect(|notice| log::warn!("{notice}"));
+                }
             },
         }
         if let Some(name) = name {

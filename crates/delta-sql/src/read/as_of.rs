@@ -9,7 +9,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
 use datafusion::prelude::DataFrame;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Statement, TableHandle};
+use datafusion_insert_new::hooks::{Destination, Statement, TableHandle};
 use futures::TryStreamExt;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
@@ -97,8 +97,8 @@ impl AsOfClause {
 }
 
 pub(super) async fn constant(statement: &Statement, start: usize, span: Range<usize>) -> Result<ScalarValue> {
-    let (plan, _) =
-        statement.plan_query(excerpt(statement, &[Token::make_keyword("SELECT")], start, span)).await?;
+    let tokens = excerpt(statement, &[Token::make_keyword("SELECT")], start, span);
+    let plan = statement.plan_query(tokens, Destination::default()).await?;
     let batches = DataFrame::new(statement.state.clone(), plan).collect().await?;
     match batches.iter().filter(|batch| batch.num_rows() > 0).collect::<Vec<_>>()[..] {
         [batch] if batch.num_rows() == 1 => Ok(ScalarValue::try_from_array(batch.column(0), 0)?),

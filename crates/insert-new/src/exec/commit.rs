@@ -24,6 +24,7 @@ use super::memory::Budget;
 use super::nodes::{one_shot, staging_plan};
 use super::quarantine::{quarantine_schema, quarantined_rows};
 use super::rows::RowSet;
+use super::spool::Spool;
 use super::statement::{Finished, Statement, abandon};
 use super::write::{StagedFile, Writer};
 use crate::delta::{Attempt, Entry, Provenance, Snapshot, Staging, Turn};
@@ -38,7 +39,7 @@ const STARVING_TIME: Duration = Duration::from_secs(2);
 pub(super) async fn commit(
     statement: Statement,
     staging: Arc<Staging>,
-    join: Join,
+    (join, unread): (Join, Spool),
     files: Vec<StagedFile>,
     started_at: Option<u64>,
 ) -> Result<Finished> {
@@ -46,7 +47,7 @@ pub(super) async fn commit(
         turn: Turn::new(&statement.load.table, &staging.run),
         patience: Patience::new(statement.load.commit_timeout, statement.cancellation.clone()),
         started_at,
-        quarantined: RowSet::new(),
+        quarantined: None,
         untraceable: None,
         prepared: false,
         longest_round: Duration::ZERO,
@@ -56,6 +57,7 @@ pub(super) async fn commit(
         statement,
         staging,
         join,
+        unread,
         files,
     };
     let result = commit.drive().await;
@@ -78,12 +80,14 @@ struct Commit {
     statement: Statement,
     staging: Arc<Staging>,
     join: Join,
+    /// Rows of files that never reached the query.
+    unread: Spool,
     files: Vec<StagedFile>,
     turn: Turn,
     patience: Patience,
     started_at: Option<u64>,
-    /// The rows that the quarantine table is known to hold.
-    quarantined: RowSet,
+    /// The rows that the quarantine table is known to hold. Once set, it holds `unread` too.
+    quarantined: Option<RowSet>,
     /// A version that we may have committed, although the table shows no trace of it.
     untraceable: Option<u64>,
     prepared: bool,
@@ -219,6 +223,9 @@ impl Commit {
             _ => error,
         };
         let load = Arc::clone(&old.resolver).replan(Some(Arc::clone(latest))).await.map_err(explain)?;
+        if self.unread.rows > 0 && load.policy.invalid_rows != old.policy.invalid_rows {
+            return Err(table.changed("it no longer lets invalid rows be quarantined", None));
+        }
         self.statement.load = Arc::clone(&load);
         if load.judges_like(&old) {
             return Ok(false);
@@ -226,9 +233,12 @@ impl Commit {
         let source = one_shot(&old.conformer.source, self.join.source_rows())?;
         let plan = staging_plan(&load, source, self.statement.context.session_config());
         self.join.release_keys();
-        (self.join, self.files) =
-            self.statement.stage(&plan, Some(Arc::clone(latest)), &self.staging).await.map_err(explain)?;
-        self.quarantined.clear();
+        (self.join, self.files) = self
+            .statement
+            .stage((&plan, &self.statement.context), Some(Arc::clone(latest)), &self.staging)
+            .await
+            .map_err(explain)?;
+        self.quarantined = None;
         self.prepared = false;
         Ok(true)
     }
@@ -253,13 +263,18 @@ impl Commit {
     /// Stores the rejected rows before the commit that counts them, so that no crash loses one.
     async fn quarantine(&mut self) -> Result<()> {
         let rejected = &self.join.verdict.quarantined;
-        let Some(load) =
-            self.statement.load.quarantine.clone().filter(|_| !rejected.is_subset(&self.quarantined))
-        else {
+        let is_done = match &self.quarantined {
+            Some(stored) => rejected.is_subset(stored),
+            None => rejected.is_empty() && self.unread.rows == 0,
+        };
+        let Some(load) = self.statement.load.quarantine.clone().filter(|_| !is_done) else {
             return Ok(());
         };
         let Statement { context, budget, cancellation, .. } = &self.statement;
-        let source = one_shot(&quarantine_schema(), quarantined_rows(&self.join, &budget.files.part(4))?)?;
+        let source = one_shot(
+            &quarantine_schema(),
+            quarantined_rows(&self.join, &self.unread, &budget.files.part(4))?,
+        )?;
         let statement = Statement {
             plan: staging_plan(&load, source, context.session_config()),
             context: Arc::clone(context),
@@ -274,7 +289,7 @@ impl Commit {
         self.nested = None;
         let finished = finished?;
         self.warnings.extend(finished.outcome.warnings);
-        self.quarantined.clone_from(rejected);
+        self.quarantined = Some(rejected.clone());
         Ok(())
     }
 
@@ -301,6 +316,7 @@ impl Commit {
         let verdict = &self.join.verdict;
         let (inserted, quarantined) = (verdict.inserted.len(), verdict.quarantined.len());
         let skipped = self.join.held.rows as u64 - inserted - quarantined;
+        let quarantined = quarantined + self.unread.rows as u64;
         Outcome { inserted, skipped, quarantined, duplicates: verdict.duplicates, ..Outcome::default() }
     }
 
@@ -329,6 +345,7 @@ impl Commit {
         {
             self.warnings.push(format!("version {version} is committed, but its checkpoint failed: {error}"));
         }
+        self.warnings.extend(load.guessed.clone().filter(|_| committed.is_some()));
         self.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         if committed == Some(0) {
             load.definition.announce_protocol(table, None);

@@ -25,6 +25,8 @@ pub(crate) struct Load {
     /// The columns that `distinct` and `conflicts` compare, besides the keys.
     pub compared: Vec<usize>,
     pub policy: Policy,
+    /// The warning for a commit that creates columns of guessed types.
+    pub guessed: Option<String>,
     pub conformer: Conformer,
     pub returning: Option<Returning>,
     /// The statement that stores rejected rows.

@@ -21,12 +21,14 @@ mod rows;
 mod run;
 mod spool;
 mod statement;
+mod unread;
 mod write;
 
-pub(crate) use conform::{Conformer, Digits, Feed, check_conversion, type_name};
+pub(crate) use conform::{Conformer, Conversion, Digits, Feed, check_conversion, type_name};
 pub(crate) use load::{Load, Replan};
 pub(crate) use nodes::physical_plan;
 pub(crate) use plain::{PlainCommit, PlainRows};
 pub(crate) use quarantine::{QUARANTINE_KEYS, quarantine_schema};
 pub(crate) use returning::Returning;
 pub(crate) use run::Watch;
+pub use unread::{Unread, UnreadRow};

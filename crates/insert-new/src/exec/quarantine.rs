@@ -5,6 +5,7 @@
 //! store each once, and two identical bad rows stay two.
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -15,6 +16,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema, SchemaRef, 
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use foldhash::quality::FixedState;
 use futures::{StreamExt, stream};
 use itertools::Itertools;
 use serde_json::Value;
@@ -24,7 +26,7 @@ use super::Load;
 use super::join::{Join, conflict_reason};
 use super::memory::Share;
 use super::rows::select;
-use super::spool::Batches;
+use super::spool::{Batches, Spool};
 use crate::Result;
 
 pub(crate) const QUARANTINE_KEYS: [&str; 4] = ["target", "reason", "row_hash", "occurrence"];
@@ -39,20 +41,24 @@ pub(crate) fn quarantine_schema() -> SchemaRef {
         Field::new("row_hash", DataType::Utf8, true),
         Field::new("occurrence", DataType::Int64, true),
         Field::new("quarantined_at", DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())), true),
+        Field::new("file", DataType::Utf8, true),
+        Field::new("line", DataType::Int64, true),
     ]))
 }
 
 /// Counting copies takes memory for each distinct row, so many rows are taken in several passes.
-pub(super) fn quarantined_rows(join: &Join, memory: &Share) -> Result<Batches> {
+pub(super) fn quarantined_rows(join: &Join, unread: &Spool, memory: &Share) -> Result<Batches> {
     let rows = join.verdict.quarantined.clone();
-    let bytes = rows.len() as usize * BYTES_PER_COUNT;
+    let bytes = (rows.len() as usize + unread.rows) * BYTES_PER_COUNT;
     let passes = bytes.div_ceil(memory.limit.max(1)).max(1);
     let lease = memory.require(bytes / passes)?;
-    let (load, held) = (Arc::clone(&join.load), join.held.clone());
+    let (load, held, unread) = (Arc::clone(&join.load), join.held.clone(), unread.clone());
     let columns = load.conformer.source_at.iter().copied().chain([load.conformer.broken_at()]).collect_vec();
     let pass = move |pass| {
-        let mut counter = Pass { load: Arc::clone(&load), pass, passes, copies: HashMap::new() };
-        select(&held, rows.clone(), columns.clone()).map(move |batch| counter.describe(&batch?))
+        let counter = || Pass { load: Arc::clone(&load), pass, passes, copies: HashMap::new() };
+        let (mut of_held, mut of_unread) = (counter(), counter());
+        let held = select(&held, rows.clone(), columns.clone()).map(move |batch| of_held.describe(&batch?));
+        held.chain(unread.read().map(move |batch| of_unread.describe_unread(&batch?)))
     };
     Ok(lease.hold_for(stream::iter(0..passes).flat_map(pass)))
 }
@@ -61,13 +67,27 @@ struct Pass {
     load: Arc<Load>,
     pass: usize,
     passes: usize,
-    copies: HashMap<(u128, Option<u32>), i64>,
+    /// By the hashes of a row and of its reason.
+    copies: HashMap<(u128, u64), i64>,
+}
+
+struct Entry<'a> {
+    reason: &'a str,
+    json: String,
+    hash: u128,
+    /// The file and the line, of a row that never reached the query.
+    place: Option<(&'a str, i64)>,
+}
+
+fn hash(text: &str) -> u128 {
+    Sha256::digest(text)[..16].iter().fold(0, |hash, &byte| hash << 8 | u128::from(byte))
 }
 
 impl Pass {
     /// `batch` has the source columns and then the broken rule.
     fn describe(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let (fields, policy) = (&self.load.conformer.source.fields, &self.load.policy);
+        let load = Arc::clone(&self.load);
+        let (fields, policy) = (&load.conformer.source.fields, &load.policy);
         let options =
             EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsText));
         let encoders =
@@ -78,8 +98,7 @@ impl Pass {
         let compared = compared.sorted_by_key(|&column| fields[column].name()).collect_vec();
 
         let conflict = conflict_reason(&self.load);
-        let (mut reasons, mut rows, mut hashes, mut occurrences) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut entries = Vec::new();
         for (row, broken) in batch.column(fields.len()).as_primitive::<UInt32Type>().iter().enumerate() {
             let member = |(name, encoder): (&String, &mut NullableEncoder<'_>)| {
                 let mut json = format!("{name}:").into_bytes();
@@ -91,26 +110,50 @@ impl Pass {
                 String::from_utf8_lossy(&json).into_owned()
             };
             let members = names.iter().zip(&mut encoders).map(member).collect_vec();
-            let digest = Sha256::digest(compared.iter().map(|&column| &members[column]).join(","));
-            let hash = digest[..16].iter().fold(0, |hash, &byte| hash << 8 | u128::from(byte));
-            if (hash % self.passes as u128) as usize == self.pass {
-                reasons.push(
-                    broken.map_or(conflict.as_str(), |rule| &self.load.conformer.rules[rule as usize].reason),
-                );
-                rows.push(format!("{{{}}}", members.join(",")));
-                hashes.push(format!("{hash:032x}"));
-                occurrences
-                    .push(*self.copies.entry((hash, broken)).and_modify(|copies| *copies += 1).or_insert(1));
-            }
+            entries.push(Entry {
+                reason: broken.map_or(conflict.as_str(), |rule| &load.conformer.rules[rule as usize].reason),
+                json: format!("{{{}}}", members.join(",")),
+                hash: hash(&compared.iter().map(|&column| &members[column]).join(",")),
+                place: None,
+            });
         }
-        let now = TimestampMicrosecondArray::from_value(chrono::Utc::now().timestamp_micros(), rows.len());
+        self.count(entries)
+    }
+
+    /// `batch` has the reason, the row, the file and the line.
+    fn describe_unread(&mut self, batch: &RecordBatch) -> Result<RecordBatch> {
+        let text = |column: usize, row| batch.column(column).as_string::<i32>().value(row);
+        let entry = |(row, &line): (usize, &i64)| Entry {
+            reason: text(0, row),
+            json: text(1, row).to_owned(),
+            hash: hash(text(1, row)),
+            place: Some((text(2, row), line)),
+        };
+        self.count(
+            batch.column(3).as_primitive::<Int64Type>().values().iter().enumerate().map(entry).collect(),
+        )
+    }
+
+    /// The entries of this pass, each with the number of its copy.
+    fn count(&mut self, mut entries: Vec<Entry<'_>>) -> Result<RecordBatch> {
+        entries.retain(|entry| (entry.hash % self.passes as u128) as usize == self.pass);
+        let occurrence = |entry: &Entry<'_>| {
+            let copies = self.copies.entry((entry.hash, FixedState::default().hash_one(entry.reason)));
+            *copies.and_modify(|copies| *copies += 1).or_insert(1)
+        };
+        let occurrences = Int64Array::from_iter_values(entries.iter().map(occurrence));
+        let now = TimestampMicrosecondArray::from_value(chrono::Utc::now().timestamp_micros(), entries.len());
         let columns: Vec<ArrayRef> = vec![
-            Arc::new(StringArray::from(vec![self.load.table.to_string(); rows.len()])),
-            Arc::new(StringArray::from(reasons)),
-            Arc::new(StringArray::from(rows)),
-            Arc::new(StringArray::from(hashes)),
-            Arc::new(Int64Array::from(occurrences)),
+            Arc::new(StringArray::new_repeated(self.load.table.to_string(), entries.len())),
+            Arc::new(StringArray::from_iter_values(entries.iter().map(|entry| entry.reason))),
+            Arc::new(StringArray::from_iter_values(entries.iter().map(|entry| &entry.json))),
+            Arc::new(StringArray::from_iter_values(
+                entries.iter().map(|entry| format!("{:032x}", entry.hash)),
+            )),
+            Arc::new(occurrences),
             Arc::new(now.with_timezone("UTC")),
+            Arc::new(entries.iter().map(|entry| entry.place.map(|(file, _)| file)).collect::<StringArray>()),
+            Arc::new(entries.iter().map(|entry| entry.place.map(|(_, line)| line)).collect::<Int64Array>()),
         ];
         Ok(RecordBatch::try_new(quarantine_schema(), columns)?)
     }

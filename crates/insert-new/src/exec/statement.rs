@@ -12,12 +12,12 @@ use super::join::Join;
 use super::memory::Budget;
 use super::nodes::{source_of, staged_files, staging_plan};
 use super::run::{Run, attach};
-use super::spool::Batches;
+use super::spool::{Batches, Spool};
 use super::write::StagedFile;
-use super::{Load, commit};
+use super::{Load, Unread, commit};
 use crate::delta::{Snapshot, Staging};
 use crate::patience::Cancellation;
-use crate::{Error, Outcome, Result};
+use crate::{Error, InvalidRows, Outcome, Result};
 
 /// What a statement needs to run.
 pub(super) struct Statement {
@@ -48,12 +48,12 @@ impl Statement {
         let cancellation = self.cancellation.clone();
         let snapshot = cancellation.guard(self.catch_up()).await?;
         let staging = Staging::new(&self.load.table, snapshot.is_none());
-        let (join, files) = match cancellation.guard(self.stage(&self.plan, snapshot.clone(), &staging)).await
+        let (join, files, unread) = match cancellation.guard(self.run_query(snapshot.clone(), &staging)).await
         {
             Ok(staged) => staged,
             Err(error) => return Err(abandon(&staging, error).await),
         };
-        commit::commit(self, staging, join, files, snapshot.map(|snapshot| snapshot.version)).await
+        commit::commit(self, staging, (join, unread), files, snapshot.map(|snapshot| snapshot.version)).await
     }
 
     /// The table's latest version, with the statement resolved against it.
@@ -66,9 +66,25 @@ impl Statement {
         Ok(latest)
     }
 
+    /// Stages the query's rows, and gives those of its files that could not be read.
+    async fn run_query(
+        &self,
+        snapshot: Option<Arc<Snapshot>>,
+        staging: &Arc<Staging>,
+    ) -> Result<(Join, Vec<StagedFile>, Spool)> {
+        if self.load.policy.invalid_rows != InvalidRows::Quarantine {
+            let (join, files) = self.stage((&self.plan, &self.context), snapshot, staging).await?;
+            return Ok((join, files, Spool::default()));
+        }
+        let unread = Arc::new(Unread::new(&self.budget.held));
+        let context = attach(&self.context, Arc::clone(&unread));
+        let (join, files) = self.stage((&self.plan, &context), snapshot, staging).await?;
+        Ok((join, files, unread.finish()?))
+    }
+
     pub async fn stage(
         &self,
-        plan: &Arc<dyn ExecutionPlan>,
+        (plan, context): (&Arc<dyn ExecutionPlan>, &TaskContext),
         snapshot: Option<Arc<Snapshot>>,
         staging: &Arc<Staging>,
     ) -> Result<(Join, Vec<StagedFile>)> {
@@ -78,7 +94,7 @@ impl Statement {
             budget: self.budget.clone(),
             join: None.into(),
         });
-        let files = staged_files(plan, attach(&self.context, Arc::clone(&run))).await?;
+        let files = staged_files(plan, attach(context, Arc::clone(&run))).await?;
         let join = run.join.lock().take().ok_or_else(|| Error::internal("the anti-join did not run"))?;
         Ok((join, files))
     }

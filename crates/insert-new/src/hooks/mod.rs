@@ -1,5 +1,6 @@
 //! How the sibling crates plug in. Nothing here is part of the stable API.
 
+mod files;
 mod table;
 mod write;
 
@@ -14,12 +15,18 @@ use datafusion::logical_expr::{DdlStatement, DmlStatement, DropTable, LogicalPla
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::future::BoxFuture;
 
+pub(crate) use self::files::InstalledReaders;
+pub use self::files::{
+    Basis, Call, FileReaders, FileRequest, FileSource, Wanted, Wants, convert, install_readers, invalid_file,
+    storage_error, type_name,
+};
 pub use self::table::TableHandle;
 pub use self::write::{Rows, Version, Written, outcome_unknown};
 use crate::Result;
 pub use crate::delta::{LoggedCommit, Revision};
 use crate::error::invalid;
-pub use crate::sql::Statement;
+pub use crate::exec::{Unread, UnreadRow};
+pub use crate::sql::{Destination, ListedFile, Listing, SourceQuery, Statement};
 
 /// Gets the first try at each statement of `run_sql`.
 #[async_trait]

@@ -5,6 +5,7 @@
 
 mod columns;
 mod expressions;
+mod guesses;
 mod naming;
 mod nodes;
 mod planner;
@@ -14,6 +15,7 @@ mod shape;
 mod spark;
 mod target;
 
+pub(crate) use guesses::{Guess, notice as guess_notice};
 pub(crate) use naming::{UNNAMED, named_columns};
 pub(crate) use nodes::logical_plan;
 pub(crate) use planner::{InsertNewPlanner, inserts_new, lower};

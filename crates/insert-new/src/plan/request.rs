@@ -4,6 +4,8 @@ use datafusion::common::{ParamValues, TableReference};
 use datafusion::logical_expr::Expr;
 use sqlparser::ast;
 
+use super::Guess;
+
 #[derive(Debug, Clone)]
 pub(crate) struct Request {
     pub target: Target,
@@ -15,6 +17,7 @@ pub(crate) struct Request {
     pub returning: Vec<Item>,
     /// Values for the placeholders in `sequence_by` and `returning`.
     pub params: Option<ParamValues>,
+    pub guesses: Vec<Guess>,
 }
 
 #[derive(Debug, Clone)]
@@ -43,6 +46,7 @@ impl Request {
             options: Vec::new(),
             returning: Vec::new(),
             params: None,
+            guesses: Vec::new(),
         }
     }
 }

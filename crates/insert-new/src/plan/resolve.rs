@@ -18,7 +18,7 @@ use itertools::Itertools;
 pub(crate) use self::plain::{check_properties, new_definition, plain_load};
 use super::expressions::RowExpressions;
 use super::target::target_table;
-use super::{Request, Target, columns, shape};
+use super::{Request, Target, columns, guesses, shape};
 use crate::delta::{Definition, Expression, Snapshot, Table};
 use crate::error::invalid;
 use crate::exec::{Conformer, Feed, Load, QUARANTINE_KEYS, Replan, Returning, quarantine_schema};
@@ -143,6 +143,18 @@ impl Resolver {
         })
     }
 
+    /// The notice for the columns that guessed types would create.
+    fn guessed(&self, source: &Schema, existing: Option<&Arc<Definition>>) -> Result<Option<String>> {
+        let all = &self.request.guesses;
+        if let Some(column) = existing.and_then(|existing| guesses::overruled(all, source, existing)) {
+            let change = format!("another writer made {column} a text column, so the file must be read anew");
+            return Err(self.table.changed(change, None));
+        }
+        let exists =
+            |name| existing.is_some_and(|existing| names::position(existing.names(), name).is_some());
+        guesses::notice(all.iter().filter(|guess| !exists(source.field(guess.column).name())), source)
+    }
+
     fn zone(&self) -> Result<Option<Tz>> {
         let zone = self.state.config_options().execution.time_zone.as_deref();
         let parse = |zone: &str| {
@@ -235,6 +247,8 @@ impl Replan for Resolver {
         let source = Schema::new(renamed.collect_vec());
         let definition = shape::definition(request, &self.table, existing, &source, policy.schema_evolution)?;
 
+        let guessed = self.guessed(&source, existing)?;
+
         let expressions = RowExpressions::new(&self.state, &definition)?;
         let feed = self.feed(&definition, source, &expressions)?;
         let keys = columns::keys(request, &definition, &feed.filled_by)?;
@@ -244,6 +258,7 @@ impl Replan for Resolver {
         Ok(Arc::new(Load {
             table: Arc::clone(&self.table),
             compared,
+            guessed,
             conformer: Conformer::new(&definition, &keys, &policy, feed),
             returning: self.returning(&definition, &expressions)?,
             quarantine: self.quarantine(&policy).await?,

@@ -15,11 +15,11 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::overlay::overlay;
-use super::statement::{plan_source, plan_tokens};
-use super::{params, parse};
+use super::statement::{Source, plan_source, plan_tokens};
+use super::{Destination, params, parse};
 use crate::Result;
 use crate::hooks::{Command, Installed, TableHandle};
-use crate::plan::Target;
+use crate::plan::{Target, guess_notice};
 
 pub(crate) enum Planned {
     Plan(Box<LogicalPlan>),
@@ -94,10 +94,28 @@ impl Statement {
             .map_err(|error| parse::syntax_error(DataFusionError::from(error), end, false))
     }
 
-    /// Plans a query, and says which of its columns have names of their own.
-    pub async fn plan_query(&self, tokens: Vec<TokenWithSpan>) -> Result<(LogicalPlan, Vec<bool>)> {
+    /// Plans a query. The columns of `destination` decide how its files are read.
+    pub async fn plan_query(
+        &self,
+        tokens: Vec<TokenWithSpan>,
+        destination: Destination,
+    ) -> Result<LogicalPlan> {
+        Ok(self.plan_for(tokens, destination).await?.plan)
+    }
+
+    /// Plans a query whose columns may become new columns of `destination`.
+    pub async fn plan_source(
+        &self,
+        tokens: Vec<TokenWithSpan>,
+        destination: Destination,
+    ) -> Result<SourceQuery> {
+        let Source { plan, named, guesses } = self.plan_for(tokens, destination).await?;
+        Ok(SourceQuery { guessed: guess_notice(&guesses, plan.schema().as_arrow())?, plan, named })
+    }
+
+    async fn plan_for(&self, tokens: Vec<TokenWithSpan>, destination: Destination) -> Result<Source> {
         let query = self.parse_tokens(tokens.clone(), |parser| parser.parse_query())?;
-        plan_source(&self.state, &tokens, self.params.clone(), query).await
+        plan_source(&self.state, &tokens, self.params.clone(), query, destination).await
     }
 
     /// Lets this statement alone read `provider` as `schema.name`.
@@ -120,4 +138,14 @@ impl Statement {
         let quoted = last.is_some_and(|name| name.quote_style == Some('\''));
         TableHandle::at(&self.state, Target { name: self.reference(name)?, quoted }).await
     }
+}
+
+/// A query whose rows go into a table.
+pub struct SourceQuery {
+    /// It only reads.
+    pub plan: LogicalPlan,
+    /// Which of its columns have names of their own.
+    pub named: Vec<bool>,
+    /// What to tell the user once guessed types have made new columns.
+    pub guessed: Option<String>,
 }

@@ -11,6 +11,8 @@ mod params;
 mod parse;
 mod sources;
 mod statement;
+mod stores;
 
-pub use handled::Statement;
+pub use files::{Destination, ListedFile, Listing};
 pub(crate) use handled::{Planned, plan_sql};
+pub use handled::{SourceQuery, Statement};

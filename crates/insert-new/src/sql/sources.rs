@@ -1,57 +1,143 @@
-//! Opens what a statement reads by path, and connects to the stores that it names.
+//! Opens what a statement reads by path.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::datasource::listing::ListingTableUrl;
+use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
-use datafusion::object_store::{self, ObjectStoreExt};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use sqlparser::ast::{ObjectName, visit_relations};
 
-use super::files::open_files;
+use super::files::{Listing, open_stock, spellings, take_calls};
 use super::overlay::{ExtraTables, overlay};
 use crate::delta::{Lake, LiveTable, parse_location};
 use crate::error::invalid;
+use crate::hooks::{Call, FileReaders, FileRequest, FileSource, InstalledReaders, Wants};
 use crate::plan::{Found, Target, find_table};
 use crate::{Error, Result};
 
-/// Makes every table of `statement` visible in `state`, at its latest version.
-pub(super) async fn open_sources(state: &mut SessionState, statement: &Statement) -> Result<()> {
-    let (mut extra, quoted) = (ExtraTables::new(), quoted_tables(statement));
-    for name in state.resolve_table_references(statement)? {
-        let target = Target { quoted: quoted.contains(name.table()), name };
-        let provider = match find_table(state, &target).await? {
+/// The tables of one statement.
+pub(super) struct Sources {
+    /// The session, with every table but `files` in sight.
+    state: SessionState,
+    pub files: Vec<Files>,
+}
+
+/// Files whose types are still open, and the name that they go by.
+pub(super) struct Files {
+    schema: String,
+    name: String,
+    pub source: Arc<dyn FileSource>,
+}
+
+enum Opened {
+    Table(Arc<dyn TableProvider>),
+    Files(Arc<dyn FileSource>),
+}
+
+impl Sources {
+    /// Opens every table of `statement` at its latest version.
+    pub async fn open(mut state: SessionState, statement: &mut Statement) -> Result<Self> {
+        let readers = state.config().get_extension::<InstalledReaders>();
+        let readers = readers.as_ref().map(|readers| readers.0.as_ref());
+        let calls = take_calls(&state, statement, readers.map_or(&[], FileReaders::functions))?;
+        let opener = Opener { state: &state, readers, spellings: &spellings(&state, statement) };
+        let mut opened = Vec::new();
+        for (schema, path, call) in &calls {
+            opened.push((schema.clone(), call.function.clone(), opener.path(path, Some(call)).await?));
+        }
+        let quoted = quoted_tables(statement);
+        for name in state.resolve_table_references(statement)? {
+            let schema = name.schema().unwrap_or(&state.config_options().catalog.default_schema).to_owned();
+            let target = Target { quoted: quoted.contains(name.table()), name };
+            if let Some(table) = opener.named(&target).await? {
+                opened.push((schema, target.name.table().to_owned(), table));
+            }
+        }
+        let (mut extra, mut files) = (ExtraTables::new(), Vec::new());
+        for (schema, name, table) in opened {
+            match table {
+                Opened::Table(table) => drop(extra.entry(schema).or_default().insert(name, table)),
+                Opened::Files(source) => files.push(Files { schema, name, source }),
+            }
+        }
+        if !extra.is_empty() {
+            overlay(&mut state, extra);
+        }
+        Ok(Self { state, files })
+    }
+
+    /// `wants` has an entry for each of `files`, or none at all.
+    pub async fn plan(&self, statement: Statement, wants: &[Wants]) -> Result<LogicalPlan> {
+        if self.files.is_empty() {
+            return Ok(self.state.statement_to_plan(statement).await?);
+        }
+        let (mut state, mut extra) = (self.state.clone(), ExtraTables::new());
+        for (index, Files { schema, name, source }) in self.files.iter().enumerate() {
+            let table = source.table(wants.get(index).unwrap_or(&Wants::new()))?;
+            extra.entry(schema.clone()).or_default().insert(name.clone(), table);
+        }
+        overlay(&mut state, extra);
+        Ok(state.statement_to_plan(statement).await?)
+    }
+
+    /// Which of `files` goes by the name `table`.
+    pub fn file_behind(&self, table: &TableReference) -> Option<usize> {
+        let schema = table.schema().unwrap_or(&self.state.config_options().catalog.default_schema);
+        self.files.iter().position(|files| files.schema == schema && files.name == table.table())
+    }
+}
+
+struct Opener<'a> {
+    state: &'a SessionState,
+    readers: Option<&'a dyn FileReaders>,
+    spellings: &'a HashSet<String>,
+}
+
+impl Opener<'_> {
+    /// `None` if the session's catalog must find the table, or say that there is none.
+    async fn named(&self, target: &Target) -> Result<Option<Opened>> {
+        match find_table(self.state, target).await? {
             Found::Registered(provider) => {
                 if let Some(live) = provider.downcast_ref::<LiveTable>() {
                     // DROP TABLE must work on a table that is gone; a scan will report the fault.
-                    drop(live.refresh(state).await);
+                    drop(live.refresh(self.state).await);
                 }
-                continue;
+                Ok(None)
             }
-            Found::Path(path) => match open_delta(state, &path).await? {
-                Some(delta) => Some(delta),
-                None => Some(open_files(state, files_url(state, &path)?, &path).await?),
-            },
-            Found::DeltaPath(path) => match open_delta(state, &path).await? {
+            Found::Path(path) => self.path(&path, None).await.map(Some),
+            Found::DeltaPath(path) => match open_delta(self.state, &path).await? {
                 None if target.name.schema() == Some("delta") => {
-                    return Err(invalid!("there is no Delta table at '{path}'; check the path"));
+                    Err(invalid!("there is no Delta table at '{path}'; check the path"))
                 }
-                found => found,
+                found => Ok(found.map(Opened::Table)),
             },
-            Found::Nothing => None,
-        };
-        let schema = target.name.schema().unwrap_or(&state.config_options().catalog.default_schema);
-        let tables = extra.entry(schema.to_owned()).or_default();
-        tables.extend(provider.map(|provider| (target.name.table().to_owned(), provider)));
+            Found::Nothing => Ok(None),
+        }
     }
-    extra.retain(|_, tables| !tables.is_empty());
-    if !extra.is_empty() {
-        overlay(state, extra);
+
+    async fn path(&self, path: &str, call: Option<&Call>) -> Result<Opened> {
+        let mut listing = None;
+        if !self.readers.is_some_and(|readers| readers.is_pipe(path)) {
+            if call.is_none()
+                && let Some(delta) = open_delta(self.state, path).await?
+            {
+                return Ok(Opened::Table(delta));
+            }
+            listing = Some(Listing::new(self.state, path).await?);
+        }
+        let request = FileRequest { path, listing: listing.as_ref(), call, spellings: self.spellings };
+        if let Some(readers) = self.readers
+            && let Some(source) = readers.open(self.state, request).await?
+        {
+            return Ok(Opened::Files(source));
+        }
+        let listing = listing.ok_or_else(|| Error::internal("no reader took the pipe"))?;
+        open_stock(self.state, listing).await.map(Opened::Table)
     }
-    Ok(())
 }
 
 async fn open_delta(state: &SessionState, path: &str) -> Result<Option<Arc<dyn TableProvider>>> {
@@ -60,16 +146,6 @@ async fn open_delta(state: &SessionState, path: &str) -> Result<Option<Arc<dyn T
         return Ok(None);
     }
     Ok(Some(Arc::new(LiveTable::open(table, state).await?)))
-}
-
-fn files_url(state: &SessionState, path: &str) -> Result<ListingTableUrl> {
-    let url = parse_location(path)?;
-    Ok(match url.to_file_path() {
-        // An existing path is taken as it is, even if it looks like a pattern.
-        Ok(local) if url.scheme() == "file" && local.is_file() => ListingTableUrl::try_new(url, None)?,
-        Ok(local) if url.scheme() == "file" => ListingTableUrl::parse(local.to_string_lossy())?,
-        _ => ListingTableUrl::parse(connect(state, path, &BTreeMap::new())?)?,
-    })
 }
 
 /// The table names that `statement` puts in single quotes.
@@ -91,53 +167,4 @@ fn quoted_tables(statement: &Statement) -> HashSet<String> {
         _ => ControlFlow::Continue(()),
     };
     quoted
-}
-
-/// Connects to the stores that `COPY` and `CREATE EXTERNAL TABLE` name, taking their storage
-/// options out of the statement.
-pub(super) fn connect_stores(state: &SessionState, statement: &mut Statement) -> Result<()> {
-    let (locations, options) = match statement {
-        Statement::Explain(explain) => return connect_stores(state, &mut explain.statement),
-        Statement::CopyTo(copy) => (std::slice::from_mut(&mut copy.target), &mut copy.options),
-        Statement::CreateExternalTable(create) if !create.file_type.eq_ignore_ascii_case("delta") => {
-            (create.locations.as_mut_slice(), &mut create.options)
-        }
-        _ => return Ok(()),
-    };
-    let mut remote = locations.iter_mut().filter(|location| is_remote(location)).peekable();
-    if remote.peek().is_none() {
-        return Ok(());
-    }
-    let for_store =
-        |name: &str| ["aws", "azure", "google"].iter().any(|cloud| name.to_lowercase().starts_with(cloud));
-    let options = options.extract_if(.., |(name, _)| for_store(name));
-    let options = options.map(|(name, value)| {
-        (name.replace('.', "_"), value.clone().into_string().unwrap_or(value.to_string()))
-    });
-    let options = options.collect();
-    remote.try_for_each(|location| connect(state, location, &options).map(|reachable| *location = reachable))
-}
-
-/// DataFusion's CSV and JSON writers drop a store's error, so a `COPY` first sees that the store answers.
-pub(super) async fn reach_destination(state: &SessionState, statement: &Statement) -> Result<()> {
-    let Statement::CopyTo(copy) = statement else { return Ok(()) };
-    if !is_remote(&copy.target) {
-        return Ok(());
-    }
-    let url = ListingTableUrl::parse(&copy.target)?;
-    match state.runtime_env().object_store(&url)?.head(url.prefix()).await {
-        Err(object_store::Error::NotFound { .. }) | Ok(_) => Ok(()),
-        Err(error) => Err(Error::storage(&format!("reach '{url}'"), &error)),
-    }
-}
-
-fn is_remote(location: &str) -> bool {
-    location.contains("://") && !location.starts_with("file:")
-}
-
-/// `location`, spelt so that the session's runtime finds its store.
-fn connect(state: &SessionState, location: &str, options: &BTreeMap<String, String>) -> Result<String> {
-    let table = Lake::of(state)?.table(&parse_location(location)?, options, state.runtime_env())?;
-    let after_scheme = location.split_once("://").map_or(location, |(_, rest)| rest);
-    Ok(format!("{}://{after_scheme}", table.runtime_url().scheme()))
 }

@@ -10,11 +10,21 @@ use datafusion::sql::planner::object_name_to_table_reference;
 use sqlparser::ast;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::files::{Destination, plan_typed};
 use super::grammar::InsertNew;
-use super::{guards, literals, parse, sources};
+use super::sources::Sources;
+use super::{guards, literals, parse, stores};
 use crate::Result;
 use crate::error::invalid;
-use crate::plan::{Request, Target, UNNAMED, logical_plan, named_columns};
+use crate::plan::{Guess, Request, Target, UNNAMED, logical_plan, named_columns, target_table};
+
+/// A query whose rows go into a table.
+pub(super) struct Source {
+    pub plan: LogicalPlan,
+    /// Which of its columns have names of their own.
+    pub named: Vec<bool>,
+    pub guesses: Vec<Guess>,
+}
 
 /// `tokens` have `params` bound, as far as tokens can hold them.
 pub(super) async fn plan_tokens(
@@ -36,10 +46,11 @@ pub(super) async fn plan_source(
     tokens: &[TokenWithSpan],
     params: Option<ParamValues>,
     query: Box<ast::Query>,
-) -> Result<(LogicalPlan, Vec<bool>)> {
+    destination: Destination,
+) -> Result<Source> {
     let planner = Planner::new(state, tokens, params);
     planner.require_params()?;
-    planner.plan_source(query).await
+    planner.plan_source(query, async { Ok(destination) }).await
 }
 
 struct Planner<'a> {
@@ -66,17 +77,11 @@ impl<'a> Planner<'a> {
     }
 
     async fn plan_other(&self, mut statement: Statement) -> Result<LogicalPlan> {
-        sources::connect_stores(self.state, &mut statement)?;
-        sources::reach_destination(self.state, &statement).await?;
-        let plan = self.plan_stock(self.state.clone(), statement).await?;
+        stores::connect_stores(self.state, &mut statement)?;
+        stores::reach_destination(self.state, &statement).await?;
+        let plan = open_sources(self.state.clone(), &mut statement).await?.plan(statement, &[]).await?;
         guards::protect_tables(self.state, &plan).await?;
         self.bind(plan)
-    }
-
-    async fn plan_stock(&self, mut state: SessionState, statement: Statement) -> Result<LogicalPlan> {
-        guards::refuse_sampling(&state, &statement)?;
-        sources::open_sources(&mut state, &statement).await?;
-        Ok(state.statement_to_plan(statement).await?)
     }
 
     fn bind(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -126,7 +131,7 @@ impl<'a> Planner<'a> {
                 }
             }
         }
-        let request = Request {
+        let mut request = Request {
             target: Target { name, quoted },
             keys: clauses.keys.unwrap_or_default(),
             partitioned_by: clauses.partitioned_by,
@@ -135,9 +140,16 @@ impl<'a> Planner<'a> {
             columns,
             options,
             returning,
+            guesses: Vec::new(),
         };
-        let (query, named) = self.plan_source(query).await?;
-        logical_plan(self.state, request, query, named).await
+        let destination = async {
+            let base = target_table(self.state, &request.target).await?.open().await?;
+            let columns = base.map(|base| base.definition.columns.clone()).unwrap_or_default();
+            Ok(Destination { columns, listed: request.columns.clone(), keys: request.keys.clone() })
+        };
+        let Source { plan, named, guesses } = self.plan_source(query, destination).await?;
+        request.guesses = guesses;
+        logical_plan(self.state, request, plan, named).await
     }
 
     fn require_params(&self) -> Result<()> {
@@ -145,19 +157,32 @@ impl<'a> Planner<'a> {
         Err(invalid!("no value was given for the parameter {id}; pass one with --param, or with params()"))
     }
 
-    /// A query whose rows go into a table, and which of its columns have names of their own.
-    async fn plan_source(&self, mut query: Box<ast::Query>) -> Result<(LogicalPlan, Vec<bool>)> {
+    /// `destination` is looked up only if the query reads files of text.
+    async fn plan_source(
+        &self,
+        mut query: Box<ast::Query>,
+        destination: impl Future<Output = Result<Destination>>,
+    ) -> Result<Source> {
         literals::keep_mixed_values(&mut query);
         tell_unnamed_apart(&mut query.body);
-        let query = Statement::Statement(Box::new(ast::Statement::Query(query)));
-        let query = self.plan_stock(self.state_for_source()?, query).await?;
+        let mut query = Statement::Statement(Box::new(ast::Statement::Query(query)));
+        let sources = open_sources(self.state_for_source()?, &mut query).await?;
+        let (query, guesses) = match sources.files.is_empty() {
+            true => (sources.plan(query, &[]).await?, Vec::new()),
+            false => plan_typed(&sources, query, &destination.await?).await?,
+        };
         if matches!(query, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
             return Err(invalid!("the query of INSERT NEW must only read; remove its INTO"));
         }
         // Binding gives a bare placeholder an alias, so look at the names first.
         let named = named_columns(&query);
-        Ok((self.bind(query)?, named))
+        Ok(Source { plan: self.bind(query)?, named, guesses })
     }
+}
+
+async fn open_sources(state: SessionState, statement: &mut Statement) -> Result<Sources> {
+    guards::refuse_sampling(&state, statement)?;
+    Sources::open(state, statement).await
 }
 
 /// DataFusion names a column after its expression, and so would refuse `SELECT 1, NULL, NULL`.

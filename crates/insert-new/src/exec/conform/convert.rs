@@ -80,7 +80,7 @@ pub(super) fn pair(entry: &Field) -> &[Arc<Field>] {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Conversion {
+pub(crate) struct Conversion {
     /// The session's zone; `None` is UTC.
     pub zone: Option<Tz>,
     /// A key may not be rounded, since two keys could become one.

@@ -25,8 +25,8 @@ use arrow::row::{RowConverter, SortField};
 use datafusion::physical_plan::PhysicalExpr;
 use itertools::Itertools;
 
-use self::convert::{Conversion, forbidden_nulls, plain_type, validity};
-pub(crate) use self::convert::{check_conversion, type_name};
+pub(crate) use self::convert::{Conversion, check_conversion, type_name};
+use self::convert::{forbidden_nulls, plain_type, validity};
 pub(crate) use self::digits::Digits;
 use self::rules::{RowRule, Test, rules};
 use self::times::beyond_calendar;

@@ -60,6 +60,7 @@ impl Resolver {
             conformer: Conformer::new(&definition, &[], &policy, feed),
             keys: Vec::new(),
             compared: Vec::new(),
+            guessed: None,
             returning: None,
             quarantine: None,
             commit_timeout: self.settings.commit_timeout,

@@ -1,0 +1,162 @@
+//! Finds the header among a file's first rows, for one choice of delimiter.
+//!
+//! ```text
+//! Trips, March              a title: it leaves columns below it without a name
+//!
+//! code,city,fare            the header: no number or date, and a name over each column in use
+//! 007,Málaga,12.5
+//! ```
+
+use super::records::{Dialect, Field, Record, Records};
+use crate::problem::{Problem, quoted};
+use crate::values::is_typed;
+
+const MOST_ROWS: usize = 200;
+const MOST_TITLE_ROWS: usize = 50;
+
+pub struct Row<'a> {
+    pub record: Record<'a>,
+    /// Where the next line starts.
+    pub end: usize,
+    follows_blank: bool,
+}
+
+/// The first rows of a file that are not blank.
+pub struct Sample<'a> {
+    pub dialect: Dialect,
+    pub rows: Vec<Row<'a>>,
+    /// Why there are no more.
+    pub malformed: Option<Problem>,
+}
+
+/// Where the header is, and what speaks against that.
+pub struct Finding {
+    pub header: usize,
+    pub doubt: Option<Problem>,
+}
+
+impl<'a> Sample<'a> {
+    pub fn new(text: &'a str, dialect: Dialect, line: u64) -> Self {
+        let (mut records, mut record) = (Records::new(text, dialect, line), Record::default());
+        let (mut sample, mut follows_blank) = (Self { dialect, rows: Vec::new(), malformed: None }, false);
+        while sample.rows.len() < MOST_ROWS {
+            match records.read(&mut record) {
+                Ok(true) if record.is_blank() => follows_blank = true,
+                Ok(true) => {
+                    let follows_blank = std::mem::take(&mut follows_blank);
+                    sample.rows.push(Row { record: record.clone(), end: records.at, follows_blank });
+                }
+                ended => return Self { malformed: ended.err(), ..sample },
+            }
+        }
+        sample
+    }
+
+    pub fn fields(&self, row: usize) -> &[Field<'a>] {
+        &self.rows[row].record.fields
+    }
+
+    /// The sample must have a row.
+    pub fn find_header(&self) -> Finding {
+        let candidates = 0..self.rows.len().min(MOST_TITLE_ROWS);
+        let found = candidates
+            .into_iter()
+            .find(|&row| self.is_wordy(row) && self.names_rest(row) && !self.is_title(row));
+        let found = found.filter(|&row| (0..row).all(|above| self.is_above(above, row)));
+        let line = |row: usize| self.rows[row].record.line;
+        match found {
+            Some(header) if header == 0 || self.rows[header].follows_blank || self.tops_typed(header) => {
+                Finding { header, doubt: None }
+            }
+            Some(header) => {
+                let doubt = format!(
+                    "this may be a title, or a header that has too few names; say how many lines stand above the \
+                     header with skip => {} or skip => 0, or name the delimiter",
+                    line(header) - 1
+                );
+                Finding { header, doubt: Some(Problem::at(line(0), doubt)) }
+            }
+            None => self.first_as_header(),
+        }
+    }
+
+    /// A first row of values would be lost as a header.
+    pub fn first_as_header(&self) -> Finding {
+        let doubt = self.fields(0).iter().find(|field| is_typed(&field.text)).map(|field| {
+            let doubt = format!(
+                "{} looks like a value, and not the name of a column; settle it with header => true, \
+             header => false, or skip => the number of lines above the header",
+                quoted(&field.text)
+            );
+            Problem::at(self.rows[0].record.line, doubt)
+        });
+        Finding { header: 0, doubt }
+    }
+
+    /// The rows from `header` on that have a field for each of its names, less those that do not.
+    pub fn agreement(&self, header: usize) -> isize {
+        let named = reach(self.fields(header));
+        let fits = |row: &Row<'_>| row.record.fields.len() >= named && reach(&row.record.fields) <= named;
+        self.rows[header..].iter().map(|row| if fits(row) { 1 } else { -1 }).sum()
+    }
+
+    fn is_wordy(&self, row: usize) -> bool {
+        !self.fields(row).iter().any(|field| is_typed(&field.text))
+    }
+
+    /// Whether half the rows below have values only under its names. A first column of row numbers needs none.
+    fn names_rest(&self, row: usize) -> bool {
+        let (names, rest) = (self.fields(row), &self.rows[row + 1..]);
+        let is_named = |(column, field): (usize, &Field<'_>)| {
+            column == 0 || field.is_blank() || names.get(column).is_some_and(|name| !name.is_blank())
+        };
+        2 * rest.iter().filter(|row| row.record.fields.iter().enumerate().all(is_named)).count() >= rest.len()
+    }
+
+    /// Whether a blank line parts it from a row that makes a better header.
+    fn is_title(&self, row: usize) -> bool {
+        let mut later = row + 1..self.rows.len().min(MOST_TITLE_ROWS);
+        later.find(|&later| self.rows[later].follows_blank).is_some_and(|later| {
+            let (ours, theirs) = (self.fields(row), self.fields(later));
+            let is_prose = later == row + 1
+                && is_padded(ours)
+                && !theirs.iter().any(|field| field.text.starts_with(' '));
+            self.is_wordy(later) && (is_prose || (filled(theirs) > filled(ours) && self.names_rest(later)))
+        })
+    }
+
+    /// Whether `row` cannot be a row of the table that `header` starts.
+    fn is_above(&self, row: usize, header: usize) -> bool {
+        filled(self.fields(row)) < filled(self.fields(header))
+            || (self.rows[header].follows_blank && (self.is_title(row) || self.tops_typed(header)))
+    }
+
+    /// Whether it has a word above a column that mostly holds numbers or dates.
+    fn tops_typed(&self, row: usize) -> bool {
+        let is_typed_below = |column: usize| {
+            let below = self.rows[row + 1..].iter().filter_map(|row| row.record.fields.get(column));
+            below
+                .filter(|field| !field.is_blank())
+                .map(|field| if is_typed(&field.text) { 1 } else { -1 })
+                .sum::<isize>()
+                > 0
+        };
+        self.fields(row).iter().enumerate().any(|(column, name)| !name.is_blank() && is_typed_below(column))
+    }
+}
+
+fn filled(fields: &[Field<'_>]) -> usize {
+    fields.iter().filter(|field| !field.is_blank()).count()
+}
+
+/// The number of fields, less the blank ones at the end.
+pub fn reach(fields: &[Field<'_>]) -> usize {
+    fields.iter().rposition(|field| !field.is_blank()).map_or(0, |last| last + 1)
+}
+
+/// Whether a space follows each separator, as far as that can be seen.
+pub fn is_padded(fields: &[Field<'_>]) -> bool {
+    let mut seen =
+        fields.iter().skip(1).filter(|field| !field.is_quoted && !field.text.is_empty()).peekable();
+    seen.peek().is_some() && seen.all(|field| field.text.starts_with(' '))
+}

@@ -1,0 +1,195 @@
+//! Splits text into records and fields.
+//!
+//! The `csv` crate takes any quoting without complaint, so that one unclosed quote swallows the rest
+//! of a file, and it does not see a quote after a space. Hence this parser, which tests compare with it.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use memchr::{memchr, memchr2};
+
+use crate::input::{count_lines, last_line_end, line_end};
+use crate::problem::Problem;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Dialect {
+    pub delimiter: u8,
+    pub quote: Option<u8>,
+    /// Within quotes, it makes a quote or itself plain. A doubled quote always is one.
+    pub escape: Option<u8>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Record<'a> {
+    /// No more than a table can have, and one.
+    pub fields: Vec<Field<'a>>,
+    pub line: u64,
+    /// Without its line end.
+    pub span: Range<usize>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Field<'a> {
+    pub text: Cow<'a, str>,
+    pub is_quoted: bool,
+}
+
+impl Field<'_> {
+    #[inline]
+    pub fn is_blank(&self) -> bool {
+        self.text.trim_ascii_start().is_empty()
+    }
+}
+
+impl Record<'_> {
+    #[inline]
+    pub fn is_blank(&self) -> bool {
+        self.fields.iter().all(Field::is_blank) && self.fields.len() <= crate::MOST_COLUMNS
+    }
+
+    pub fn to_owned(&self) -> Record<'static> {
+        let own =
+            |field: &Field<'_>| Field { text: field.text.to_string().into(), is_quoted: field.is_quoted };
+        Record { fields: self.fields.iter().map(own).collect(), line: self.line, span: self.span.clone() }
+    }
+}
+
+impl Dialect {
+    /// The length of the whole records that `bytes` starts with. It looks only at quotes and line ends.
+    pub fn cut(self, bytes: &[u8]) -> usize {
+        let (mut at, mut end) = (0, 0);
+        loop {
+            let found = self.quote.and_then(|quote| memchr(quote, &bytes[at..])).map(|found| at + found);
+            let until = found.map_or(bytes.len(), |quote| quote + 1);
+            end = last_line_end(&bytes[at..until]).map_or(end, |length| at + length);
+            let Some(quote) = found else { return end };
+            let before = bytes[..quote].iter().rfind(|&&byte| !self.is_padding(byte));
+            at = match before.is_none_or(|&byte| self.ends_field(byte)) {
+                false => quote + 1,
+                true if let Some((closing, _)) = self.closing(bytes, quote) => closing + 1,
+                true => return end,
+            };
+        }
+    }
+
+    fn is_padding(self, byte: u8) -> bool {
+        byte == b' ' && self.delimiter != b' ' && self.quote != Some(b' ')
+    }
+
+    fn ends_field(self, byte: u8) -> bool {
+        byte == self.delimiter || byte == b'\n' || byte == b'\r'
+    }
+
+    /// The quote that closes the one at `opening`, and whether anything is escaped between them.
+    #[inline]
+    fn closing(self, bytes: &[u8], opening: usize) -> Option<(usize, bool)> {
+        let (quote, mut at) = (bytes[opening], opening + 1);
+        loop {
+            let found = at + memchr2(quote, self.escape.unwrap_or(quote), bytes.get(at..)?)?;
+            if bytes[found] == quote && bytes.get(found + 1) != Some(&quote) {
+                return Some((found, at > opening + 1));
+            }
+            at = found + 2;
+        }
+    }
+
+    fn unescaped(self, text: &str) -> String {
+        let is_special =
+            |c: char| [self.quote, self.escape].into_iter().flatten().any(|special| c == char::from(special));
+        let (mut plain, mut chars) = (String::with_capacity(text.len()), text.chars().peekable());
+        while let Some(c) = chars.next() {
+            // Before any other character an escape stands for itself, as in a Windows path.
+            plain.push(chars.next_if(|&next| is_special(c) && is_special(next)).unwrap_or(c));
+        }
+        plain
+    }
+
+    /// Where the unquoted field at `at` ends. Fields are short, so eight bytes at a time beat `memchr`.
+    #[inline]
+    fn field_end(self, bytes: &[u8], mut at: usize) -> usize {
+        const ONES: u64 = u64::from_ne_bytes([1; 8]);
+        while let Some(word) = bytes[at..].first_chunk().map(|word| u64::from_le_bytes(*word)) {
+            let matches = |byte: u8| {
+                let differing = word ^ (ONES * u64::from(byte));
+                differing.wrapping_sub(ONES) & !differing & (ONES << 7)
+            };
+            match matches(self.delimiter) | matches(b'\n') | matches(b'\r') {
+                0 => at += 8,
+                found => return at + found.trailing_zeros() as usize / 8,
+            }
+        }
+        bytes[at..].iter().position(|&byte| self.ends_field(byte)).map_or(bytes.len(), |length| at + length)
+    }
+}
+
+pub struct Records<'a> {
+    text: &'a str,
+    dialect: Dialect,
+    /// Where the next record starts.
+    pub at: usize,
+    line: u64,
+}
+
+impl<'a> Records<'a> {
+    /// `text` starts on `line`.
+    pub fn new(text: &'a str, dialect: Dialect, line: u64) -> Self {
+        Self { text, dialect, at: 0, line }
+    }
+
+    /// False at the end of the text.
+    #[inline]
+    pub fn read(&mut self, record: &mut Record<'a>) -> Result<bool, Problem> {
+        let (bytes, dialect, start) = (self.text.as_bytes(), self.dialect, self.at);
+        if start == bytes.len() {
+            return Ok(false);
+        }
+        record.fields.clear();
+        record.line = self.line;
+        loop {
+            let mut first = self.at;
+            while bytes.get(first).is_some_and(|&byte| dialect.is_padding(byte)) {
+                first += 1;
+            }
+            let field = if first < bytes.len() && Some(bytes[first]) == dialect.quote {
+                self.quoted(first)?
+            } else {
+                let start = std::mem::replace(&mut self.at, dialect.field_end(bytes, first));
+                Field { text: self.text[start..self.at].into(), is_quoted: false }
+            };
+            if record.fields.len() <= crate::MOST_COLUMNS {
+                record.fields.push(field);
+            }
+            if bytes.get(self.at) != Some(&dialect.delimiter) {
+                break;
+            }
+            self.at += 1;
+        }
+        record.span = start..self.at;
+        self.at += if bytes.get(self.at) == Some(&b'\n') { 1 } else { line_end(&bytes[self.at..]).1 };
+        self.line += 1;
+        Ok(true)
+    }
+
+    fn quoted(&mut self, opening: usize) -> Result<Field<'a>, Problem> {
+        const WAY_OUT: &str = "double each quote within a value, or say how the file has them: escape => '\\', or quote => '' for no quoting";
+        let bytes = self.text.as_bytes();
+        let problem = |cause: &str| {
+            Problem::at(self.line, format!("a quoted value starts here and {cause}; {WAY_OUT}"))
+        };
+        let (closing, has_escapes) =
+            self.dialect.closing(bytes, opening).ok_or_else(|| problem("never ends"))?;
+        let padding = bytes[closing + 1..].iter().take_while(|&&byte| self.dialect.is_padding(byte)).count();
+        if bytes.get(closing + 1 + padding).is_some_and(|&byte| !self.dialect.ends_field(byte)) {
+            return Err(problem("goes on after its closing quote"));
+        }
+        let text = &self.text[opening + 1..closing];
+        if memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
+            self.line += count_lines(text.as_bytes());
+        }
+        self.at = closing + 1 + padding;
+        Ok(Field {
+            text: if has_escapes { self.dialect.unescaped(text).into() } else { text.into() },
+            is_quoted: true,
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! The node that reads the files. It parses on all cores, and gives the rows in their order.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::Statistics;
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, RecordOutput,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
+use datafusion_insert_new::Error;
+use datafusion_insert_new::hooks::Unread;
+use futures::{StreamExt, TryStreamExt, future, stream};
+use itertools::Itertools;
+
+use crate::input::{Chunk, blocking};
+use crate::plan::FilePlan;
+use crate::rows::read_chunk;
+use crate::source::Source;
+
+#[derive(Debug)]
+pub struct FileScanExec {
+    details: String,
+    files: Vec<Arc<FilePlan>>,
+    workers: usize,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl FileScanExec {
+    pub fn new(source: &Source, schema: SchemaRef, files: Vec<Arc<FilePlan>>) -> Self {
+        let columns = schema.fields.iter().map(|field| field.name()).join(", ");
+        let details = format!(
+            "{}('{}'), files={}, columns=[{columns}]",
+            source.format.function(),
+            source.path(),
+            files.len()
+        );
+        let (columns, partitions) =
+            (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
+        let properties =
+            PlanProperties::new(columns, partitions, EmissionType::Incremental, Boundedness::Bounded);
+        Self {
+            details,
+            files,
+            workers: source.options.workers,
+            properties: properties.into(),
+            metrics: ExecutionPlanMetricsSet::new(),
+        }
+    }
+}
+
+impl DisplayAs for FileScanExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match format {
+            DisplayFormatType::TreeRender => f.write_str(&self.details),
+            _ => write!(f, "{}: {}", self.name(), self.details),
+        }
+    }
+}
+
+impl ExecutionPlan for FileScanExec {
+    fn name(&self) -> &str {
+        "FileScanExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    /// Inexact, so that `count(*)` still reads the rows and meets the bad ones.
+    fn partition_statistics(&self, _: Option<usize>) -> Result<Arc<Statistics>> {
+        let rows = self.files.iter().map(|file| file.rows as usize).sum();
+        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(rows))))
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let (metrics, unread) = (BaselineMetrics::new(&self.metrics, partition), Unread::of(&context));
+        let open = |file: Arc<FilePlan>| async move {
+            let chunks = file.input.open(file.encoding).await?.chunks(file.layout.clone(), file.chunk_bytes);
+            Ok::<_, Error>(chunks.map_ok(move |chunk| (Arc::clone(&file), chunk)))
+        };
+        let time = metrics.elapsed_compute().clone();
+        let read = move |(file, chunk): (Arc<FilePlan>, Chunk)| {
+            let (unread, time) = (unread.clone(), time.clone());
+            blocking(move || {
+                let _timer = time.timer();
+                read_chunk(&file, &chunk, unread.as_deref())
+            })
+        };
+        let chunks = stream::iter(self.files.clone()).map(open).buffered(self.workers).try_flatten();
+        let batches = chunks
+            .map_ok(read)
+            .try_buffered(self.workers)
+            .try_filter(|batch| future::ready(batch.num_rows() > 0));
+        let counted = batches
+            .map_ok(move |batch: RecordBatch| batch.record_output(&metrics))
+            .map_err(DataFusionError::from);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), counted)))
+    }
+}

@@ -1,0 +1,52 @@
+//! The parsers without SQL around them, for the fuzzer.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::execution::SessionState;
+use datafusion::object_store::memory::InMemory;
+use datafusion::object_store::{ObjectStoreExt, path::Path};
+use datafusion::physical_plan::collect;
+use datafusion_insert_new::Result;
+use datafusion_insert_new::hooks::{self, FileSource};
+
+use crate::csv::{Dialect, Record, Records};
+use crate::format::Format;
+use crate::input::Input;
+use crate::options::Options;
+use crate::source::{Origin, Source};
+
+const COMMAS: Dialect = Dialect { delimiter: b',', quote: Some(b'"'), escape: None };
+
+/// The fields of each record that is not an empty line. `None` if the quoting is malformed.
+pub fn split_csv(text: &str) -> Option<Vec<Vec<String>>> {
+    let (mut records, mut record, mut all) = (Records::new(text, COMMAS, 1), Record::default(), Vec::new());
+    while records.read(&mut record).ok()? {
+        let fields = record.fields.iter().map(|field| field.text.to_string());
+        all.extend((!record.span.is_empty()).then(|| fields.collect()));
+    }
+    Some(all)
+}
+
+/// Where a chunk that starts with `bytes` would end.
+pub fn cut_csv(bytes: &[u8]) -> usize {
+    COMMAS.cut(bytes)
+}
+
+/// Reads `bytes` as `function` would read a file.
+pub async fn read(
+    state: &SessionState,
+    function: &str,
+    options: &[(String, String)],
+    bytes: &[u8],
+) -> Result<Vec<RecordBatch>> {
+    let (store, path, format) =
+        (Arc::new(InMemory::new()), Path::from("file"), Format::of_function(function));
+    let stored = async { store.put(&path, bytes.to_vec().into()).await.and(store.head(&path).await) };
+    let meta = stored.await.map_err(|error| hooks::storage_error("store the file", &error))?;
+    let (origin, options) =
+        (Origin::One(Input::stored("file", store, meta)), Options::parse(state, format, options)?);
+    let table = Source::open(origin, format, options, &HashSet::new()).await?.table(&Vec::new())?;
+    Ok(collect(table.scan(state, None, &[], None).await?, Arc::default()).await?)
+}

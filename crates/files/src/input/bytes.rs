@@ -1,0 +1,84 @@
+//! A file's bytes, unpacked. Its first bytes say what it is, whatever it is called.
+
+use std::io::{self, Cursor, Read};
+
+use bytes::{Buf, Bytes};
+use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
+use datafusion::object_store;
+use datafusion_insert_new::{Error, Result, hooks};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::runtime::Handle;
+
+use crate::problem::Problem;
+
+pub type Reader = Box<dyn Read + Send>;
+
+pub const WORKBOOK: &str =
+    "this is a workbook (Excel or OpenDocument), which cannot be read; save the sheet as CSV";
+
+/// The first `length` bytes, and the reader with those put back.
+pub fn peek(name: &str, mut reader: Reader, length: u64) -> Result<(Vec<u8>, Reader)> {
+    let mut head = Vec::new();
+    reader.by_ref().take(length).read_to_end(&mut head).map_err(|error| unreadable(name, &error))?;
+    Ok((head.clone(), Box::new(Read::chain(Cursor::new(head), reader))))
+}
+
+pub fn unpacked(name: &str, packed: Reader) -> Result<Reader> {
+    let (head, packed) = peek(name, packed, 10)?;
+    let compression = match head[..] {
+        [0x1f, 0x8b, ..] => FileCompressionType::GZIP,
+        [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => FileCompressionType::ZSTD,
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => FileCompressionType::XZ,
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] => FileCompressionType::BZIP2,
+        _ => FileCompressionType::UNCOMPRESSED,
+    };
+    let (head, reader) = peek(name, compression.convert_read(packed)?, 8)?;
+    let refusal = match head[..] {
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => WORKBOOK,
+        [b'P', b'K', 3, 4, ..] => {
+            "this is an Excel workbook or a zip archive, which cannot be read; save the sheet as CSV, or unzip it"
+        }
+        [b'P', b'A', b'R', b'1', 0x15, ..] => {
+            "this is a Parquet file; read it from a path that ends in .parquet"
+        }
+        [0x1f, 0x8b, ..] => "this file was compressed twice; unpack it once",
+        _ => return Ok(reader),
+    };
+    Err(Problem::whole(refusal).of(name))
+}
+
+pub fn unreadable(name: &str, error: &io::Error) -> Error {
+    if let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref::<object_store::Error>()) {
+        return hooks::storage_error(&format!("read '{name}'"), cause);
+    }
+    let text = format!(
+        "the file cannot be read to its end ({error}); it may be damaged or cut short, so fetch it again"
+    );
+    Problem::whole(text).of(name)
+}
+
+/// An object's bytes, for a thread that may block.
+pub struct Download {
+    stream: futures::stream::Fuse<BoxStream<'static, object_store::Result<Bytes>>>,
+    unread: Bytes,
+    runtime: Handle,
+}
+
+impl Download {
+    pub fn new(stream: BoxStream<'static, object_store::Result<Bytes>>) -> Self {
+        Self { stream: stream.fuse(), unread: Bytes::new(), runtime: Handle::current() }
+    }
+}
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.unread.is_empty() {
+            match self.runtime.block_on(self.stream.next()) {
+                Some(bytes) => self.unread = bytes.map_err(io::Error::other)?,
+                None => return Ok(0),
+            }
+        }
+        (&mut self.unread).reader().read(buffer)
+    }
+}

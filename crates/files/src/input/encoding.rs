@@ -1,0 +1,115 @@
+//! From a file's encoding to UTF-8. No byte is ever replaced: one that makes no sense is an error.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use datafusion_insert_new::Result;
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+
+use super::bytes::{Reader, peek, unreadable};
+use super::count_lines;
+use crate::problem::Problem;
+
+pub const NOT_UTF8: &str =
+    "the text is not valid in its encoding; name the right one, as in encoding => 'windows-1252'";
+const BLOCK: usize = 64 << 10;
+/// No UTF-8 has this byte, so the fault is found, with its line, where the text is checked.
+const POISON: u8 = 0xff;
+
+pub fn decoded(name: &str, reader: Reader, given: Option<&'static Encoding>) -> Result<Reader> {
+    let (head, mut reader) = peek(name, reader, 512)?;
+    if matches!(head[..], [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..]) {
+        return Err(Problem::whole("the text is UTF-32, which cannot be read; save it as UTF-8").of(name));
+    }
+    let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((given.unwrap_or_else(|| unmarked(&head)), 0));
+    reader.read_exact(&mut [0; 3][..mark]).map_err(|error| unreadable(name, &error))?;
+    if encoding == UTF_8 {
+        return Ok(reader);
+    }
+    let (source, decoder) =
+        (BufReader::with_capacity(BLOCK, reader), encoding.new_decoder_without_bom_handling());
+    Ok(Box::new(Decoding { source, decoder: Some(decoder), decoded: Cursor::default() }))
+}
+
+/// In UTF-16, every other byte of separators, digits and Latin letters is zero.
+fn unmarked(head: &[u8]) -> &'static Encoding {
+    let zeros = |first| head.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count();
+    match (zeros(0), zeros(1)) {
+        (even, odd) if odd > head.len() / 10 && odd > even * 4 => UTF_16LE,
+        (even, odd) if even > head.len() / 10 && even > odd * 4 => UTF_16BE,
+        _ => UTF_8,
+    }
+}
+
+struct Decoding {
+    source: BufReader<Reader>,
+    /// `None` once the text has ended.
+    decoder: Option<Decoder>,
+    decoded: Cursor<Vec<u8>>,
+}
+
+impl Read for Decoding {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.decoded.fill_buf()?.is_empty()
+            && let Some(decoder) = &mut self.decoder
+        {
+            let bytes = self.source.fill_buf()?;
+            let (mut text, is_last) = (vec![0; bytes.len() * 3 + 16], bytes.is_empty());
+            let (result, read, written) =
+                decoder.decode_to_utf8_without_replacement(bytes, &mut text, is_last);
+            self.source.consume(read);
+            text.truncate(written);
+            let is_malformed = matches!(result, DecoderResult::Malformed(..));
+            text.extend(is_malformed.then_some(POISON));
+            self.decoded = Cursor::new(text);
+            self.decoder.take_if(|_| is_last || is_malformed);
+        }
+        self.decoded.read(buffer)
+    }
+}
+
+/// Any bytes can be read as Windows-1252, so this looks for signs of another encoding.
+pub fn western(name: &str, reader: Reader) -> Result<&'static Encoding> {
+    let (mut reader, mut line, mut block) = (BufReader::new(reader), 1, Vec::new());
+    loop {
+        block.clear();
+        // A block ends with a line, so that no character is cut.
+        let mut read = || {
+            reader.by_ref().take(BLOCK as u64).read_to_end(&mut block)?;
+            reader.by_ref().take(BLOCK as u64).read_until(b'\n', &mut block)
+        };
+        read().map_err(|error| unreadable(name, &error))?;
+        if block.is_empty() {
+            return Ok(WINDOWS_1252);
+        }
+        if let Some((at, doubt)) = doubt(&block) {
+            let text = format!(
+                "{doubt}; name the encoding, as in encoding => 'windows-1251', or save the file as UTF-8"
+            );
+            return Err(Problem::at(line + count_lines(&block[..at]), text).of(name));
+        }
+        line += count_lines(&block);
+    }
+}
+
+fn doubt(bytes: &[u8]) -> Option<(usize, &'static str)> {
+    let mut at = 0;
+    for run in bytes.chunk_by(|a, b| a.is_ascii() == b.is_ascii()) {
+        let is_letter =
+            |at: Option<usize>| at.and_then(|at| bytes.get(at)).is_some_and(u8::is_ascii_alphabetic);
+        let is_within_word = is_letter(usize::checked_sub(at, 1)) && is_letter(Some(at + run.len()));
+        // Letters of Central European code pages that are signs here, as Polish ł is ³.
+        let is_sign = |byte: &u8| matches!(byte, 0xa3 | 0xa5 | 0xaf | 0xb3 | 0xb9 | 0xbc | 0xbe | 0xbf);
+        let is_unused = |byte: &u8| matches!(byte, 0x81 | 0x8d | 0x8f | 0x90 | 0x9d);
+        if run.is_ascii() {
+        } else if str::from_utf8(run).is_ok() {
+            return Some((at, "this line is UTF-8, and another is not"));
+        } else if run.iter().filter(|&&byte| byte > 0xa0).count() > 3
+            || run.iter().any(is_unused)
+            || (is_within_word && run.iter().any(is_sign))
+        {
+            return Some((at, "the text is neither UTF-8 nor, by its looks, Windows-1252"));
+        }
+        at += run.len();
+    }
+    None
+}

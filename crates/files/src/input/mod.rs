@@ -1,0 +1,109 @@
+//! From a file or a pipe to chunks of UTF-8 that hold whole records.
+//!
+//! One thread at a time reads, unpacks, decodes and cuts a file, which is cheap. The chunks are
+//! then parsed in parallel.
+
+mod bytes;
+mod encoding;
+mod lines;
+mod pipes;
+mod text;
+
+use std::io::Read;
+use std::sync::Arc;
+
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::DataFusionError;
+use datafusion::object_store::{self, GetOptions, GetResultPayload, ObjectMeta, ObjectStore};
+use datafusion_insert_new::Result;
+use datafusion_insert_new::hooks::{self, Listing};
+use encoding_rs::Encoding;
+use percent_encoding::percent_decode_str;
+
+use self::bytes::Download;
+pub use self::bytes::WORKBOOK;
+pub use self::encoding::NOT_UTF8;
+pub use self::lines::{count_lines, last_line_end, line_end};
+pub use self::pipes::Pipes;
+use self::pipes::Spooled;
+pub use self::text::{CHUNK_BYTES, Chunk, LONGEST_SAMPLE, Sample, Text};
+use crate::problem::Problem;
+
+pub const CHANGED: &str =
+    "the file changed while it was being read; wait until it is complete, and run the statement again";
+
+#[derive(Debug, Clone)]
+pub struct Input {
+    /// The path, starting as the user's did.
+    pub name: String,
+    /// What folders such as `day=2026-03-01` say of every row.
+    pub partition: Vec<(String, Option<String>)>,
+    place: Place,
+}
+
+#[derive(Debug, Clone)]
+enum Place {
+    Stored(Arc<dyn ObjectStore>, ObjectMeta),
+    Spooled(Spooled),
+}
+
+impl Input {
+    pub fn listed(listing: &Listing) -> Vec<Self> {
+        let pair = |folder: &String| {
+            let (name, value) = folder.split_once('=')?;
+            let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
+            Some((
+                name.to_owned(),
+                Some(value).filter(|value| !matches!(value.as_str(), "" | "__HIVE_DEFAULT_PARTITION__")),
+            ))
+        };
+        let input = |file: &hooks::ListedFile| Self {
+            partition: file.parts.iter().rev().skip(1).rev().filter_map(pair).collect(),
+            ..Self::stored(&file.name, Arc::clone(&listing.store), file.meta.clone())
+        };
+        listing.files.iter().map(input).collect()
+    }
+
+    pub fn stored(name: &str, store: Arc<dyn ObjectStore>, meta: ObjectMeta) -> Self {
+        Self { name: name.to_owned(), partition: Vec::new(), place: Place::Stored(store, meta) }
+    }
+
+    pub fn piped(name: &str, spooled: Spooled) -> Self {
+        Self { name: name.to_owned(), partition: Vec::new(), place: Place::Spooled(spooled) }
+    }
+
+    /// Without an `encoding`, the file's first bytes decide between UTF-8 and UTF-16.
+    pub async fn open(&self, encoding: Option<&'static Encoding>) -> Result<Text> {
+        let (packed, name) = (self.packed().await?, self.name.clone());
+        blocking(move || {
+            Ok(Text::new(&name, encoding::decoded(&name, bytes::unpacked(&name, packed)?, encoding)?))
+        })
+        .await
+    }
+
+    /// For a file that is not UTF-8: Windows-1252, if nothing in it speaks against that.
+    pub async fn other_encoding(&self) -> Result<&'static Encoding> {
+        let (packed, name) = (self.packed().await?, self.name.clone());
+        blocking(move || encoding::western(&name, bytes::unpacked(&name, packed)?)).await
+    }
+
+    /// The version that was listed, or an error: types and layout hold for that one alone.
+    async fn packed(&self) -> Result<Box<dyn Read + Send>> {
+        let (store, meta) = match &self.place {
+            Place::Stored(store, meta) => (store, meta),
+            Place::Spooled(spooled) => return Ok(Box::new(spooled.clone())),
+        };
+        let options = GetOptions { if_match: meta.e_tag.clone(), ..GetOptions::default() };
+        match store.get_opts(&meta.location, options).await.map(|result| result.payload) {
+            Ok(GetResultPayload::File(file, _)) => Ok(Box::new(file.take(meta.size))),
+            Ok(GetResultPayload::Stream(stream)) => Ok(Box::new(Download::new(stream))),
+            Err(object_store::Error::Precondition { .. }) => Err(Problem::whole(CHANGED).of(&self.name)),
+            Err(error) => Err(hooks::storage_error(&format!("read '{}'", self.name), &error)),
+        }
+    }
+}
+
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let joined = SpawnedTask::spawn_blocking(work).join_unwind().await;
+    joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+}

@@ -1,0 +1,100 @@
+//! Standard input and named pipes. Types come from the whole text, so it is first copied to disk.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+use datafusion_insert_new::Result;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+
+use crate::problem::Problem;
+
+const STANDARD_INPUT: [&str; 3] = ["-", "/dev/stdin", "/dev/fd/0"];
+
+type Draining = Shared<BoxFuture<'static, Result<Spooled>>>;
+
+pub struct Pipes {
+    may_read_standard_input: bool,
+    /// Standard input can be read once, and a script may name it twice.
+    standard_input: Mutex<Option<Draining>>,
+}
+
+impl Pipes {
+    pub fn new(may_read_standard_input: bool) -> Self {
+        Self { may_read_standard_input, standard_input: None.into() }
+    }
+
+    pub fn is_pipe(path: &str) -> bool {
+        STANDARD_INPUT.contains(&path) || is_fifo(path)
+    }
+
+    pub async fn drain(&self, state: &SessionState, path: &str) -> Result<Spooled> {
+        let folder =
+            state.runtime_env().disk_manager.temp_dir_paths().pop().unwrap_or_else(std::env::temp_dir);
+        if !STANDARD_INPUT.contains(&path) {
+            let owned = path.to_owned();
+            return spool(path, folder, move || File::open(owned)).await;
+        }
+        if !self.may_read_standard_input {
+            return Err(invalid!(
+                "'{path}' is standard input, which is not free to be read here; give the statement with -c or -f, \
+                 or embed with with_standard_input()"
+            ));
+        }
+        let start = || spool(path, folder, || Ok(io::stdin())).shared();
+        let draining = self.standard_input.lock().get_or_insert_with(start).clone();
+        draining.await
+    }
+}
+
+#[cfg(unix)]
+fn is_fifo(path: &str) -> bool {
+    std::fs::metadata(path).is_ok_and(|found| std::os::unix::fs::FileTypeExt::is_fifo(&found.file_type()))
+}
+
+#[cfg(not(unix))]
+fn is_fifo(_: &str) -> bool {
+    false
+}
+
+/// Copies on a thread of its own: a runtime would wait for a silent pipe before it shut down.
+fn spool<R: Read>(
+    path: &str,
+    folder: PathBuf,
+    open: impl FnOnce() -> io::Result<R> + Send + 'static,
+) -> BoxFuture<'static, Result<Spooled>> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    let copy = move || {
+        let mut file = tempfile::tempfile_in(folder)?;
+        io::copy(&mut open()?, &mut file).map(|_| Spooled { file: Arc::new(file.into()), position: 0 })
+    };
+    let (started, path) =
+        (std::thread::Builder::new().spawn(move || drop(sender.send(copy()))), path.to_owned());
+    let copied = async { started.map(drop).and(receiver.await.map_err(io::Error::other)?) };
+    let failed = move |error| {
+        Problem::whole(format!(
+            "it cannot be copied to a temporary file ({error}); point TMPDIR at a disk with room"
+        ))
+        .of(&path)
+    };
+    copied.map(|copied| copied.map_err(failed)).boxed()
+}
+
+/// A file without a name, which is gone with its last reader.
+#[derive(Debug, Clone)]
+pub struct Spooled {
+    file: Arc<Mutex<File>>,
+    position: u64,
+}
+
+impl Read for Spooled {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut file = self.file.lock();
+        file.seek(SeekFrom::Start(self.position))?;
+        file.read(buffer).inspect(|read| self.position += *read as u64)
+    }
+}

@@ -1,0 +1,154 @@
+//! A file's text, cut into chunks of whole records.
+
+use std::io::Read;
+
+use datafusion_insert_new::Result;
+use futures::stream::{self, BoxStream, StreamExt};
+
+use super::bytes::{Reader, unreadable};
+use super::{NOT_UTF8, blocking, count_lines, last_line_end};
+use crate::format::Layout;
+use crate::problem::Problem;
+
+pub const CHUNK_BYTES: usize = 1 << 20;
+const LONGEST_RECORD: usize = 64 << 20;
+const SAMPLE_BYTES: usize = 64 << 10;
+pub const LONGEST_SAMPLE: usize = 8 << 20;
+const SAMPLE_LINES: usize = 100;
+
+pub struct Text {
+    name: String,
+    reader: Reader,
+    has_ended: bool,
+    /// Read and not yet given out. It starts at `line` and `offset`.
+    pending: Vec<u8>,
+    line: u64,
+    offset: u64,
+}
+
+pub struct Sample<'a> {
+    pub text: &'a str,
+    /// Whether the file ends with it.
+    pub is_whole: bool,
+}
+
+pub struct Chunk {
+    bytes: Vec<u8>,
+    /// The line on which it starts.
+    pub line: u64,
+    /// How much text stands before it.
+    pub offset: u64,
+    pub is_last: bool,
+}
+
+impl Chunk {
+    pub fn text(&self) -> Result<&str, Problem> {
+        checked(&self.bytes, self.line)
+    }
+}
+
+fn checked(bytes: &[u8], line: u64) -> Result<&str, Problem> {
+    simdutf8::compat::from_utf8(bytes)
+        .map_err(|error| Problem::at(line + count_lines(&bytes[..error.valid_up_to()]), NOT_UTF8))
+}
+
+impl Text {
+    pub(super) fn new(name: &str, reader: Reader) -> Self {
+        Self { name: name.to_owned(), reader, has_ended: false, pending: Vec::new(), line: 1, offset: 0 }
+    }
+
+    /// Runs `work` where it may block.
+    pub async fn with<T: Send + 'static>(
+        mut self,
+        work: impl FnOnce(&mut Self) -> Result<T> + Send + 'static,
+    ) -> Result<(Self, T)> {
+        blocking(move || work(&mut self).map(|result| (self, result))).await
+    }
+
+    /// The first lines that are not blank, and `skipped` more. A line that is too long for it is cut.
+    pub fn sample(&mut self, skipped: usize) -> Result<Sample<'_>> {
+        let is_empty = |byte: &&u8| byte.is_ascii_whitespace() || b",;|".contains(byte);
+        let lines = |bytes: &[u8]| count_lines(&bytes[bytes.iter().take_while(is_empty).count()..]) as usize;
+        self.fill(SAMPLE_BYTES)?;
+        while !self.has_ended
+            && self.pending.len() < LONGEST_SAMPLE
+            && lines(&self.pending) < SAMPLE_LINES.saturating_add(skipped)
+        {
+            self.fill(self.pending.len() * 2)?;
+        }
+        let characters = || self.pending.iter().rposition(u8::is_ascii).map_or(0, |at| at + 1);
+        let end = if self.has_ended {
+            self.pending.len()
+        } else {
+            last_line_end(&self.pending).unwrap_or_else(characters)
+        };
+        let text = checked(&self.pending[..end], self.line).map_err(|problem| problem.of(&self.name))?;
+        Ok(Sample { text, is_whole: self.has_ended })
+    }
+
+    /// The records in chunks of about `size` bytes. The last one may be empty.
+    pub fn chunks(self, layout: Layout, size: usize) -> BoxStream<'static, Result<Chunk>> {
+        let next = move |text: Option<Self>| {
+            let layout = layout.clone();
+            async move {
+                let Some(text) = text else { return Ok(None) };
+                let (text, chunk) = text.with(move |text| text.next_chunk(&layout, size)).await?;
+                let rest = (!chunk.is_last).then_some(text);
+                Ok(Some((chunk, rest)))
+            }
+        };
+        stream::try_unfold(Some(self), next).boxed()
+    }
+
+    fn next_chunk(&mut self, layout: &Layout, mut size: usize) -> Result<Chunk> {
+        if self.offset == 0 {
+            self.fill(layout.start())?;
+            self.take(layout.start().min(self.pending.len()));
+        }
+        loop {
+            self.fill(size)?;
+            let seen = &self.pending[..size.min(self.pending.len())];
+            match if self.has_ended && seen.len() == self.pending.len() {
+                seen.len()
+            } else {
+                layout.cut(seen)
+            } {
+                0 if self.pending.is_empty() => return Ok(self.take(0)),
+                0 if size >= LONGEST_RECORD => {
+                    let problem = format!(
+                        "the row that starts here is longer than the limit of {} MiB; look for a quote or a \
+                         bracket that is never closed, or split the row",
+                        LONGEST_RECORD >> 20
+                    );
+                    return Err(Problem::at(self.line, problem).of(&self.name));
+                }
+                0 => size = (size * 2).min(LONGEST_RECORD),
+                length => return Ok(self.take(length)),
+            }
+        }
+    }
+
+    fn take(&mut self, length: usize) -> Chunk {
+        let rest = self.pending.split_off(length);
+        let bytes = std::mem::replace(&mut self.pending, rest);
+        let chunk = Chunk {
+            line: self.line,
+            offset: self.offset,
+            is_last: self.has_ended && self.pending.is_empty(),
+            bytes,
+        };
+        self.line += count_lines(&chunk.bytes);
+        self.offset += length as u64;
+        chunk
+    }
+
+    fn fill(&mut self, size: usize) -> Result<()> {
+        let missing = size.saturating_sub(self.pending.len());
+        if missing > 0 && !self.has_ended {
+            self.pending.reserve_exact(missing);
+            let read = self.reader.by_ref().take(missing as u64).read_to_end(&mut self.pending);
+            self.has_ended = read.map_err(|error| unreadable(&self.name, &error))? < missing;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! The second pass: from objects to rows.
+
+use serde_json::value::RawValue;
+
+use super::value::Members;
+use super::{Layout, Value};
+use crate::input::{CHANGED, Chunk};
+use crate::problem::Problem;
+use crate::rows::{Flaw, Rows};
+
+/// Absent members take memory too, and an array of `{}` can stand for very many.
+const MOST_VALUES_IN_CHUNK: usize = 1 << 26;
+
+pub fn read(layout: &Layout, chunk: &Chunk, rows: &mut Rows<'_>) -> Result<(), Problem> {
+    let (mut values, mut room): (Vec<Option<&RawValue>>, _) =
+        (vec![None; layout.names.len()], MOST_VALUES_IN_CHUNK);
+    layout.style.each(chunk, |place, members| {
+        let line = place.line;
+        values.fill(None);
+        let flaw = match members {
+            Ok(Members(members)) => {
+                let mut has_repeat = false;
+                for (index, (name, value)) in members.into_iter().enumerate() {
+                    let column = column(layout, &name, index).ok_or_else(|| Problem::whole(CHANGED))?;
+                    has_repeat |= values[column].replace(value).is_some();
+                }
+                has_repeat.then_some(Flaw::RepeatedMember)
+            }
+            Err(flaw) => Some(flaw),
+        };
+        if let Some(flaw) = flaw {
+            rows.refuse(place, flaw);
+            return Ok(());
+        }
+        let row = rows.begin(place);
+        let pushed = rows
+            .builders
+            .iter_mut()
+            .try_for_each(|(column, builder)| builder.push_json(values[*column], row, &mut room));
+        pushed.ok_or_else(|| {
+            let limit =
+                format!("more than the limit of {MOST_VALUES_IN_CHUNK} values, absent members included");
+            Problem::at(
+                line,
+                format!("the row has {limit}; read its column as text, with types => 'column STRING'"),
+            )
+        })
+    })
+}
+
+/// Members mostly come in one order, so `index` is tried first.
+fn column(layout: &Layout, name: &str, index: usize) -> Option<usize> {
+    match layout.names.get_index(index) {
+        Some(usual) if usual.eq_ignore_ascii_case(name) => Some(index),
+        _ => layout.names.get_index_of(&name.to_lowercase()),
+    }
+}
+
+pub fn value(layout: &Layout, record: &str, wanted: usize) -> Option<String> {
+    let Members(members) = serde_json::from_str(record).ok()?;
+    let (_, raw) = members.into_iter().find(|(name, _)| column(layout, name, wanted) == Some(wanted))?;
+    Some(if let Value::String(text) = Value::new(raw) { text.into_owned() } else { raw.get().to_owned() })
+}

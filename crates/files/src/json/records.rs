@@ -1,0 +1,150 @@
+//! Splits JSON text into the objects that are its rows.
+
+use memchr::memchr2;
+use serde::de::IgnoredAny;
+use serde_json::Deserializer;
+
+use super::value::Members;
+use crate::input::{Chunk, count_lines, last_line_end, line_end};
+use crate::problem::Problem;
+use crate::rows::{Flaw, Place};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Style {
+    /// One object a line, so that a broken line spoils no other.
+    Lines,
+    /// The items of one array, from after its `[`.
+    Array,
+    /// Objects that span lines, one after another.
+    Sequence,
+}
+
+/// Whether text without a name is JSON. A CSV header may start with `[id]`.
+pub fn is_json(text: &str) -> bool {
+    let text = text.trim_ascii_start();
+    text.starts_with('{')
+        || text.strip_prefix('[').is_some_and(|rest| rest.trim_ascii_start().starts_with(['{', ']']))
+}
+
+type Row<'a> = Result<Members<'a>, Flaw>;
+
+impl Style {
+    /// The style of a file that starts with `sample`, and where its records start.
+    pub fn detect(sample: &str) -> (Self, usize) {
+        let text = sample.trim_ascii_start();
+        if text.starts_with('[') {
+            return (Self::Array, sample.len() - text.len() + 1);
+        }
+        let mut lines = text.split(['\n', '\r']).filter(|line| !line.trim_ascii().is_empty());
+        let is_whole = |line: &str| line.starts_with('{') && serde_json::from_str::<IgnoredAny>(line).is_ok();
+        let starts_valid =
+            Deserializer::from_str(text).into_iter::<IgnoredAny>().next().is_none_or(|first| first.is_ok());
+        let is_lines = lines.next().is_some_and(is_whole) || (!starts_valid && lines.take(10).any(is_whole));
+        (if is_lines { Self::Lines } else { Self::Sequence }, 0)
+    }
+
+    /// The length of the whole records that `bytes` starts with.
+    pub fn cut(self, bytes: &[u8]) -> usize {
+        if self == Self::Lines {
+            return last_line_end(bytes).unwrap_or(0);
+        }
+        let (mut depth, mut end, mut at) = (0_usize, 0, 0);
+        while let Some(byte) = bytes.get(at) {
+            at += 1;
+            match byte {
+                b'"' => loop {
+                    let Some(found) = bytes.get(at..).and_then(|rest| memchr2(b'"', b'\\', rest)) else {
+                        return end;
+                    };
+                    at += found + 1;
+                    if bytes[at - 1] == b'"' {
+                        break;
+                    }
+                    at += 1;
+                },
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' if depth == 0 => return end,
+                b'}' | b']' => depth -= 1,
+                _ => {}
+            }
+            let parts = if self == Self::Array { *byte == b',' } else { matches!(byte, b'}' | b']' | b'\n') };
+            if depth == 0 && parts {
+                end = at;
+            }
+        }
+        end
+    }
+
+    pub fn each<'a>(
+        self,
+        chunk: &'a Chunk,
+        mut take: impl FnMut(Place, Row<'a>) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        let (text, mut at, mut line) = (chunk.text()?, 0, chunk.line);
+        let mut counted = 0;
+        let mut line_at = |at: usize| {
+            line += count_lines(&text.as_bytes()[std::mem::replace(&mut counted, at)..at]);
+            line
+        };
+        let after_blanks = |at: usize| text.len() - text[at..].trim_ascii_start().len();
+        loop {
+            at = after_blanks(at);
+            let (rest, line) = (&text[at..], line_at(at));
+            let (length, row) = match (self, rest.as_bytes().first()) {
+                (Self::Array, None) if chunk.is_last => return Err(Problem::at(line, CUT_SHORT)),
+                (_, None) => return Ok(()),
+                (Self::Array, Some(b']')) if after_blanks(at + 1) == text.len() => return Ok(()),
+                (Self::Array, Some(b']')) => {
+                    return Err(Problem::at(
+                        line,
+                        "more follows the array; keep one array, or write one object a line",
+                    ));
+                }
+                (Self::Lines, _) => {
+                    let rest = &rest[..line_end(rest.as_bytes()).0];
+                    (rest.len(), serde_json::from_str(rest).map_err(|error| Flaw::NotAnObject(cause(&error))))
+                }
+                _ => first_value(rest, line)?,
+            };
+            take(Place { span: at..at + length, line }, row)?;
+            at = after_blanks(at + length);
+            match text.as_bytes().get(at).filter(|_| self == Self::Array) {
+                Some(b',') => at += 1,
+                Some(b']') | None => {}
+                Some(_) => {
+                    return Err(Problem::at(line_at(at), "the JSON lacks a comma here; correct the file"));
+                }
+            }
+        }
+    }
+}
+
+const CUT_SHORT: &str = "the JSON ends too soon; the file may be cut short, so fetch it again";
+
+fn first_value(text: &str, line: u64) -> Result<(usize, Row<'_>), Problem> {
+    let mut objects = Deserializer::from_str(text).into_iter::<Members<'_>>();
+    let flaw = match objects.next() {
+        Some(Ok(members)) => return Ok((objects.byte_offset(), Ok(members))),
+        Some(Err(error)) => Flaw::NotAnObject(cause(&error)),
+        None => return Err(Problem::at(line, CUT_SHORT)),
+    };
+    let mut values = Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    match values.next().transpose() {
+        Ok(_) => Ok((values.byte_offset(), Err(flaw))),
+        Err(error) => {
+            let text = format!("this is not JSON ({}); correct the file", cause(&error));
+            Err(Problem::at(
+                line + error.line().max(1) as u64 - 1,
+                if error.is_eof() { CUT_SHORT } else { &text },
+            ))
+        }
+    }
+}
+
+/// Without the place, which counts from the record, and without any text from the file.
+fn cause(error: &serde_json::Error) -> String {
+    match error.is_data() {
+        true => "another kind of value".to_owned(),
+        false => error.to_string().split(" at line ").next().unwrap_or_default().to_owned(),
+    }
+}

@@ -1,0 +1,199 @@
+//! The options of `read_csv` and `read_json`. Each overrules a guess.
+
+use arrow::array::timezone::Tz;
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::DFSchema;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::ExprSchemable;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion_insert_new::{Result, hooks};
+use encoding_rs::Encoding;
+use itertools::Itertools;
+
+use crate::format::Format;
+use crate::problem::quoted;
+use crate::values::{DateOrder, Mark};
+
+const SHARED: [&str; 8] =
+    ["all_text", "date_order", "decimal", "encoding", "file_column", "keep_case", "line_column", "types"];
+const OF_CSV: [&str; 10] =
+    ["delimiter", "escape", "header", "names", "null", "odd_rows", "pad_rows", "quote", "skip", "trim"];
+/// Keeps the parser of types shallow.
+const MOST_NESTED_TYPES: usize = 256;
+
+/// What becomes of a row of units or totals.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OddRows {
+    #[default]
+    Reject,
+    Skip,
+    Keep,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub delimiter: Option<u8>,
+    pub quote: Option<u8>,
+    pub escape: Option<u8>,
+    pub header: Option<bool>,
+    pub names: Option<Vec<String>>,
+    pub skip: Option<usize>,
+    pub null: Option<String>,
+    pub trim: Option<bool>,
+    pub odd_rows: OddRows,
+    pub pad_rows: bool,
+    pub encoding: Option<&'static Encoding>,
+    pub decimal: Option<Mark>,
+    pub date_order: Option<DateOrder>,
+    pub types: Vec<(String, DataType)>,
+    pub all_text: bool,
+    pub keep_case: bool,
+    pub file_column: Option<String>,
+    pub line_column: Option<String>,
+    /// The session's; `None` is UTC.
+    pub zone: Option<Tz>,
+    /// How many chunks are worked on at once.
+    pub workers: usize,
+}
+
+impl Options {
+    pub fn new(state: &SessionState) -> Result<Self> {
+        let config = state.config_options();
+        let zone =
+            config.execution.time_zone.as_deref().filter(|zone| !matches!(*zone, "UTC" | "+00:00" | "Z"));
+        let parse = |zone: &str| {
+            zone.parse().map_err(|_| {
+                invalid!("the time zone '{zone}' is unknown; SET TIME ZONE to one like 'Europe/Oslo'")
+            })
+        };
+        Ok(Self {
+            quote: Some(b'"'),
+            keep_case: !config.sql_parser.enable_ident_normalization,
+            zone: zone.map(parse).transpose()?,
+            workers: state.config().target_partitions() + 1,
+            ..Self::default()
+        })
+    }
+
+    pub fn parse(state: &SessionState, format: Format, given: &[(String, String)]) -> Result<Self> {
+        let (mut options, function) = (Self::new(state)?, format.function());
+        let known =
+            SHARED.iter().chain(OF_CSV.iter().filter(|_| format == Format::Csv)).sorted().collect_vec();
+        let given = given.iter().map(|(name, value)| (usual_name(name), value)).collect_vec();
+        if let Some(twice) = given.iter().map(|(name, _)| name).duplicates().next() {
+            return Err(invalid!("{function} is given {twice} twice; keep one"));
+        }
+        for (name, value) in given {
+            if !known.contains(&&name) {
+                return Err(invalid!("{function} has no option {name}; {}", hooks::choices(name, &known)));
+            }
+            options.set(state, name, value).map_err(|expected| {
+                invalid!("{function}: {name} cannot be {}; give {expected}", quoted(value))
+            })?;
+        }
+        if options
+            .delimiter
+            .is_some_and(|delimiter| [options.quote, options.escape].contains(&Some(delimiter)))
+        {
+            return Err(invalid!("{function}: the delimiter cannot also quote or escape; choose another"));
+        }
+        Ok(options)
+    }
+
+    /// The error is what a valid value looks like.
+    fn set(&mut self, state: &SessionState, name: &str, value: &str) -> Result<(), String> {
+        let flag = || choose(value, &[("true", true), ("false", false)]);
+        let character = || match value.as_bytes() {
+            b"\\t" | b"tab" => Ok(b'\t'),
+            &[byte] if !matches!(byte, b'\n' | b'\r') => Ok(byte),
+            _ => Err("one ASCII character, such as ';' or '\\t'"),
+        };
+        let optional = || (!value.is_empty()).then(character).transpose();
+        let column =
+            || Some(value.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("a column's name");
+        match name {
+            "delimiter" => self.delimiter = Some(character()?),
+            "quote" => self.quote = optional()?,
+            "escape" => self.escape = optional()?,
+            "header" => self.header = Some(flag()?),
+            "names" => self.names = Some(value.split(',').map(|name| name.trim().to_owned()).collect()),
+            "skip" => self.skip = Some(value.parse().map_err(|_| "the number of lines above the header")?),
+            "null" => self.null = Some(value.to_owned()),
+            "trim" => self.trim = Some(flag()?),
+            "odd_rows" => {
+                let choices = [("reject", OddRows::Reject), ("skip", OddRows::Skip), ("keep", OddRows::Keep)];
+                self.odd_rows = choose(value, &choices)?;
+            }
+            "pad_rows" => self.pad_rows = flag()?,
+            "encoding" => {
+                let labels = [value.to_owned(), value.replace(['-', '_'], "")];
+                let known =
+                    labels.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes()));
+                self.encoding =
+                    Some(known.ok_or("a name such as 'utf-8', 'utf-16', 'windows-1250' or 'shift_jis'")?);
+            }
+            "decimal" => self.decimal = Some(choose(value, &[(".", Mark::Point), (",", Mark::Comma)])?),
+            "date_order" => {
+                let choices = [("dmy", DateOrder::Dmy), ("mdy", DateOrder::Mdy), ("ymd", DateOrder::Ymd)];
+                self.date_order = Some(choose(value, &choices)?);
+            }
+            "types" => {
+                let expected =
+                    |cause| format!("names and types, as in 'id BIGINT, fare DECIMAL(8, 2)' ({cause})");
+                self.types = types(state, value).map_err(expected)?;
+            }
+            "all_text" => self.all_text = flag()?,
+            "keep_case" => self.keep_case = flag()?,
+            "file_column" => self.file_column = Some(column()?),
+            _ => self.line_column = Some(column()?),
+        }
+        Ok(())
+    }
+}
+
+/// Other tools' names for the delimiter.
+fn usual_name(name: &str) -> &str {
+    if matches!(name, "delim" | "sep") { "delimiter" } else { name }
+}
+
+fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
+    found
+        .map(|(_, choice)| *choice)
+        .ok_or_else(|| choices.iter().map(|(name, _)| format!("'{name}'")).join(" or "))
+}
+
+fn types(state: &SessionState, list: &str) -> Result<Vec<(String, DataType)>, String> {
+    if list.matches(['<', '[']).count() > MOST_NESTED_TYPES {
+        return Err(format!("at most {MOST_NESTED_TYPES} arrays and structs"));
+    }
+    let parse = || -> Result<_, ParserError> {
+        let mut parser = Parser::new(&GenericDialect).try_with_sql(list)?;
+        let columns = parser
+            .parse_comma_separated(|parser| Ok((parser.parse_identifier()?, parser.parse_data_type()?)))?;
+        parser.expect_token(&Token::EOF).map(|_| columns)
+    };
+    let columns = parse().map_err(|error| error.to_string())?;
+    if let Some((twice, _)) = columns.iter().duplicates_by(|(name, _)| name.value.to_lowercase()).next() {
+        return Err(format!("{twice} is named twice"));
+    }
+    // With no zone set, DataFusion would take TIMESTAMPTZ for TIMESTAMP.
+    let (mut state, nothing) = (state.clone(), DFSchema::empty());
+    state.config_mut().options_mut().execution.time_zone.get_or_insert_with(|| "UTC".into());
+    let mut types = Vec::new();
+    for (name, written) in columns {
+        let cast = state.create_logical_expr(&format!("CAST(NULL AS {written})"), &nothing);
+        let data_type =
+            match cast.and_then(|cast| cast.get_type(&nothing)).map_err(|error| error.strip_backtrace())? {
+                DataType::Timestamp(_, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone),
+                DataType::Time32(_) | DataType::Time64(_) | DataType::Interval(_) | DataType::Binary => {
+                    return Err(format!("read {name} as STRING, and cast it to {written}"));
+                }
+                other => other,
+            };
+        types.push((name.value, data_type));
+    }
+    Ok(types)
+}

@@ -1,0 +1,151 @@
+//! How one file fills the columns that a query asks for.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringViewArray, new_null_array};
+use arrow::datatypes::{DataType, Field, SchemaRef};
+use datafusion_insert_new::Result;
+use datafusion_insert_new::hooks::type_name;
+use encoding_rs::Encoding;
+
+use crate::columns::ColumnBuilder;
+use crate::format::{Format, Layout};
+use crate::input::{CHUNK_BYTES, Input};
+use crate::options::OddRows;
+use crate::problem::{Problem, quoted};
+use crate::survey::{Seat, Survey};
+use crate::table::{Column, FileTable, Role};
+use crate::values::Reading;
+
+/// Up to this many columns that a row need not spell, a chunk has its full size.
+const FREE_COLUMNS: usize = 24;
+
+#[derive(Debug)]
+pub struct FilePlan {
+    pub input: Input,
+    pub encoding: Option<&'static Encoding>,
+    pub format: Format,
+    pub layout: Layout,
+    pub schema: SchemaRef,
+    /// One for each column of `schema`.
+    pub fills: Vec<Fill>,
+    pub chunk_bytes: usize,
+    pub rows: u64,
+}
+
+#[derive(Debug)]
+pub enum Fill {
+    Own {
+        /// Its position in the file.
+        column: usize,
+        reading: Reading,
+        /// What a bad value breaks.
+        rule: String,
+    },
+    /// One value.
+    Constant(ArrayRef),
+    Line,
+}
+
+impl FilePlan {
+    /// `None` for a file with nothing in it. `schema` has the columns at `projection`.
+    pub fn new(
+        table: &FileTable,
+        survey: &Survey,
+        (projection, schema): (&[usize], &SchemaRef),
+        warn: &mut dyn FnMut(String),
+    ) -> Result<Option<Self>> {
+        let Some(mut layout) = survey.layout.clone() else { return Ok(None) };
+        let mut fills = Vec::new();
+        for (&index, field) in projection.iter().zip(&schema.fields) {
+            fills.push(fill(table, survey, (&table.columns[index], field), warn)?);
+        }
+        if let Layout::Csv(csv) = &mut layout
+            && csv.odd.treatment == OddRows::Reject
+            && csv
+                .odd
+                .units
+                .as_ref()
+                .is_some_and(|(_, columns)| columns.iter().all(|&at| is_declared_text(table, &csv.names[at])))
+        {
+            warn(
+                "its first row has words where the others have numbers or dates, and was read as data; \
+                  say what it is with odd_rows => 'keep' or odd_rows => 'skip'"
+                    .into(),
+            );
+            Arc::make_mut(csv).odd.units = None;
+        }
+        let unspelt = match (&layout, table.source.options.pad_rows) {
+            (Layout::Csv(_), false) => fills.iter().filter(|fill| !matches!(fill, Fill::Own { .. })).count(),
+            _ => schema.flattened_fields().len(),
+        };
+        Ok(Some(Self {
+            input: survey.input.clone(),
+            encoding: survey.encoding,
+            format: table.source.format,
+            schema: Arc::clone(schema),
+            chunk_bytes: (CHUNK_BYTES * FREE_COLUMNS / unspelt.max(FREE_COLUMNS)).max(1024),
+            rows: survey.rows,
+            layout,
+            fills,
+        }))
+    }
+}
+
+fn is_declared_text(table: &FileTable, name: &str) -> bool {
+    let role = Role::Own(name.to_lowercase());
+    let mut columns = table.columns.iter().zip(&table.schema.fields);
+    columns.any(|(column, field)| column.role == role && column.is_declared && field.data_type().is_string())
+}
+
+fn fill(
+    table: &FileTable,
+    survey: &Survey,
+    (column, field): (&Column, &Field),
+    warn: &mut dyn FnMut(String),
+) -> Result<Fill> {
+    let (file, name, data_type, options) =
+        (&survey.input.name, field.name(), field.data_type(), &table.source.options);
+    let own = match &column.role {
+        Role::Own(key) => survey.columns.get(key),
+        Role::File => return Ok(Fill::Constant(Arc::new(StringViewArray::from_iter_values([file])))),
+        Role::Line => return Ok(Fill::Line),
+    };
+    let Some(own) = own else {
+        if survey.rows > 0 && column.is_key {
+            let problem =
+                format!("it has no column {name}, which is a key; correct its header, or leave the file out");
+            return Err(Problem::whole(problem).of(file));
+        }
+        if survey.rows > 0 && table.source.format == Format::Csv {
+            warn(format!("it has no column {name}, so that is NULL in its rows"));
+        }
+        return Ok(Fill::Constant(new_null_array(data_type, 1)));
+    };
+    if let (Some(padded), DataType::Utf8View, Format::Csv, None) =
+        (&own.node.scalars.padded, data_type, table.source.format, options.trim)
+    {
+        let (text, line) = (quoted(&padded.text), padded.line);
+        warn(format!(
+            "the spaces around {text} on line {line} were kept as part of {name}; choose with trim => true or trim => false"
+        ));
+    }
+    let reading = Reading::new(&own.node, data_type, name, (survey.habits, options.zone, column.is_key));
+    let reading = reading.map_err(|problem| problem.of(file))?;
+    let rule = match column.is_key {
+        true => format!("key column {name} takes only values that {} holds exactly", type_name(data_type)),
+        false => format!("column {name} takes only values that fit {}", type_name(data_type)),
+    };
+    match &own.seat {
+        &Seat::Position(column) => Ok(Fill::Own { column, reading, rule }),
+        Seat::Folder(value) => {
+            let (mut builder, mut unfit) = (ColumnBuilder::new(&reading, 1), Vec::new());
+            builder.push_text(value.as_deref(), 0);
+            let value = builder.finish(&mut unfit)?;
+            let problem = || {
+                Problem::whole(format!("{rule}, and its folder's name does not; rename the folder")).of(file)
+            };
+            unfit.is_empty().then_some(Fill::Constant(value)).ok_or_else(problem)
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! What is wrong with a file, before it is known which file that is.
+
+use datafusion_insert_new::{Error, hooks};
+
+const LONGEST_QUOTE: usize = 60;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Problem {
+    pub line: Option<u64>,
+    /// The cause, and the way out.
+    pub text: String,
+}
+
+impl Problem {
+    pub fn at(line: u64, text: impl Into<String>) -> Self {
+        Self { line: Some(line), text: text.into() }
+    }
+
+    pub fn whole(text: impl Into<String>) -> Self {
+        Self { line: None, text: text.into() }
+    }
+
+    pub fn of(self, file: &str) -> Error {
+        hooks::invalid_file(file, self.line, self.text)
+    }
+}
+
+/// Text from a file as a message shows it: short, in quotes, and harmless to a terminal.
+pub fn quoted(text: &str) -> String {
+    let printable = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    let shown: String = text.chars().take(LONGEST_QUOTE).map(printable).collect();
+    format!("'{shown}{}'", if text.chars().nth(LONGEST_QUOTE).is_some() { "..." } else { "" })
+}

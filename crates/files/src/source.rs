@@ -1,0 +1,186 @@
+//! Files that have been surveyed, and the columns that they make as one table.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::catalog::TableProvider;
+use datafusion_insert_new::Result;
+use datafusion_insert_new::hooks::{self, Basis, FileSource, Listing, Wanted, Wants};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use crate::MOST_COLUMNS;
+use crate::format::Format;
+use crate::input::Input;
+use crate::options::Options;
+use crate::problem::Problem;
+use crate::survey::{Survey, survey_all};
+use crate::table::{Column, FileTable, Role};
+use crate::values::type_of;
+
+#[derive(Debug, Clone)]
+pub enum Origin {
+    Listed(Box<Listing>),
+    /// Such as a pipe, which cannot be listed.
+    One(Input),
+}
+
+#[derive(Debug, Clone)]
+pub struct Source {
+    origin: Origin,
+    pub format: Format,
+    pub options: Arc<Options>,
+    surveys: Arc<[Survey]>,
+    /// What the query calls each column, by its name in lower case.
+    names: Arc<IndexMap<String, String>>,
+}
+
+impl Source {
+    pub async fn open(
+        origin: Origin,
+        format: Format,
+        options: Options,
+        spellings: &HashSet<String>,
+    ) -> Result<Self> {
+        let inputs = match &origin {
+            Origin::Listed(listing) => Input::listed(listing),
+            Origin::One(input) => vec![input.clone()],
+        };
+        let options = Arc::new(options);
+        let surveys = survey_all(inputs, format, &options).await?;
+        let mut names = IndexMap::new();
+        for (key, column) in surveys.iter().flat_map(|survey| &survey.columns) {
+            names.entry(key.clone()).or_insert_with(|| spelling(&column.name, spellings, options.keep_case));
+        }
+        let source = Self { origin, format, options, surveys, names: names.into() };
+        source.check_names().map(|()| source)
+    }
+
+    pub fn path(&self) -> &str {
+        match &self.origin {
+            Origin::Listed(listing) => &listing.path,
+            Origin::One(input) => &input.name,
+        }
+    }
+
+    /// A view outlives the files that it was planned on.
+    pub async fn current_surveys(&self) -> Result<Arc<[Survey]>> {
+        if let Origin::Listed(listing) = &self.origin {
+            let now = listing.again().await?;
+            if now.files != listing.files {
+                return survey_all(Input::listed(&now), self.format, &self.options).await;
+            }
+        }
+        Ok(Arc::clone(&self.surveys))
+    }
+
+    fn check_names(&self) -> Result<()> {
+        let (function, options) = (self.format.function(), &self.options);
+        if self.names.len() > MOST_COLUMNS {
+            let problem = format!(
+                "the files have more than the limit of {MOST_COLUMNS} columns between them; read fewer at once"
+            );
+            return Err(Problem::whole(problem).of(self.path()));
+        }
+        // A member that no object happens to have is as good as one that is always null.
+        let is_unknown = |name: &&String| {
+            self.format == Format::Csv
+                && !self.names.is_empty()
+                && !self.names.contains_key(&name.to_lowercase())
+        };
+        if let Some(name) = options.types.iter().map(|(name, _)| name).find(is_unknown) {
+            let choices = hooks::choices(name, self.names.values());
+            return Err(invalid!(
+                "{function}: types names {name}, which is not a column of '{}'; {choices}",
+                self.path()
+            ));
+        }
+        let own = self
+            .names
+            .keys()
+            .cloned()
+            .chain(options.types.iter().map(|(name, _)| name.to_lowercase()))
+            .unique();
+        let added = options.file_column.iter().chain(&options.line_column).map(|name| name.to_lowercase());
+        match own.chain(added).duplicates().next() {
+            Some(twice) => Err(invalid!(
+                "{function} would give two columns called {twice}; choose another file_column or line_column"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// What the user's options make of a column.
+    fn declared(&self, key: &str) -> Option<&DataType> {
+        let typed = self.options.types.iter().find(|(name, _)| name.to_lowercase() == key);
+        typed.map(|(_, data_type)| data_type).or(self.options.all_text.then_some(&DataType::Utf8View))
+    }
+
+    fn type_of(&self, key: &str, declared: Option<&DataType>) -> (DataType, bool) {
+        let files =
+            self.surveys.iter().filter_map(|survey| Some((&survey.columns.get(key)?.node, survey.habits)));
+        type_of(&files.collect_vec(), declared)
+    }
+}
+
+impl FileSource for Source {
+    fn table(&self, wants: &Wants) -> Result<Arc<dyn TableProvider>> {
+        let added = [
+            (&self.options.file_column, Role::File, DataType::Utf8View),
+            (&self.options.line_column, Role::Line, DataType::Int64),
+        ];
+        let added = added
+            .into_iter()
+            .filter_map(|(name, role, data_type)| Some((name.clone()?, role, data_type)))
+            .collect_vec();
+        let mut names = IndexMap::clone(&self.names);
+        // Files with nothing in them fit any target.
+        let lent = wants.iter().map(|(name, _)| name).filter(|name| {
+            self.names.is_empty() && added.iter().all(|(own, ..)| own.to_lowercase() != **name)
+        });
+        for name in self.options.types.iter().map(|(name, _)| name).chain(lent) {
+            names.entry(name.to_lowercase()).or_insert_with(|| name.clone());
+        }
+        if names.is_empty() {
+            let problem = "it has no rows and no header, so its columns are unknown; check the export, or give them with types => 'id BIGINT, ...'";
+            return Err(Problem::whole(problem).of(self.path()));
+        }
+        let (mut fields, mut columns) = (Vec::new(), Vec::new());
+        for (key, name) in names {
+            let Wanted { data_type, is_key } = wants
+                .iter()
+                .find(|(name, _)| *name == key)
+                .map(|(_, wanted)| wanted.clone())
+                .unwrap_or_default();
+            let declared = self.declared(&key).or(data_type.as_ref());
+            fields.push(Field::new(name, self.type_of(&key, declared).0, true));
+            columns.push(Column { is_declared: declared.is_some(), role: Role::Own(key), is_key });
+        }
+        for (name, role, data_type) in added {
+            fields.push(Field::new(name, data_type, true));
+            columns.push(Column { role, is_declared: true, is_key: false });
+        }
+        Ok(Arc::new(FileTable { source: self.clone(), schema: Arc::new(Schema::new(fields)), columns }))
+    }
+
+    fn basis_of_guess(&self, column: &str) -> Option<Basis> {
+        let key = column.to_lowercase();
+        (self.names.contains_key(&key) && self.declared(&key).is_none()).then(|| Basis {
+            path: self.path().to_owned(),
+            function: self.format.function(),
+            has_rows: self.surveys.iter().any(|survey| survey.rows > 0),
+            is_verbatim: self.type_of(&key, None).1,
+        })
+    }
+}
+
+/// What a query calls the column `name`. SQL folds names, so `City` and `CITY` become `city`, but
+/// `tripId` would lose something. Either way, the statement's own spelling finds the column.
+fn spelling(name: &str, used: &HashSet<String>, keeps_case: bool) -> String {
+    let is_camel = name.chars().tuple_windows().any(|(a, b)| a.is_lowercase() && b.is_uppercase());
+    let folded = name.to_lowercase();
+    let usual = if keeps_case || is_camel { name } else { &folded };
+    let other = || used.iter().filter(|used| used.to_lowercase() == folded).min();
+    used.get(usual).or_else(other).map_or(usual, String::as_str).to_owned()
+}

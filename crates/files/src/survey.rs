@@ -1,0 +1,121 @@
+//! The first pass over each file, which finds its layout and gathers evidence on its columns.
+
+use std::sync::Arc;
+
+use datafusion_insert_new::{Error, Result};
+use encoding_rs::Encoding;
+use futures::{StreamExt, TryStreamExt, stream};
+use indexmap::IndexMap;
+
+use crate::format::{Format, Layout};
+use crate::input::{Input, NOT_UTF8};
+use crate::options::Options;
+use crate::values::{Evidence, Habits, Node};
+use crate::{csv, json};
+
+#[derive(Default)]
+pub struct Findings {
+    /// `None` for a file with nothing in it.
+    pub layout: Option<Layout>,
+    /// Each with its position in the file.
+    pub columns: Vec<(String, usize, Node)>,
+    pub rows: u64,
+    /// What was assumed, and how to confirm it.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Survey {
+    pub input: Input,
+    pub encoding: Option<&'static Encoding>,
+    pub layout: Option<Layout>,
+    /// By name in lower case.
+    pub columns: IndexMap<String, FileColumn>,
+    pub habits: Habits,
+    pub rows: u64,
+}
+
+#[derive(Debug)]
+pub struct FileColumn {
+    pub name: String,
+    pub node: Node,
+    pub seat: Seat,
+}
+
+/// Where a column's values are.
+#[derive(Debug)]
+pub enum Seat {
+    Position(usize),
+    /// In the name of a folder.
+    Folder(Option<String>),
+}
+
+pub async fn survey_all(inputs: Vec<Input>, format: Format, options: &Arc<Options>) -> Result<Arc<[Survey]>> {
+    let surveys = stream::iter(inputs).map(|input| survey(input, format, options)).buffered(options.workers);
+    let (surveys, warnings): (Vec<_>, Vec<_>) = surveys.boxed().try_collect().await?;
+    let warnings = surveys
+        .iter()
+        .zip(warnings)
+        .flat_map(|(survey, all): (&Survey, Vec<_>)| all.into_iter().map(move |one| (survey, one)));
+    warn_of(warnings);
+    Ok(surveys.into())
+}
+
+/// A folder of a thousand like files must not make a thousand warnings.
+pub fn warn_of<'a>(warnings: impl IntoIterator<Item = (&'a Survey, String)>) {
+    let mut alike = IndexMap::<String, (&str, usize)>::new();
+    for (survey, warning) in warnings {
+        alike.entry(warning).or_insert((&survey.input.name, 0)).1 += 1;
+    }
+    for (warning, (file, count)) in alike {
+        let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+        log::warn!("'{file}'{others}: {warning}");
+    }
+}
+
+async fn survey(input: Input, format: Format, options: &Arc<Options>) -> Result<(Survey, Vec<String>)> {
+    let mut encoding = options.encoding;
+    let findings = match findings(&input, encoding, format, options).await {
+        Err(Error::InvalidFile { problem, .. }) if problem == NOT_UTF8 && encoding.is_none() => {
+            encoding = Some(input.other_encoding().await?);
+            let mut findings = findings(&input, encoding, format, options).await?;
+            findings.warnings.push("the text is not UTF-8, and was read as Windows-1252; encoding => 'windows-1252' confirms that".into());
+            findings
+        }
+        other => other?,
+    };
+    let Findings { layout, columns, rows, mut warnings } = findings;
+    let delimiter = match &layout {
+        Some(Layout::Csv(layout)) => Some(layout.dialect.delimiter),
+        _ => None,
+    };
+    warnings.extend(layout.is_none().then(|| "the file is empty, without even a header".to_owned()));
+    let habits = Habits::new(options, delimiter, columns.iter().map(|(.., node)| &node.scalars));
+    let own = columns.into_iter().map(|(name, position, node)| FileColumn {
+        name,
+        node,
+        seat: Seat::Position(position),
+    });
+    let mut columns: IndexMap<_, _> = own.map(|column| (column.name.to_lowercase(), column)).collect();
+    for (name, value) in &input.partition {
+        let mut evidence = Evidence::default();
+        value.iter().for_each(|value| evidence.add(value, 1));
+        let column =
+            FileColumn { name: name.clone(), node: evidence.into(), seat: Seat::Folder(value.clone()) };
+        columns.entry(name.to_lowercase()).or_insert(column);
+    }
+    Ok((Survey { input, encoding, layout, columns, habits, rows }, warnings))
+}
+
+async fn findings(
+    input: &Input,
+    encoding: Option<&'static Encoding>,
+    format: Format,
+    options: &Arc<Options>,
+) -> Result<Findings> {
+    let text = input.open(encoding).await?;
+    match format {
+        Format::Csv => csv::survey(text, &input.name, options).await,
+        Format::Json => json::survey(text, &input.name, options).await,
+    }
+}

@@ -1,0 +1,69 @@
+//! Files as a table, with the type of every column settled.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+
+use crate::exec::FileScanExec;
+use crate::plan::FilePlan;
+use crate::source::Source;
+use crate::survey::warn_of;
+
+#[derive(Debug)]
+pub struct FileTable {
+    pub source: Source,
+    pub schema: SchemaRef,
+    pub columns: Vec<Column>,
+}
+
+#[derive(Debug)]
+pub struct Column {
+    pub role: Role,
+    /// Whether the user or the target chose its type.
+    pub is_declared: bool,
+    pub is_key: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A column of the files, by its name in lower case.
+    Own(String),
+    File,
+    Line,
+}
+
+#[async_trait]
+impl TableProvider for FileTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// Doubts are raised here, so that a column which the query leaves alone may be ambiguous.
+    async fn scan(
+        &self,
+        _: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
+        let (schema, surveys) =
+            (Arc::new(self.schema.project(&projection)?), self.source.current_surveys().await?);
+        let (mut plans, mut warnings) = (Vec::new(), Vec::new());
+        for survey in surveys.iter() {
+            let mut warn = |warning| warnings.push((survey, warning));
+            plans.extend(FilePlan::new(self, survey, (&projection, &schema), &mut warn)?.map(Arc::new));
+        }
+        warn_of(warnings);
+        Ok(Arc::new(FileScanExec::new(&self.source, schema, plans)))
+    }
+}

@@ -1,0 +1,67 @@
+//! Reading alone. What the readers do under `INSERT NEW` is in `sql-tests/files_*.slt`.
+
+mod json;
+mod large;
+mod layouts;
+mod saved_as;
+mod values;
+
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::prelude::SessionContext;
+use datafusion_insert_new::hooks::type_name;
+use datafusion_insert_new::prelude::*;
+use itertools::Itertools;
+
+use crate::FileReadersExt;
+
+/// `sql` with `{}` for a folder that holds `files`. Gives `name TYPE, ... | value, ... | ...`, or the error.
+pub async fn query(files: &[(&str, &[u8])], sql: &str) -> Result<String, String> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+    let root = folder.path().to_str().unwrap();
+    let run = async {
+        let results =
+            SessionContext::new().with_file_readers().run_sql(sql.replace("{}", root)).execute().await?;
+        let schema = results.schema();
+        let columns =
+            schema.fields.iter().map(|field| format!("{} {}", field.name(), type_name(field.data_type())));
+        let (mut lines, format) =
+            (vec![columns.collect_vec().join(", ")], FormatOptions::new().with_null("∅"));
+        for batch in results.into_batches().await? {
+            let columns = batch
+                .columns()
+                .iter()
+                .map(|column| ArrayFormatter::try_new(column, &format).unwrap())
+                .collect_vec();
+            lines.extend(
+                (0..batch.num_rows()).map(|row| columns.iter().map(|column| column.value(row)).join(", ")),
+            );
+        }
+        datafusion_insert_new::Result::<_>::Ok(lines.join(" | "))
+    };
+    run.await.map(|table| table.replace(root, "")).map_err(|error| error.to_string().replace(root, ""))
+}
+
+/// Each case is a file's text, options, and the table. After `!` come the words of an error, parted by `..`.
+pub async fn check(function: &str, cases: &[(&str, &str, &str)]) {
+    let mut wrong = Vec::new();
+    for (text, options, expected) in cases {
+        let comma = if options.is_empty() { "" } else { ", " };
+        let found =
+            query(&[("f", text.as_bytes())], &format!("SELECT * FROM {function}('{{}}/f'{comma}{options})"))
+                .await;
+        let is_right = match (&found, expected.strip_prefix('!')) {
+            (Ok(table), None) => table == expected,
+            (Err(error), Some(words)) => words.split("..").all(|words| error.contains(words)),
+            _ => false,
+        };
+        wrong.extend(
+            (!is_right).then(|| format!("{text:?} ({options})\n  gave {found:?}\n  not  {expected}")),
+        );
+    }
+    assert!(wrong.is_empty(), "\n{}", wrong.join("\n"));
+}

@@ -1,0 +1,220 @@
+//! Dates and times as people write them. Which of `01/02` is the month is never decided here.
+
+use chrono::{Datelike, NaiveDate, NaiveTime};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DateOrder {
+    Dmy,
+    Mdy,
+    Ymd,
+}
+
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+/// As POSIX has it, 69 is 1969 and 68 is 2068.
+const FIRST_SHORT_YEAR: u32 = 69;
+const DAYS_BEFORE_1970: i32 = 719_163;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Moment {
+    /// As written, except that a month's name is in the middle.
+    parts: [u32; 3],
+    /// `None` if the text leaves it open.
+    pub order: Option<DateOrder>,
+    pub has_short_year: bool,
+    /// Such as `1.2.24` or `10-11-12`, which is as likely a version or a code.
+    pub is_coded: bool,
+    has_named_month: bool,
+    pub clock: Option<Clock>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Clock {
+    /// `None` if there is no such time of day.
+    pub time: Option<NaiveTime>,
+    /// Seconds east of UTC.
+    pub offset: Option<i32>,
+}
+
+struct Cursor<'a>(&'a [u8]);
+
+impl Cursor<'_> {
+    /// A number of at most `most` digits, and their count.
+    #[inline]
+    fn number(&mut self, most: usize) -> Option<(u32, usize)> {
+        let (mut value, mut count) = (0, 0);
+        while count < most
+            && let [digit @ b'0'..=b'9', rest @ ..] = self.0
+        {
+            (value, count, self.0) = (value * 10 + u32::from(digit - b'0'), count + 1, rest);
+        }
+        (count > 0).then_some((value, count))
+    }
+
+    #[inline]
+    fn pair(&mut self) -> Option<u32> {
+        self.number(2).filter(|(_, count)| *count == 2).map(|(value, _)| value)
+    }
+
+    #[inline]
+    fn one_of(&mut self, bytes: &[u8]) -> Option<u8> {
+        let (first, rest) =
+            self.0.split_first().filter(|(first, _)| bytes.iter().any(|byte| byte == *first))?;
+        self.0 = rest;
+        Some(*first)
+    }
+
+    /// Takes `word` in any letter case, after an optional space.
+    fn word(&mut self, word: &str) -> bool {
+        let rest = self.0.strip_prefix(b" ").unwrap_or(self.0).split_at_checked(word.len());
+        rest.filter(|(found, _)| found.eq_ignore_ascii_case(word.as_bytes()))
+            .map(|(_, rest)| self.0 = rest)
+            .is_some()
+    }
+
+    fn month(&mut self) -> Option<u32> {
+        let length = self.0.iter().take(10).take_while(|byte| byte.is_ascii_alphabetic()).count();
+        let (word, rest) = self.0.split_at(length);
+        let is_named = |month: &&str| {
+            (length == 3 || length == month.len() || word.eq_ignore_ascii_case(b"sept"))
+                && month.as_bytes().get(..length).is_some_and(|start| start.eq_ignore_ascii_case(word))
+        };
+        let month = MONTHS.iter().position(is_named)?;
+        self.0 = rest;
+        Some(month as u32 + 1)
+    }
+
+    /// What stands between a month's name and a number.
+    fn gap(&mut self) {
+        self.one_of(b".,-/");
+        self.one_of(b" ");
+    }
+
+    fn clock(&mut self) -> Option<Clock> {
+        let (mut hour, _) = self.number(2)?;
+        self.one_of(b":")?;
+        let minute = self.pair()?;
+        let second = if self.one_of(b":").is_some() { self.pair()? } else { 0 };
+        let mut nanos = 0;
+        if self.one_of(b".,").is_some() {
+            let (value, count) = self.number(9)?;
+            nanos = value * 10_u32.pow(9 - count as u32);
+            // One nanosecond in place of further digits keeps the value inexact.
+            while let Some((digit, _)) = self.number(1) {
+                nanos |= u32::from(digit > 0);
+            }
+        }
+        let mut offset = None;
+        if !self.0.is_empty() {
+            let is_afternoon = self.word("pm");
+            if is_afternoon || self.word("am") {
+                hour = if (1..=12).contains(&hour) { hour % 12 + 12 * u32::from(is_afternoon) } else { 24 };
+            }
+            offset = (self.word("z") || self.word("utc") || self.word("gmt")).then_some(0);
+            let is_east = self.word("+");
+            if is_east || self.word("-") {
+                let hours = self.pair().filter(|hours| *hours < 24)?;
+                let minutes = if self.one_of(b":").is_none() && self.0.is_empty() { 0 } else { self.pair()? };
+                let seconds = (minutes < 60).then_some(hours * 3600 + minutes * 60)?.cast_signed();
+                offset = Some(if is_east { seconds } else { -seconds });
+            }
+        }
+        Some(Clock { time: NaiveTime::from_hms_nano_opt(hour, minute, second, nanos), offset })
+    }
+}
+
+impl Moment {
+    #[inline]
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut text = Cursor((6..=64).contains(&text.len()).then_some(text.as_bytes())?);
+        let mut moment = match text.number(4) {
+            Some(first) => Self::after_number(first, &mut text)?,
+            None => Self::after_nothing(&mut text)?,
+        };
+        if !text.0.is_empty() {
+            text.one_of(b",");
+            text.one_of(b"Tt ")?;
+            moment.clock = Some(text.clock()?);
+        }
+        text.0.is_empty().then_some(moment)
+    }
+
+    /// `2026-03-01`, `1/3/2026`, `1 Mar 2026`.
+    #[inline]
+    fn after_number((first, first_digits): (u32, usize), text: &mut Cursor<'_>) -> Option<Self> {
+        let separator = text.one_of(b"-/. ")?;
+        let number = text.number(2).filter(|_| separator != b' ');
+        let second = match number {
+            Some((second, _)) => text.one_of(&[separator]).map(|_| second)?,
+            None => {
+                text.one_of(b" ");
+                text.month().inspect(|_| text.gap())?
+            }
+        };
+        let (third, third_digits) = text.number(4)?;
+        let (order, has_short_year) = match (first_digits, third_digits) {
+            (4, 1..=2) => (Some(DateOrder::Ymd), false),
+            (1..=2, 4) => (number.is_none().then_some(DateOrder::Dmy), false),
+            (1..=2, 2) => (None, true),
+            _ => return None,
+        };
+        let is_coded = has_short_year && number.is_some() && separator != b'/';
+        Some(Self {
+            parts: [first, second, third],
+            order,
+            has_short_year,
+            is_coded,
+            has_named_month: number.is_none(),
+            clock: None,
+        })
+    }
+
+    /// `March 1, 2026`.
+    fn after_nothing(text: &mut Cursor<'_>) -> Option<Self> {
+        let month = text.month().inspect(|_| text.gap())?;
+        let (day, _) = text.number(2).inspect(|_| text.gap())?;
+        let (year, _) = text.number(4).filter(|(_, count)| *count == 4)?;
+        let (parts, order) = ([day, month, year], Some(DateOrder::Dmy));
+        Some(Self {
+            parts,
+            order,
+            has_short_year: false,
+            is_coded: false,
+            has_named_month: true,
+            clock: None,
+        })
+    }
+
+    /// `None` if there is no such day. `open` applies if the text leaves the order open.
+    #[inline]
+    pub fn date(&self, open: DateOrder) -> Option<NaiveDate> {
+        let [a, b, c] = self.parts;
+        let (year, month, day) = match self.order.unwrap_or(open) {
+            DateOrder::Ymd => (self.order.is_some() || self.has_short_year).then_some((a, b, c))?,
+            DateOrder::Mdy if !self.has_named_month => (c, a, b),
+            _ => (c, b, a),
+        };
+        let century = match self.has_short_year {
+            true if year < FIRST_SHORT_YEAR => 2000,
+            true => 1900,
+            false => 0,
+        };
+        NaiveDate::from_ymd_opt((year + century).cast_signed(), month, day).filter(|date| date.year() > 0)
+    }
+}
+
+pub fn days_since_1970(date: NaiveDate) -> i32 {
+    date.num_days_from_ce() - DAYS_BEFORE_1970
+}

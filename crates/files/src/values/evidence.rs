@@ -1,0 +1,300 @@
+//! What the values of one column of one file have in common.
+
+use super::date::{DateOrder, Moment};
+use super::number::{Mark, Number};
+use super::words::Word;
+use chrono::Timelike;
+
+#[derive(Debug, Clone, Default)]
+pub struct Evidence {
+    /// Values that are not empty.
+    pub filled: u64,
+    /// Values that can only be text.
+    pub texts: u64,
+    /// `NA` and its like.
+    pub(super) missing: u64,
+    /// Failed formulas, and days that no calendar has.
+    pub(super) broken: u64,
+    pub(super) not_finite: u64,
+    pub(super) booleans: u64,
+    pub(super) spellings: u16,
+    /// JSON has numbers or booleans in quotes, so their writer meant text.
+    pub(super) is_quoted: bool,
+    /// The first text with a space before or after it.
+    pub padded: Option<Example>,
+    pub(super) numbers: Numbers,
+    pub(super) moments: Moments,
+}
+
+#[derive(Debug, Clone)]
+pub struct Example {
+    pub line: u64,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Numbers {
+    /// Numbers that read the same with either mark.
+    pub either: Digits,
+    /// Numbers as read with a point, and with a comma. `1.234` is among both.
+    pub marked: [Digits; 2],
+    /// How many are among both, and the first of those.
+    pub twofold: u64,
+    pub first_twofold: Option<Example>,
+    /// Whether a point made one of them so, and not a comma.
+    pub has_twofold_point: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Digits {
+    pub count: u64,
+    pub sum: f64,
+    pub whole_digits: usize,
+    pub fraction_digits: usize,
+    pub has_fraction: bool,
+    pub has_exponent: bool,
+    pub is_coded: bool,
+    pub exceeds_i64: bool,
+    pub exceeds_f64: bool,
+    pub is_respelt: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Moments {
+    pub count: u64,
+    pub has_clock: bool,
+    pub has_offset: bool,
+    pub has_nanos: bool,
+    pub is_coded: bool,
+    /// The first value that is a date only if the day comes first, only if the month does, or both ways.
+    pub day_first: Option<Example>,
+    pub month_first: Option<Example>,
+    pub twofold: Option<Example>,
+    pub short_year: Option<Example>,
+}
+
+/// Whether `text` is a number, a date, `true` or `false`, as the name of a column seldom is.
+pub fn is_typed(text: &str) -> bool {
+    let text = text.trim();
+    [Mark::Point, Mark::Comma].into_iter().any(|mark| Number::parse(text, mark).is_some())
+        || Moment::parse(text).is_some()
+        || ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+fn note(first: &mut Option<Example>, line: u64, text: &str) {
+    if first.as_ref().is_none_or(|first| line < first.line) {
+        *first = Some(Example { line, text: text.chars().take(100).collect() });
+    }
+}
+
+fn keep_earlier(first: &mut Option<Example>, other: &Option<Example>) {
+    other.iter().for_each(|other| note(first, other.line, &other.text));
+}
+
+impl Evidence {
+    #[inline]
+    pub fn add(&mut self, written: &str, line: u64) {
+        let text = written.trim_ascii();
+        if text.is_empty() {
+            return;
+        }
+        self.filled += 1;
+        if self.numbers.add(text, line) {
+            return;
+        }
+        match Moment::parse(text) {
+            Some(moment) => self.broken += u64::from(!self.moments.add(&moment, text, line)),
+            None => match Word::parse(text) {
+                Some(Word::Boolean(_, spelling)) => {
+                    self.booleans += 1;
+                    self.spellings |= spelling;
+                }
+                Some(Word::Missing) => self.missing += 1,
+                Some(Word::NotFinite(_)) => self.not_finite += 1,
+                Some(Word::Broken) => self.broken += 1,
+                None => {
+                    self.texts += 1;
+                    if text.len() < written.len() {
+                        note(&mut self.padded, line, written);
+                    }
+                }
+            },
+        }
+    }
+
+    /// A string of JSON.
+    pub fn add_quoted(&mut self, text: &str, line: u64) {
+        let before = (self.numbers.count(), self.booleans);
+        self.add(text, line);
+        self.is_quoted |= before != (self.numbers.count(), self.booleans);
+    }
+
+    /// A number of JSON, whose mark is certain.
+    pub fn add_number(&mut self, text: &str) {
+        self.filled += 1;
+        match Number::parse(text, Mark::Point) {
+            Some(mut number) => {
+                number.is_coded = false;
+                self.numbers.either.add(number, text, Mark::Point);
+            }
+            None => self.texts += 1,
+        }
+    }
+
+    /// Values that are not text.
+    pub fn typed(&self) -> u64 {
+        self.numbers.count() + self.moments.count + self.booleans
+    }
+
+    /// Whether the column holds something, and nothing that must be text.
+    pub fn is_typed(&self) -> bool {
+        self.texts == 0 && self.typed() > 0
+    }
+
+    /// Whether this column's numbers add up to those of `parts`, of which there are several.
+    pub fn is_sum_of(&self, parts: &Self) -> bool {
+        let agree = |mark| {
+            let (total, parts) = (self.numbers.with(mark), parts.numbers.with(mark));
+            let rounding = 0.5 * 0.1_f64.powi(total.fraction_digits.min(9) as i32);
+            total.count > 0
+                && parts.count > 1
+                && total.sum != 0.0
+                && (total.sum - parts.sum).abs() < rounding + total.sum.abs() * 1e-12
+        };
+        agree(Mark::Point) || agree(Mark::Comma)
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.filled += other.filled;
+        self.texts += other.texts;
+        self.missing += other.missing;
+        self.broken += other.broken;
+        self.not_finite += other.not_finite;
+        self.booleans += other.booleans;
+        self.spellings |= other.spellings;
+        self.is_quoted |= other.is_quoted;
+        keep_earlier(&mut self.padded, &other.padded);
+        self.numbers.merge(&other.numbers);
+        self.moments.merge(&other.moments);
+    }
+}
+
+impl Numbers {
+    /// False if `text` is no number.
+    #[inline]
+    fn add(&mut self, text: &str, line: u64) -> bool {
+        let point = Number::parse(text, Mark::Point);
+        let comma = match point {
+            Some(number) if !number.has_mark && number.separator != Some(b',') => {
+                self.either.add(number, text, Mark::Point);
+                return true;
+            }
+            Some(number) if number.has_mark && number.fraction_digits != 3 => None,
+            _ => Number::parse(text, Mark::Comma),
+        };
+        for (mark, number) in [(Mark::Point, point), (Mark::Comma, comma)] {
+            number.inspect(|number| self.marked[mark as usize].add(*number, text, mark));
+        }
+        if let (Some(point), Some(_)) = (point, comma) {
+            self.twofold += 1;
+            self.has_twofold_point |= point.has_mark;
+            note(&mut self.first_twofold, line, text);
+        }
+        point.is_some() || comma.is_some()
+    }
+
+    pub fn count(&self) -> u64 {
+        self.either.count + self.marked[0].count + self.marked[1].count - self.twofold
+    }
+
+    /// How many are numbers with this mark alone.
+    pub fn needing(&self, mark: Mark) -> u64 {
+        self.marked[mark as usize].count - self.twofold
+    }
+
+    /// Those that are numbers with this mark.
+    pub fn with(&self, mark: Mark) -> Digits {
+        let mut digits = self.either;
+        digits.merge(&self.marked[mark as usize]);
+        digits
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.either.merge(&other.either);
+        self.marked.iter_mut().zip(&other.marked).for_each(|(ours, theirs)| ours.merge(theirs));
+        self.twofold += other.twofold;
+        self.has_twofold_point |= other.has_twofold_point;
+        keep_earlier(&mut self.first_twofold, &other.first_twofold);
+    }
+}
+
+impl Digits {
+    #[inline]
+    fn add(&mut self, number: Number, text: &str, mark: Mark) {
+        let quick = number.to_f64_quickly();
+        self.count += 1;
+        self.sum += quick.unwrap_or(f64::NAN);
+        self.whole_digits = self.whole_digits.max(number.whole_digits);
+        self.fraction_digits = self.fraction_digits.max(number.fraction_digits);
+        self.has_fraction |= !number.is_integer();
+        self.has_exponent |= number.exponent.is_some();
+        self.is_coded |= number.is_coded;
+        self.is_respelt |= !number.is_verbatim(text);
+        if quick.is_none() {
+            self.exceeds_i64 |= number.is_integer() && number.to_i64().is_none();
+            self.exceeds_f64 =
+                self.exceeds_f64 || !number.is_measurement(text) && !number.fits_f64(text, mark);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.sum += other.sum;
+        self.whole_digits = self.whole_digits.max(other.whole_digits);
+        self.fraction_digits = self.fraction_digits.max(other.fraction_digits);
+        self.has_fraction |= other.has_fraction;
+        self.has_exponent |= other.has_exponent;
+        self.is_coded |= other.is_coded;
+        self.exceeds_i64 |= other.exceeds_i64;
+        self.exceeds_f64 |= other.exceeds_f64;
+        self.is_respelt |= other.is_respelt;
+    }
+}
+
+impl Moments {
+    /// False if there is no such day or time.
+    #[inline]
+    fn add(&mut self, moment: &Moment, text: &str, line: u64) -> bool {
+        if let Some(clock) = moment.clock {
+            let Some(time) = clock.time else { return false };
+            self.has_clock = true;
+            self.has_offset |= clock.offset.is_some();
+            self.has_nanos |= time.nanosecond() % 1000 != 0;
+        }
+        let day_first = moment.date(DateOrder::Dmy);
+        let month_first = if moment.order.is_some() { day_first } else { moment.date(DateOrder::Mdy) };
+        self.is_coded |= moment.is_coded;
+        match (day_first, month_first) {
+            _ if moment.has_short_year => note(&mut self.short_year, line, text),
+            (None, None) => return false,
+            (Some(_), None) => note(&mut self.day_first, line, text),
+            (None, Some(_)) => note(&mut self.month_first, line, text),
+            _ if day_first != month_first => note(&mut self.twofold, line, text),
+            _ => {}
+        }
+        self.count += 1;
+        true
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.count += other.count;
+        self.has_clock |= other.has_clock;
+        self.has_offset |= other.has_offset;
+        self.has_nanos |= other.has_nanos;
+        self.is_coded |= other.is_coded;
+        keep_earlier(&mut self.day_first, &other.day_first);
+        keep_earlier(&mut self.month_first, &other.month_first);
+        keep_earlier(&mut self.twofold, &other.twofold);
+        keep_earlier(&mut self.short_year, &other.short_year);
+    }
+}

@@ -1,0 +1,184 @@
+//! Numbers as people write them: `-1,234.5`, `1.234,5`, `1 234`, `1e-7`.
+
+use std::borrow::Cow;
+
+/// What stands before the fraction. The other of the two may group thousands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mark {
+    Point,
+    Comma,
+}
+
+const MINUS_SIGN: &str = "\u{2212}";
+/// Whatever the mark: spaces of three widths, and the Swiss apostrophes.
+const GROUP_SEPARATORS: [&str; 6] = [" ", "\u{a0}", "\u{202f}", "\u{2009}", "'", "\u{2019}"];
+const POWERS_OF_TEN: [f64; 23] = [
+    1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18,
+    1e19, 1e20, 1e21, 1e22,
+];
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Number {
+    is_negative: bool,
+    /// All digits as one integer, if there are at most 19.
+    digits: u64,
+    pub whole_digits: usize,
+    pub fraction_digits: usize,
+    pub exponent: Option<i32>,
+    pub has_mark: bool,
+    /// The first byte of what groups its thousands.
+    pub separator: Option<u8>,
+    /// Written as codes are: `007`, `+4712345678`, `12E3`.
+    pub is_coded: bool,
+    /// Whether Rust reads it as it stands.
+    is_plain: bool,
+}
+
+impl Mark {
+    fn bytes(self) -> (u8, &'static str) {
+        match self {
+            Self::Point => (b'.', ","),
+            Self::Comma => (b',', "."),
+        }
+    }
+}
+
+impl Number {
+    #[inline]
+    pub fn parse(text: &str, mark: Mark) -> Option<Self> {
+        let (bytes, mut number) = (text.as_bytes(), Self { is_plain: true, ..Self::default() });
+        let mut at = match bytes.first()? {
+            b'-' | b'+' => 1,
+            b'0'..=b'9' | b'.' | b',' => 0,
+            _ => text.starts_with(MINUS_SIGN).then_some(MINUS_SIGN.len())?,
+        };
+        number.is_negative = at > 0 && bytes[0] != b'+';
+        number.is_plain = at < 2;
+        let starts_with_zero = bytes.get(at) == Some(&b'0');
+        number.whole_digits = number.take_digits(bytes, &mut at);
+        if at < bytes.len()
+            && bytes[at] != mark.bytes().0
+            && (1..=3).contains(&number.whole_digits)
+            && !starts_with_zero
+        {
+            number.take_groups(text, &mut at, mark)?;
+        }
+        if bytes.get(at) == Some(&mark.bytes().0) {
+            at += 1;
+            (number.has_mark, number.fraction_digits) = (true, number.take_digits(bytes, &mut at));
+            number.is_plain &= mark == Mark::Point;
+        }
+        if at < bytes.len() {
+            let exponent = text[at..].strip_prefix(['e', 'E']).filter(|exponent| exponent.len() <= 5)?;
+            number.exponent = Some(exponent.parse().ok()?);
+            number.is_coded = !number.has_mark && !exponent.starts_with(['-', '+']);
+        }
+        number.is_coded |= (starts_with_zero && number.whole_digits > 1)
+            || (bytes[0] == b'+' && number.whole_digits > 6 && !number.has_mark);
+        (number.whole_digits + number.fraction_digits > 0).then_some(number)
+    }
+
+    #[inline]
+    fn take_digits(&mut self, bytes: &[u8], at: &mut usize) -> usize {
+        let start = *at;
+        while let Some(digit @ 0..=9) = bytes.get(*at).map(|byte| byte.wrapping_sub(b'0')) {
+            self.digits = self.digits.wrapping_mul(10).wrapping_add(digit.into());
+            *at += 1;
+        }
+        *at - start
+    }
+
+    /// Groups of three, or the Indian 1,23,456.
+    fn take_groups(&mut self, text: &str, at: &mut usize, mark: Mark) -> Option<()> {
+        let mut separators = [mark.bytes().1].into_iter().chain(GROUP_SEPARATORS);
+        let Some(separator) = separators.find(|separator| text[*at..].starts_with(separator)) else {
+            return Some(());
+        };
+        let mut group = 0;
+        while text[*at..].starts_with(separator) {
+            *at += separator.len();
+            let may_be_pair = separator == "," && group != 3;
+            group = self.take_digits(text.as_bytes(), at);
+            (group == 3 || (group == 2 && may_be_pair)).then_some(())?;
+            self.whole_digits += group;
+        }
+        (self.separator, self.is_plain) = (separator.bytes().next(), false);
+        (group == 3).then_some(())
+    }
+
+    pub fn is_integer(&self) -> bool {
+        !self.has_mark && self.exponent.is_none()
+    }
+
+    /// Whether an integer prints as it was written.
+    pub fn is_verbatim(&self, text: &str) -> bool {
+        self.is_plain && self.is_integer() && !text.starts_with('+') && text != "-0"
+    }
+
+    /// `None` if it is no integer, has more than 19 digits, or is out of range.
+    #[inline]
+    pub fn to_i64(self) -> Option<i64> {
+        (self.is_integer() && self.whole_digits <= 19).then_some(())?;
+        if self.is_negative { 0_i64.checked_sub_unsigned(self.digits) } else { self.digits.try_into().ok() }
+    }
+
+    /// The nearest float, if one exact division gives it.
+    #[inline]
+    pub fn to_f64_quickly(self) -> Option<f64> {
+        (self.exponent.is_none() && self.whole_digits + self.fraction_digits <= 15).then(|| {
+            let magnitude = self.digits as f64 / POWERS_OF_TEN[self.fraction_digits];
+            if self.is_negative { -magnitude } else { magnitude }
+        })
+    }
+
+    /// The nearest float, which may be infinite.
+    pub fn to_f64(self, text: &str, mark: Mark) -> Option<f64> {
+        self.to_f64_quickly().or_else(|| self.plain(text, mark).parse().ok())
+    }
+
+    /// Whether it is small and has no more digits than a float prints, so that a float is as good as exact.
+    pub fn is_measurement(&self, text: &str) -> bool {
+        let zeros =
+            text.bytes().take_while(|byte| !matches!(byte, b'1'..=b'9')).filter(|&byte| byte == b'0').count();
+        self.whole_digits <= 9
+            && self.exponent.is_none()
+            && self.whole_digits + self.fraction_digits <= 17 + zeros
+    }
+
+    /// Whether a float keeps every digit that was written.
+    pub fn fits_f64(self, text: &str, mark: Mark) -> bool {
+        let digits = self.whole_digits + self.fraction_digits;
+        if digits <= 15 && self.exponent.is_none_or(|exponent| exponent.abs() < 290) {
+            return true;
+        }
+        let plain = self.plain(text, mark);
+        let significant = |text: &str| -> String {
+            let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
+            mantissa.chars().filter(char::is_ascii_digit).collect::<String>().trim_matches('0').to_owned()
+        };
+        let (written, value) = (significant(&plain), plain.parse().unwrap_or(f64::NAN));
+        // Programs print a float in its fewest digits, or to a fixed number of them.
+        let rounded = || format!("{value:.*e}", written.len().clamp(1, 40) - 1);
+        value.is_finite()
+            && (significant(&format!("{value:e}")) == written || significant(&rounded()) == written)
+    }
+
+    /// What a spreadsheet makes of a long id: `1.23457E+15`.
+    pub fn is_shortened(&self, text: &str) -> bool {
+        text.contains("E+")
+            && self.exponent.is_some_and(|exponent| exponent > 10 && exponent as usize > self.fraction_digits)
+    }
+
+    /// `text`, which this was parsed from, with a point and without separators.
+    pub fn plain<'a>(&self, text: &'a str, mark: Mark) -> Cow<'a, str> {
+        if self.is_plain {
+            return text.into();
+        }
+        let plain = |c: char| match c {
+            '0'..='9' | '-' | '+' | 'e' | 'E' => Some(c),
+            '\u{2212}' => Some('-'),
+            _ => (c == char::from(mark.bytes().0)).then_some('.'),
+        };
+        text.chars().filter_map(plain).collect::<String>().into()
+    }
+}

@@ -1,0 +1,65 @@
+//! Words that mean something in a column of numbers, dates or booleans, and nothing in one of text.
+
+/// Pairs of true and false.
+const BOOLEANS: [(&str, &str); 7] = [
+    ("true", "false"),
+    ("wahr", "falsch"),
+    ("yes", "no"),
+    ("y", "n"),
+    ("t", "f"),
+    ("vrai", "faux"),
+    ("on", "off"),
+];
+const MISSING: [&str; 8] = ["na", "n/a", "null", "none", "nil", "#n/a", "\\n", "nat"];
+const SPREADSHEET_ERRORS: [&str; 6] = ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"];
+const LONGEST: usize = "+infinity".len();
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Word {
+    /// The value, and a bit that stands for its spelling.
+    Boolean(bool, u16),
+    Missing,
+    NotFinite(f64),
+    /// A formula that failed.
+    Broken,
+}
+
+impl Word {
+    pub fn parse(text: &str) -> Option<Self> {
+        let bytes = text.as_bytes();
+        let may_start = |byte: &u8| b"tfwynvoi#\\+-".contains(&byte.to_ascii_lowercase());
+        if bytes.len() > LONGEST || !bytes.first().is_some_and(may_start) {
+            return None;
+        }
+        let is = |word: &&str| word.eq_ignore_ascii_case(text);
+        for (pair, (yes, no)) in BOOLEANS.iter().enumerate() {
+            if let Some(value) = [no, yes].into_iter().position(is) {
+                return Some(Self::Boolean(value == 1, 1 << (2 * pair + value)));
+            }
+        }
+        if MISSING.iter().any(is) {
+            return Some(Self::Missing);
+        }
+        if SPREADSHEET_ERRORS.iter().any(is) {
+            return Some(Self::Broken);
+        }
+        text.parse()
+            .ok()
+            .filter(|value: &f64| !value.is_finite() && !text.contains(['e', 'E']))
+            .map(Self::NotFinite)
+    }
+}
+
+/// Whether a column with these spellings holds booleans. One of `NO` alone may be Norway, and of `F` a sex.
+pub fn are_booleans(spellings: u16) -> bool {
+    /// The first two pairs, and `yes`.
+    const CERTAIN: u16 = 0b10_1111;
+    let has_both = |pair| spellings >> (2 * pair) & 0b11 == 0b11;
+    spellings & CERTAIN != 0 || (0..BOOLEANS.len()).any(has_both)
+}
+
+/// Whether `text`, which is not of its column's type, says that nothing is there. pandas and R write NaN for that.
+pub fn is_missing(text: &str) -> bool {
+    let text = text.trim_ascii();
+    text.is_empty() || Word::parse(text) == Some(Word::Missing) || text.eq_ignore_ascii_case("nan")
+}

@@ -1,0 +1,69 @@
+//! Rows that a file reader could not make sense of, on their way to the quarantine table.
+//!
+//! They never reach the query, which may filter or join, so they travel beside it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use datafusion::execution::TaskContext;
+use parking_lot::Mutex;
+use roaring::RoaringTreemap;
+
+use super::memory::Share;
+use super::spool::{Spool, SpoolWriter};
+use crate::Result;
+
+/// A row of a file that is ragged or has a bad value.
+#[derive(Debug)]
+pub struct UnreadRow {
+    /// The rule and the column, the same for every row that breaks it.
+    pub reason: String,
+    /// The row as JSON.
+    pub json: String,
+    /// Counted from 1.
+    pub line: u64,
+    /// Tells it from the other rows of its file.
+    pub offset: u64,
+}
+
+/// Takes such rows while a statement runs under `invalid_rows = 'quarantine'`.
+pub struct Unread(Mutex<Taken>);
+
+struct Taken {
+    writer: Option<SpoolWriter>,
+    /// A query may read one file twice.
+    offsets: HashMap<String, RoaringTreemap>,
+}
+
+impl Unread {
+    pub(super) fn new(memory: &Share) -> Self {
+        Self(Mutex::new(Taken { writer: Some(SpoolWriter::new(memory)), offsets: HashMap::new() }))
+    }
+
+    /// `None` if a bad row must fail the statement.
+    pub fn of(context: &TaskContext) -> Option<Arc<Self>> {
+        context.session_config().get_extension()
+    }
+
+    /// Sets `rows` of `file` aside.
+    pub fn take(&self, file: &str, mut rows: Vec<UnreadRow>) -> Result<()> {
+        let Taken { writer, offsets } = &mut *self.0.lock();
+        // Beyond a LIMIT, a reader may still be at work when the query has ended.
+        let Some(writer) = writer else { return Ok(()) };
+        let offsets = offsets.entry(file.to_owned()).or_default();
+        rows.retain(|row| offsets.insert(row.offset));
+        let columns: [(&str, ArrayRef); 4] = [
+            ("reason", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.reason)))),
+            ("row", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.json)))),
+            ("file", Arc::new(StringArray::new_repeated(file, rows.len()))),
+            ("line", Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.line.cast_signed())))),
+        ];
+        writer.push(RecordBatch::try_from_iter(columns)?)
+    }
+
+    /// Batches of `reason`, `row`, `file` and `line`.
+    pub(super) fn finish(&self) -> Result<Spool> {
+        self.0.lock().writer.take().map_or_else(|| Ok(Spool::default()), SpoolWriter::finish)
+    }
+}
