@@ -9,7 +9,7 @@ use datafusion::object_store::memory::InMemory;
 use datafusion::object_store::{ObjectStoreExt, path::Path};
 use datafusion::physical_plan::collect;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{self, FileSource};
+use datafusion_insert_new::hooks::{self, FileSource, Wants};
 
 use crate::csv::{Dialect, Record, Records};
 use crate::format::Format;
@@ -47,6 +47,6 @@ pub async fn read(
     let meta = stored.await.map_err(|error| hooks::storage_error("store the file", &error))?;
     let (origin, options) =
         (Origin::One(Input::stored("file", store, meta)), Options::parse(state, format, options)?);
-    let table = Source::open(origin, format, options, &HashSet::new()).await?.table(&Vec::new())?;
+    let table = Source::open(origin, format, options, &HashSet::new()).await?.table(&Wants::new())?;
     Ok(collect(table.scan(state, None, &[], None).await?, Arc::default()).await?)
 }

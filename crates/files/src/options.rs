@@ -18,8 +18,22 @@ use crate::values::{DateOrder, Mark};
 
 const SHARED: [&str; 8] =
     ["all_text", "date_order", "decimal", "encoding", "file_column", "keep_case", "line_column", "types"];
-const OF_CSV: [&str; 10] =
-    ["delimiter", "escape", "header", "names", "null", "odd_rows", "pad_rows", "quote", "skip", "trim"];
+const OF_CSV: [&str; 12] = [
+    "delimiter",
+    "escape",
+    "header",
+    "names",
+    "null",
+    "odd_rows",
+    "pad_rows",
+    "quote",
+    "skip",
+    "skip_first",
+    "skip_last",
+    "trim",
+];
+/// Such rows are held in memory.
+const MOST_SKIPPED_ROWS: usize = 100;
 /// Keeps the parser of types shallow.
 const MOST_NESTED_TYPES: usize = 256;
 
@@ -40,6 +54,8 @@ pub struct Options {
     pub header: Option<bool>,
     pub names: Option<Vec<String>>,
     pub skip: Option<usize>,
+    pub skip_first: usize,
+    pub skip_last: usize,
     pub null: Option<String>,
     pub trim: Option<bool>,
     pub odd_rows: OddRows,
@@ -110,6 +126,13 @@ impl Options {
             &[byte] if !matches!(byte, b'\n' | b'\r') => Ok(byte),
             _ => Err("one ASCII character, such as ';' or '\\t'"),
         };
+        let rows = || {
+            value
+                .parse()
+                .ok()
+                .filter(|rows| *rows <= MOST_SKIPPED_ROWS)
+                .ok_or(format!("a number of rows up to {MOST_SKIPPED_ROWS}"))
+        };
         let optional = || (!value.is_empty()).then(character).transpose();
         let column =
             || Some(value.trim().to_owned()).filter(|name| !name.is_empty()).ok_or("a column's name");
@@ -120,6 +143,8 @@ impl Options {
             "header" => self.header = Some(flag()?),
             "names" => self.names = Some(value.split(',').map(|name| name.trim().to_owned()).collect()),
             "skip" => self.skip = Some(value.parse().map_err(|_| "the number of lines above the header")?),
+            "skip_first" => self.skip_first = rows()?,
+            "skip_last" => self.skip_last = rows()?,
             "null" => self.null = Some(value.to_owned()),
             "trim" => self.trim = Some(flag()?),
             "odd_rows" => {

@@ -15,7 +15,7 @@ use crate::options::OddRows;
 use crate::problem::{Problem, quoted};
 use crate::survey::{Seat, Survey};
 use crate::table::{Column, FileTable, Role};
-use crate::values::Reading;
+use crate::values::{Reading, Setting};
 
 /// Up to this many columns that a row need not spell, a chunk has its full size.
 const FREE_COLUMNS: usize = 24;
@@ -130,8 +130,13 @@ fn fill(
             "the spaces around {text} on line {line} were kept as part of {name}; choose with trim => true or trim => false"
         ));
     }
-    let reading = Reading::new(&own.node, data_type, name, (survey.habits, options.zone, column.is_key));
-    let reading = reading.map_err(|problem| problem.of(file))?;
+    let setting = Setting {
+        habits: survey.habits,
+        zone: options.zone,
+        is_key: column.is_key,
+        is_declared: column.is_declared,
+    };
+    let reading = Reading::new(&own.node, data_type, name, setting).map_err(|problem| problem.of(file))?;
     let rule = match column.is_key {
         true => format!("key column {name} takes only values that {} holds exactly", type_name(data_type)),
         false => format!("column {name} takes only values that fit {}", type_name(data_type)),

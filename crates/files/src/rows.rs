@@ -151,9 +151,13 @@ fn complaint(plan: &FilePlan, record: &str, flaw: &Flaw) -> String {
         "set such rows aside with OPTIONS (invalid_rows = 'quarantine', quarantine_table = '<path>')";
     let (mut shown, function) = (record.to_owned(), plan.format.function());
     let way_out = match flaw {
-        Flaw::Ragged { .. } => format!("Correct it, give {function} the delimiter, skip or pad_rows => true"),
+        Flaw::Ragged { .. } => {
+            format!("Correct it, give {function} the delimiter, skip, skip_last or pad_rows => true")
+        }
         Flaw::Odd(_) => {
-            format!("Say what it is with {function}(..., odd_rows => 'skip') or odd_rows => 'keep'")
+            format!(
+                "Say what it is with {function}(..., odd_rows => 'skip') or odd_rows => 'keep', give skip if it is the real header"
+            )
         }
         Flaw::Value(index) if let Fill::Own { column, .. } = &plan.fills[*index] => {
             shown = plan.layout.value(record, *column).unwrap_or_default();

@@ -136,7 +136,7 @@ impl FileSource for Source {
             .collect_vec();
         let mut names = IndexMap::clone(&self.names);
         // Files with nothing in them fit any target.
-        let lent = wants.iter().map(|(name, _)| name).filter(|name| {
+        let lent = wants.keys().filter(|name| {
             self.names.is_empty() && added.iter().all(|(own, ..)| own.to_lowercase() != **name)
         });
         for name in self.options.types.iter().map(|(name, _)| name).chain(lent) {
@@ -148,11 +148,7 @@ impl FileSource for Source {
         }
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
         for (key, name) in names {
-            let Wanted { data_type, is_key } = wants
-                .iter()
-                .find(|(name, _)| *name == key)
-                .map(|(_, wanted)| wanted.clone())
-                .unwrap_or_default();
+            let Wanted { data_type, is_key } = wants.get(&key).cloned().unwrap_or_default();
             let declared = self.declared(&key).or(data_type.as_ref());
             fields.push(Field::new(name, self.type_of(&key, declared).0, true));
             columns.push(Column { is_declared: declared.is_some(), role: Role::Own(key), is_key });

@@ -9,7 +9,7 @@
 
 use super::records::{Dialect, Field, Record, Records};
 use crate::problem::{Problem, quoted};
-use crate::values::is_typed;
+use crate::values::{is_missing, is_typed};
 
 const MOST_ROWS: usize = 200;
 const MOST_TITLE_ROWS: usize = 50;
@@ -65,7 +65,19 @@ impl<'a> Sample<'a> {
         let found = found.filter(|&row| (0..row).all(|above| self.is_above(above, row)));
         let line = |row: usize| self.rows[row].record.line;
         match found {
-            Some(header) if header == 0 || self.rows[header].follows_blank || self.tops_typed(header) => {
+            Some(0) if let Some(rival) = self.rival_header() => Finding {
+                header: 0,
+                doubt: Some(Problem::at(
+                    line(rival),
+                    format!(
+                        "the header may be this line or line {}; say how many lines stand above it with skip => {} or skip => {}",
+                        line(0),
+                        line(rival) - 1,
+                        line(0) - 1
+                    ),
+                )),
+            },
+            Some(header) if header == 0 || self.follows_plain_title(header) || self.tops_typed(header) => {
                 Finding { header, doubt: None }
             }
             Some(header) => {
@@ -125,6 +137,20 @@ impl<'a> Sample<'a> {
         })
     }
 
+    /// A row after the first blank line that would also make a header: `Account,Main` above `Date,Amount`.
+    fn rival_header(&self) -> Option<usize> {
+        let later =
+            (1..self.rows.len().min(MOST_TITLE_ROWS)).find(|&later| self.rows[later].follows_blank)?;
+        let names_all = filled(self.fields(later)) == filled(self.fields(0));
+        (names_all && self.is_wordy(later) && self.tops_typed(later)).then_some(later)
+    }
+
+    /// Whether only lone cells or a sentence, and then a blank line, stand above it.
+    fn follows_plain_title(&self, header: usize) -> bool {
+        let is_plain = |row| filled(self.fields(row)) == 1 || is_padded(self.fields(row));
+        self.rows[header].follows_blank && (0..header).all(is_plain)
+    }
+
     /// Whether `row` cannot be a row of the table that `header` starts.
     fn is_above(&self, row: usize, header: usize) -> bool {
         filled(self.fields(row)) < filled(self.fields(header))
@@ -141,7 +167,10 @@ impl<'a> Sample<'a> {
                 .sum::<isize>()
                 > 0
         };
-        self.fields(row).iter().enumerate().any(|(column, name)| !name.is_blank() && is_typed_below(column))
+        self.fields(row)
+            .iter()
+            .enumerate()
+            .any(|(column, name)| !is_missing(&name.text) && is_typed_below(column))
     }
 }
 

@@ -6,6 +6,7 @@ mod odd;
 mod read;
 mod records;
 mod survey;
+mod tally;
 
 pub use self::layout::Layout;
 pub use self::read::{read, to_json, values};

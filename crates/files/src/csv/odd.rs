@@ -1,10 +1,17 @@
 //! Rows that are no facts: units below the header, totals, and a repeat of the header.
+//!
+//! Refusing a real row is as bad as storing a total. So a row is odd only on two signs, such as a
+//! label and a sum. On one it is doubtful: it is read, with a warning.
+
+use std::ops::Range;
 
 use super::records::{Field, Record};
 use crate::options;
 use crate::values::Evidence;
 
-const LABELS: [&str; 19] = [
+/// Labels are looked for in this many fields.
+const LABEL_FIELDS: usize = 4;
+const LABELS: [&str; 20] = [
     "total",
     "totals",
     "subtotal",
@@ -22,8 +29,13 @@ const LABELS: [&str; 19] = [
     "suma",
     "somme",
     "Итого",
+    "ИТОГО",
     "合计",
     "合計",
+];
+const UNITS: [&str; 24] = [
+    "eur", "usd", "gbp", "chf", "jpy", "kg", "mg", "km", "cm", "mm", "m2", "m3", "ml", "ms", "min", "sec",
+    "kwh", "kw", "pcs", "hpa", "m", "g", "s", "h",
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,16 +45,32 @@ pub enum Oddity {
     Header,
 }
 
-/// The odd rows of one file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Data,
+    Doubtful,
+    Odd,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Label {
+    /// `Total`, `Total:` or `Total (EUR)`.
+    Whole,
+    /// `Total March` or `East Total`, but also `Total Recall`.
+    Part,
+}
+
+/// The rows of one file that are not read as data, by their offsets.
 #[derive(Debug, Clone, Default)]
 pub struct OddRows {
     pub treatment: options::OddRows,
-    /// The offset of the row of units, and the typed columns in which it has words.
+    /// What lies outside was skipped on request.
+    pub wanted: Range<u64>,
+    /// With the typed columns in which it has words.
     pub units: Option<(u64, Vec<usize>)>,
-    /// The offset of the last row, if it has totals.
-    pub totals: Option<u64>,
-    /// Whether every row with a label has totals.
-    pub labelled: bool,
+    pub totals: Vec<u64>,
+    /// Every row with a label before this offset has totals.
+    pub labelled_before: u64,
 }
 
 impl Oddity {
@@ -61,9 +89,8 @@ impl OddRows {
         match self.treatment {
             options::OddRows::Keep => None,
             _ if self.units.as_ref().is_some_and(|(units, _)| *units == offset) => Some(Oddity::Units),
-            _ if self.totals == Some(offset) || (self.labelled && label(record).is_some()) => {
-                Some(Oddity::Totals)
-            }
+            _ if self.totals.contains(&offset) => Some(Oddity::Totals),
+            _ if offset < self.labelled_before && label(record).is_some() => Some(Oddity::Totals),
             _ => repeats(record, header).then_some(Oddity::Header),
         }
     }
@@ -73,28 +100,49 @@ impl OddRows {
 #[inline]
 pub fn repeats(record: &Record<'_>, header: &[String]) -> bool {
     let same = |(field, name): (&Field<'_>, &String)| {
-        field.text.trim_ascii().trim_start_matches('\u{feff}').eq_ignore_ascii_case(name)
+        let text = field.text.trim_ascii();
+        text.strip_prefix('\u{feff}').unwrap_or(text).eq_ignore_ascii_case(name)
     };
     header.len() > 1
         && record.fields.len() >= header.len()
         && record.fields.iter().zip(header).rev().all(same)
 }
 
-/// Whether the row starts with a word such as `Total`, and if so, whether with nothing but that.
 #[inline]
-pub fn label(record: &Record<'_>) -> Option<bool> {
-    let text = record.fields.iter().map(|field| field.text.trim_ascii()).find(|text| !text.is_empty())?;
-    let text = text.strip_suffix(':').unwrap_or(text).as_bytes();
-    if text.len() > 6 && text[text.len() - 6..].eq_ignore_ascii_case(b" total") {
-        return Some(text.eq_ignore_ascii_case(b"grand total"));
-    }
-    let first =
-        text.first().filter(|first| matches!(first.to_ascii_lowercase(), b't' | b's' | b'g' | 0x80..))?;
-    LABELS.iter().filter(|label| label.as_bytes()[0].eq_ignore_ascii_case(first)).find_map(|label| {
+pub fn label(record: &Record<'_>) -> Option<Label> {
+    let may_be = |text: &&str| match text.as_bytes() {
+        [b'0'..=b'9', .., b'0'..=b'9'] | [] | [_] | [_, _] => false,
+        [first, .., last] => b"tTsSgG*".contains(first) || !first.is_ascii() || b"lL:".contains(last),
+    };
+    record
+        .fields
+        .iter()
+        .take(LABEL_FIELDS)
+        .map(|field| field.text.trim_ascii())
+        .filter(may_be)
+        .find_map(label_in)
+}
+
+fn label_in(text: &str) -> Option<Label> {
+    let text = text.trim_matches(['*', ':']).as_bytes();
+    let start = LABELS.iter().find_map(|label| {
         let (start, rest) = text.split_at_checked(label.len())?;
-        (start.eq_ignore_ascii_case(label.as_bytes()) && matches!(rest, [] | [b' ' | b':', ..]))
-            .then_some(rest.is_empty())
-    })
+        match rest {
+            _ if !start.eq_ignore_ascii_case(label.as_bytes()) => None,
+            [] | [b':', ..] | [b' ', b'(', ..] => Some(Label::Whole),
+            [b' ', ..] => Some(Label::Part),
+            _ => None,
+        }
+    });
+    start.or(text.last_chunk::<6>().filter(|end| end.eq_ignore_ascii_case(b" total")).map(|_| Label::Part))
+}
+
+fn is_unit(text: &str) -> bool {
+    let text = text.trim_ascii();
+    text.starts_with(['(', '['])
+        || (text.contains(['°', '%', '€', '$', '£', '/', '²', '³'])
+            && !text.contains(|c: char| c.is_ascii_digit()))
+        || UNITS.iter().any(|unit| unit.eq_ignore_ascii_case(text))
 }
 
 /// Some rows of a file, column by column.
@@ -105,43 +153,72 @@ pub struct Group {
 }
 
 impl Group {
-    /// The typed columns of `body` in which this one row has words, if it has nothing else in any.
-    pub fn units_over(&self, record: &Record<'_>, body: &Self) -> Option<Vec<usize>> {
-        // `m2` is a unit, and `A-1` is a code.
-        let is_word = |column: usize| {
-            let text = record.fields[column].text.replace("m2", "").replace("m3", "").replace("1/", "");
-            !text.contains(|c: char| c.is_ascii_digit())
+    /// For the first row: whether it has units, and in which typed columns of `body` it has words.
+    pub fn as_units(&self, record: &Record<'_>, body: &Self) -> (Verdict, Vec<usize>) {
+        let worded: Vec<usize> =
+            (0..self.columns.len()).filter(|&column| self.has_words_in(column, body)).collect();
+        let texts = || worded.iter().map(|&column| record.fields[column].text.as_ref());
+        let is_word =
+            |text: &str| text.contains(char::is_alphabetic) && !text.contains(|c: char| c.is_ascii_digit());
+        let verdict = match worded.len() {
+            0 => Verdict::Data,
+            _ if self.columns.iter().any(|column| column.figures() > 0) => Verdict::Data,
+            2.. if texts().any(is_word) => Verdict::Odd,
+            _ if texts().any(is_unit) || self.is_blank_in(0, body) => Verdict::Odd,
+            _ => Verdict::Doubtful,
         };
-        let typed = (0..body.columns.len()).filter(|&column| body.columns[column].is_typed());
-        let filled: Vec<usize> = typed.filter(|&column| self.columns[column].filled > 0).collect();
-        let is_unit = |&column: &usize| self.columns[column].texts > 0 && is_word(column);
-        let has_values = self.columns.iter().any(|column| column.typed() > 0);
-        (!filled.is_empty() && filled.iter().all(is_unit) && !has_values).then_some(filled)
+        (verdict, worded)
     }
 
-    /// Whether these rows, which have labels, are unlike those of `body`.
-    pub fn are_totals_of(&self, body: &Self) -> bool {
-        self.rows > 0 && body.rows > 0 && (self.breaks_pattern_of(body) || self.adds_up(body))
+    /// For the rows with a label, other than the last few.
+    pub fn as_subtotals(&self, body: &Self) -> Verdict {
+        let columns = || 0..self.columns.len();
+        match self.rows {
+            0 => Verdict::Data,
+            _ if self.sum_in(body).is_some() || columns().any(|column| self.has_words_in(column, body)) => {
+                Verdict::Odd
+            }
+            _ if columns().any(|column| self.is_blank_in(column, body)) => Verdict::Doubtful,
+            _ => Verdict::Data,
+        }
     }
 
-    /// Whether this last row, which has no label that is known here, sums up `body` or signs it off.
-    pub fn is_footer_of(&self, body: &Self) -> bool {
+    /// For one of the last rows.
+    pub fn as_footer(&self, record: &Record<'_>, body: &Self, is_last: bool) -> Verdict {
+        let (sum, lacks_name) = (self.sum_in(body), self.is_blank_in(0, body) || self.has_words_in(0, body));
+        let has_digits = record.fields.iter().any(|field| field.text.contains(|c: char| c.is_ascii_digit()));
         let is_note = self.columns.len() > 2
             && self.columns[0].texts > 0
             && self.columns[1..].iter().all(|column| column.filled == 0)
-            && body.rows > 1
-            && body.columns[1..].iter().filter(|column| column.filled == body.rows).count() > 1;
-        is_note || (self.adds_up(body) && self.breaks_pattern_of(body))
+            && (1..self.columns.len()).any(|column| self.is_blank_in(column, body));
+        let is_all = ["all", "overall"]
+            .iter()
+            .any(|word| record.fields[0].text.trim_ascii().eq_ignore_ascii_case(word));
+        match label(record) {
+            Some(Label::Whole) if is_last && has_digits => Verdict::Odd,
+            Some(Label::Whole) if is_last => Verdict::Doubtful,
+            Some(Label::Part) if is_last && self.as_subtotals(body) != Verdict::Odd => Verdict::Doubtful,
+            Some(_) => self.as_subtotals(body),
+            None if (sum.is_some() && (lacks_name || is_all)) || (is_note && lacks_name && body.rows > 1) => {
+                Verdict::Odd
+            }
+            // Ids count 1, 2, 3, and small numbers add up by chance.
+            None if is_last && (is_note || (sum > Some(0) && body.rows > 2)) => Verdict::Doubtful,
+            None => Verdict::Data,
+        }
     }
 
-    fn adds_up(&self, body: &Self) -> bool {
-        self.columns.iter().zip(&body.columns).any(|(total, parts)| total.is_sum_of(parts))
+    /// The last column in which these rows add up to those of `body`.
+    fn sum_in(&self, body: &Self) -> Option<usize> {
+        self.columns.iter().zip(&body.columns).rposition(|(total, parts)| total.is_sum_of(parts))
     }
 
-    /// Words in a typed column, or nothing in one that always has a value.
-    fn breaks_pattern_of(&self, body: &Self) -> bool {
-        self.columns.iter().zip(&body.columns).any(|(ours, theirs)| {
-            (theirs.is_typed() && ours.texts == self.rows) || (theirs.filled == body.rows && ours.filled == 0)
-        })
+    fn has_words_in(&self, column: usize, body: &Self) -> bool {
+        body.columns[column].is_mostly_figures() && self.columns[column].texts == self.rows
+    }
+
+    /// Whether these rows have nothing in a column where all others have something.
+    fn is_blank_in(&self, column: usize, body: &Self) -> bool {
+        body.rows > 0 && body.columns[column].filled == body.rows && self.columns[column].filled == 0
     }
 }

@@ -14,15 +14,14 @@ pub fn read(layout: &Layout, chunk: &Chunk, rows: &mut Rows<'_>) -> Result<(), P
     let (mut records, mut record) =
         (Records::new(chunk.text()?, layout.dialect, chunk.line), Record::default());
     while records.read(&mut record)? {
-        if record.is_blank() {
+        let offset = chunk.offset + record.span.start as u64;
+        if record.is_blank() || !layout.odd.wanted.contains(&offset) {
             continue;
         }
         let place = Place { span: record.span.clone(), line: record.line };
         if layout.is_ragged(&record) {
             rows.refuse(place, Flaw::Ragged { fields: record.fields.len(), columns: layout.names.len() });
-        } else if let Some(oddity) =
-            layout.odd.of(&record, chunk.offset + record.span.start as u64, &layout.header)
-        {
+        } else if let Some(oddity) = layout.odd.of(&record, offset, &layout.header) {
             if layout.odd.treatment == OddRows::Reject {
                 rows.refuse(place, Flaw::Odd(oddity.reason()));
             }

@@ -33,9 +33,11 @@ pub fn decoded(name: &str, reader: Reader, given: Option<&'static Encoding>) -> 
 /// In UTF-16, every other byte of separators, digits and Latin letters is zero.
 fn unmarked(head: &[u8]) -> &'static Encoding {
     let zeros = |first| head.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count();
+    let has_line_end = |unit: [u8; 2]| head.as_chunks().0.contains(&unit);
+    let is_plenty = |zeros, line_end| zeros > head.len() / 10 || (zeros > 1 && has_line_end(line_end));
     match (zeros(0), zeros(1)) {
-        (even, odd) if odd > head.len() / 10 && odd > even * 4 => UTF_16LE,
-        (even, odd) if even > head.len() / 10 && even > odd * 4 => UTF_16BE,
+        (even, odd) if odd > even * 4 && is_plenty(odd, [b'\n', 0]) => UTF_16LE,
+        (even, odd) if even > odd * 4 && is_plenty(even, [0, b'\n']) => UTF_16BE,
         _ => UTF_8,
     }
 }

@@ -113,6 +113,13 @@ async fn a_named_encoding_is_used() {
 }
 
 #[tokio::test]
+async fn utf16_without_a_mark_needs_no_latin_letters() {
+    let bytes = utf16("имя\tгород\nАнастасия\tЕкатеринбург\n", u16::to_le_bytes);
+    let table = query(&[("f.txt", &bytes)], "SELECT * FROM '{}/f.txt'").await;
+    assert_eq!(table.unwrap(), "имя STRING, город STRING | Анастасия, Екатеринбург");
+}
+
+#[tokio::test]
 async fn the_files_of_a_pattern_are_matched_by_name() {
     let files: [(&str, &[u8]); 5] = [
         ("in [1]/a.csv", b"id,fare\n1,1.5\n"),

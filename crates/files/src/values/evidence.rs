@@ -151,15 +151,28 @@ impl Evidence {
         self.texts == 0 && self.typed() > 0
     }
 
+    /// Numbers and dates.
+    pub fn figures(&self) -> u64 {
+        self.numbers.count() + self.moments.count
+    }
+
+    /// With room for a few bad values.
+    pub fn is_mostly_figures(&self) -> bool {
+        self.figures() > 9 * (self.texts + self.booleans)
+    }
+
     /// Whether this column's numbers add up to those of `parts`, of which there are several.
     pub fn is_sum_of(&self, parts: &Self) -> bool {
         let agree = |mark| {
             let (total, parts) = (self.numbers.with(mark), parts.numbers.with(mark));
-            let rounding = 0.5 * 0.1_f64.powi(total.fraction_digits.min(9) as i32);
+            let rounding = |digits: &Digits| 0.5 * 0.1_f64.powi(digits.fraction_digits.min(20) as i32);
+            // A spreadsheet adds up the digits that it does not show, too.
+            let hidden =
+                if parts.has_fraction { rounding(&parts) * 2.0 * (parts.count as f64).sqrt() } else { 0.0 };
             total.count > 0
                 && parts.count > 1
                 && total.sum != 0.0
-                && (total.sum - parts.sum).abs() < rounding + total.sum.abs() * 1e-12
+                && (total.sum - parts.sum).abs() < rounding(&total) + hidden + total.sum.abs() * 1e-11
         };
         agree(Mark::Point) || agree(Mark::Comma)
     }
@@ -233,7 +246,7 @@ impl Digits {
     fn add(&mut self, number: Number, text: &str, mark: Mark) {
         let quick = number.to_f64_quickly();
         self.count += 1;
-        self.sum += quick.unwrap_or(f64::NAN);
+        self.sum += quick.or_else(|| number.to_f64_roughly(text, mark)).unwrap_or_default();
         self.whole_digits = self.whole_digits.max(number.whole_digits);
         self.fraction_digits = self.fraction_digits.max(number.fraction_digits);
         self.has_fraction |= !number.is_integer();

@@ -31,9 +31,10 @@ impl Habits {
     ) -> Self {
         let mut needs = [false; 2];
         for column in columns.filter(|column| column.texts == 0) {
-            // Points alone, as in 192.168.100.200, do not make a file Continental.
+            // Codes such as 03.2026 have no say, and points alone do not make a file Continental.
             let is_telling = |mark: &Mark| {
-                *mark == Mark::Point || delimiter == Some(b';') || column.numbers.with(*mark).has_fraction
+                let digits = column.numbers.with(*mark);
+                !digits.is_coded && (*mark == Mark::Point || delimiter == Some(b';') || digits.has_fraction)
             };
             own_mark(column).filter(is_telling).inspect(|mark| needs[*mark as usize] = true);
         }
@@ -50,8 +51,14 @@ impl Habits {
         })
     }
 
-    /// The mark of a column that is read as `data_type`, a number.
-    pub(super) fn mark(&self, column: &Evidence, data_type: &DataType, name: &str) -> Result<Mark, Problem> {
+    /// The mark of a column of numbers. `is_whole` if it is declared to have no fractions.
+    pub(super) fn mark(
+        &self,
+        column: &Evidence,
+        is_whole: bool,
+        is_key: bool,
+        name: &str,
+    ) -> Result<Mark, Problem> {
         let numbers = &column.numbers;
         let (points, commas) = (numbers.needing(Mark::Point), numbers.needing(Mark::Comma));
         let example = match (self.given_mark, &numbers.first_twofold) {
@@ -65,9 +72,12 @@ impl Habits {
         let settled = match (points + commas, self.needs) {
             (1.., _) => own_mark(column),
             (0, [false, false]) => {
-                (is_english && (numbers.has_twofold_point || data_type.is_integer())).then_some(Mark::Point)
+                (is_english && (numbers.has_twofold_point || is_whole)).then_some(Mark::Point)
             }
             (0, [true, true]) => None,
+            // Another column is weak evidence: a key would change with it, and 2.5 among semicolons may be a version.
+            (0, [true, false]) if self.delimiter == Some(b';') => None,
+            (0, _) if is_key && !is_english => None,
             (0, _) => Some(self.usual_mark()),
         };
         // One stray value must not make a thousand of what files with this delimiter write for a fraction.

@@ -18,5 +18,5 @@ pub use self::evidence::{Evidence, is_typed};
 pub use self::guess::Habits;
 pub use self::node::{Node, type_of};
 pub use self::number::Mark;
-pub use self::reading::Reading;
+pub use self::reading::{Reading, Setting};
 pub use self::words::is_missing;

@@ -12,9 +12,9 @@ pub enum Mark {
 const MINUS_SIGN: &str = "\u{2212}";
 /// Whatever the mark: spaces of three widths, and the Swiss apostrophes.
 const GROUP_SEPARATORS: [&str; 6] = [" ", "\u{a0}", "\u{202f}", "\u{2009}", "'", "\u{2019}"];
-const POWERS_OF_TEN: [f64; 23] = [
+const POWERS_OF_TEN: [f64; 20] = [
     1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18,
-    1e19, 1e20, 1e21, 1e22,
+    1e19,
 ];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub struct Number {
     pub has_mark: bool,
     /// The first byte of what groups its thousands.
     pub separator: Option<u8>,
-    /// Written as codes are: `007`, `+4712345678`, `12E3`.
+    /// Written as codes are: `007`, `+4712345678`, `12E3`, `192.168.100.200`.
     pub is_coded: bool,
     /// Whether Rust reads it as it stands.
     is_plain: bool,
@@ -74,7 +74,8 @@ impl Number {
             number.is_coded = !number.has_mark && !exponent.starts_with(['-', '+']);
         }
         number.is_coded |= (starts_with_zero && number.whole_digits > 1)
-            || (bytes[0] == b'+' && number.whole_digits > 6 && !number.has_mark);
+            || (bytes[0] == b'+' && number.whole_digits > 6 && !number.has_mark)
+            || (number.separator == Some(b'.') && number.whole_digits == 12 && !number.has_mark);
         (number.whole_digits + number.fraction_digits > 0).then_some(number)
     }
 
@@ -125,10 +126,21 @@ impl Number {
     /// The nearest float, if one exact division gives it.
     #[inline]
     pub fn to_f64_quickly(self) -> Option<f64> {
-        (self.exponent.is_none() && self.whole_digits + self.fraction_digits <= 15).then(|| {
-            let magnitude = self.digits as f64 / POWERS_OF_TEN[self.fraction_digits];
-            if self.is_negative { -magnitude } else { magnitude }
-        })
+        (self.exponent.is_none() && self.whole_digits + self.fraction_digits <= 15).then(|| self.divided())
+    }
+
+    /// Good enough for a sum.
+    pub fn to_f64_roughly(self, text: &str, mark: Mark) -> Option<f64> {
+        match self.exponent.is_none() && self.whole_digits + self.fraction_digits <= 19 {
+            true => Some(self.divided()),
+            false => self.to_f64(text, mark),
+        }
+    }
+
+    #[inline]
+    fn divided(self) -> f64 {
+        let magnitude = self.digits as f64 / POWERS_OF_TEN[self.fraction_digits];
+        if self.is_negative { -magnitude } else { magnitude }
     }
 
     /// The nearest float, which may be infinite.
@@ -136,11 +148,11 @@ impl Number {
         self.to_f64_quickly().or_else(|| self.plain(text, mark).parse().ok())
     }
 
-    /// Whether it is small and has no more digits than a float prints, so that a float is as good as exact.
+    /// Whether it has many decimals and no more digits than a float prints, and so most likely was one.
     pub fn is_measurement(&self, text: &str) -> bool {
         let zeros =
             text.bytes().take_while(|byte| !matches!(byte, b'1'..=b'9')).filter(|&byte| byte == b'0').count();
-        self.whole_digits <= 9
+        self.fraction_digits >= 10
             && self.exponent.is_none()
             && self.whole_digits + self.fraction_digits <= 17 + zeros
     }

@@ -27,14 +27,19 @@ pub struct Scalar {
     pub zone: Option<Tz>,
 }
 
+/// What holds for a column at every depth.
+#[derive(Clone, Copy)]
+pub struct Setting {
+    pub habits: Habits,
+    pub zone: Option<Tz>,
+    pub is_key: bool,
+    /// Whether the user or the target chose its type.
+    pub is_declared: bool,
+}
+
 impl Reading {
     /// `name` is for messages.
-    pub fn new(
-        node: &Node,
-        data_type: &DataType,
-        name: &str,
-        setting: (Habits, Option<Tz>, bool),
-    ) -> Result<Self, Problem> {
+    pub fn new(node: &Node, data_type: &DataType, name: &str, setting: Setting) -> Result<Self, Problem> {
         let nothing = Node::default();
         let within = |node: Option<&Node>, field: &FieldRef, name: &str| {
             Self::new(node.unwrap_or(&nothing), field.data_type(), name, setting)
@@ -53,7 +58,7 @@ impl Reading {
                 Self::Map(entry.clone(), within(Some(&node.all_members()), &pair[1], name)?.into())
             }
             _ => {
-                let ((habits, zone, is_key), column) = (setting, &node.scalars);
+                let (Setting { habits, zone, is_key, is_declared }, column) = (setting, &node.scalars);
                 let is_simple = match data_type {
                     DataType::Date32 => !column.moments.has_clock,
                     DataType::Timestamp(unit, _) => {
@@ -68,7 +73,7 @@ impl Reading {
                 };
                 Self::Scalar(Scalar {
                     mark: if data_type.is_numeric() {
-                        habits.mark(column, data_type, name)?
+                        habits.mark(column, is_declared && data_type.is_integer(), is_key, name)?
                     } else {
                         Mark::Point
                     },

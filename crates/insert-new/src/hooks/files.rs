@@ -12,6 +12,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion::object_store;
 use datafusion::prelude::SessionConfig;
+use indexmap::IndexMap;
 
 use super::Listing;
 use crate::exec::Conversion;
@@ -71,7 +72,7 @@ pub trait FileSource: Send + Sync {
 }
 
 /// By the name of a file's column, in lower case.
-pub type Wants = Vec<(String, Wanted)>;
+pub type Wants = IndexMap<String, Wanted>;
 
 /// What the target asks of a file's column.
 #[derive(Debug, Clone, Default)]

@@ -5,15 +5,16 @@
 
 use std::collections::HashMap;
 
-use arrow::datatypes::{DataType, Fields};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 use itertools::Itertools;
 
-use super::lineage::origins;
-use crate::hooks::{Wanted, Wants};
+use super::lineage::{Lineage, Origin, Passage, Step};
+use crate::error::invalid;
+use crate::hooks::{Basis, Wanted, Wants};
 use crate::plan::{Guess, named_columns};
-use crate::sql::sources::Sources;
+use crate::sql::sources::{Files, Sources};
 use crate::{Result, names};
 
 /// The table that a query's rows go into.
@@ -56,41 +57,131 @@ pub(in crate::sql) async fn plan_typed(
     query: Statement,
     destination: &Destination,
 ) -> Result<(LogicalPlan, Vec<Guess>)> {
-    let mut wants = vec![Wants::new(); sources.files.len()];
-    // A guess can make the query senseless: `code LIKE 'A%'`, on a day when all codes are digits.
-    let draft = match sources.plan(query.clone(), &wants).await {
-        Ok(draft) => draft,
-        Err(error) => {
-            wants.fill(destination.by_name());
-            sources.plan(query.clone(), &wants).await.map_err(|_| error)?
-        }
+    // A guess can make the query senseless: `upper(code)`, on a day when all codes are digits.
+    let as_text = |files: &Files| {
+        let columns =
+            files.source.table(&Wants::new()).map(|table| table.schema().fields.clone()).unwrap_or_default();
+        let text = Wanted { data_type: Some(DataType::Utf8), is_key: false };
+        columns.iter().map(|column| (column.name().to_lowercase(), text.clone())).collect()
     };
-    let mut traced = HashMap::<(usize, String), Vec<Wanted>>::new();
-    let mut unsettled = Vec::new();
-    for (index, is_named) in named_columns(&draft).into_iter().enumerate() {
-        let Some(wanted) = destination.of_output(&draft, index, is_named) else { continue };
-        for origin in origins(&draft, index) {
-            let Some(file) = sources.file_behind(&origin.table) else { continue };
-            let data_type = origin.as_text.then_some(DataType::Utf8).or(wanted.data_type.clone());
-            unsettled.extend(data_type.is_none().then(|| (index, file, origin.column.clone())));
-            traced
-                .entry((file, origin.column.to_lowercase()))
-                .or_default()
-                .push(Wanted { data_type, ..wanted });
+    let starts = [
+        vec![Wants::new(); sources.files.len()],
+        vec![destination.by_name(); sources.files.len()],
+        sources.files.iter().map(as_text).collect(),
+    ];
+    let draft = first_plan(sources, &query, starts.clone()).await?;
+    let Traced { settled, guesses } = trace(sources, &draft, destination)?;
+    let finals = starts.map(|mut wants| {
+        wants.iter_mut().zip(&settled).for_each(|(wants, settled)| wants.extend(settled.clone()));
+        wants
+    });
+    Ok((first_plan(sources, &query, finals).await?, guesses))
+}
+
+struct Traced {
+    /// For each of the files, the columns that reach the table.
+    settled: Vec<Wants>,
+    guesses: Vec<Guess>,
+}
+
+fn trace(sources: &Sources, draft: &LogicalPlan, destination: &Destination) -> Result<Traced> {
+    let (lineage, mut uses) = (Lineage::default(), HashMap::<(usize, String), Vec<Wanted>>::new());
+    let (mut guesses, mut computed) = (Vec::new(), Vec::new());
+    for (index, is_named) in named_columns(draft).into_iter().enumerate() {
+        let Some(wanted) = destination.of_output(draft, index, is_named) else { continue };
+        for Origin { table, column, path, passage } in lineage.origins(draft, index) {
+            let Some(file) = sources.file_behind(&table) else { continue };
+            let data_type =
+                if passage == Passage::AsText { Some(DataType::Utf8) } else { wanted.data_type.clone() };
+            if data_type.is_none() {
+                let basis = sources.files[file].source.basis_of_guess(&column);
+                guesses.extend(basis.map(|basis| Guess { column: index, basis }));
+            }
+            if passage != Passage::Computed {
+                let data_type = data_type.map(|part| path.iter().rfold(part, around));
+                uses.entry((file, column.to_lowercase()))
+                    .or_default()
+                    .push(Wanted { data_type, is_key: wanted.is_key });
+            } else if data_type.is_some_and(|data_type| data_type.is_string()) {
+                computed.push((
+                    file,
+                    column,
+                    wanted.is_key,
+                    draft.schema().field(index).data_type().is_string(),
+                ));
+            }
         }
     }
-    for ((file, column), uses) in traced {
-        // Text can still become anything else. Of two other types, neither may lose digits to the other.
-        let types = uses.iter().filter_map(|wanted| wanted.data_type.clone()).unique().collect_vec();
-        let data_type = types.iter().find(|data_type| data_type.is_string() || types.len() == 1).cloned();
-        let wanted = Wanted { data_type, is_key: uses.iter().any(|wanted| wanted.is_key) };
-        match wants[file].iter_mut().find(|(name, _)| *name == column) {
-            Some((_, earlier)) => *earlier = wanted,
-            None => wants[file].push((column, wanted)),
+    let mut settled = vec![Wants::new(); sources.files.len()];
+    for ((file, column), uses) in uses {
+        let mut types = uses.iter().filter_map(|wanted| wanted.data_type.clone());
+        let data_type = types.next().and_then(|first| types.try_fold(first, |all, next| both(&all, &next)));
+        settled[file].insert(column, Wanted { data_type, is_key: uses.iter().any(|wanted| wanted.is_key) });
+    }
+    for (file, column, is_key, is_text) in computed {
+        let is_settled = settled[file]
+            .get(&column.to_lowercase())
+            .is_some_and(|wanted| wanted.data_type.as_ref().is_some_and(|to| !to.is_nested()));
+        let basis = sources.files[file]
+            .source
+            .basis_of_guess(&column)
+            .filter(|basis| !basis.is_verbatim && !is_settled);
+        let Some(Basis { path, function, .. }) = basis else { continue };
+        let doubt = format!(
+            "column {column} of '{path}' is computed with as a guessed type, and then stored as text, which another \
+             batch may spell otherwise (1.50 or 1.5); choose its type with {function}(..., types => '{column} TYPE')"
+        );
+        match (is_key, is_text) {
+            (true, false) => return Err(invalid!("{doubt}")),
+            (false, true) => {}
+            _ => log::warn!("{doubt}"),
         }
     }
-    let guess = |(column, file, name): (usize, usize, String)| {
-        Some(Guess { column, basis: sources.files[file].source.basis_of_guess(&name)? })
-    };
-    Ok((sources.plan(query, &wants).await?, unsettled.into_iter().filter_map(guess).collect()))
+    Ok(Traced { settled, guesses })
+}
+
+/// The type of a value that has `part` at `step`. Its other parts are guessed.
+fn around(part: DataType, step: &Step) -> DataType {
+    match step {
+        Step::Field(name) => DataType::Struct(vec![Field::new(name, part, true)].into()),
+        Step::Item => DataType::new_list(part, true),
+    }
+}
+
+/// A type that serves two uses. Text can still become anything else; of two other types, either
+/// could lose digits that the other needs.
+fn both(one: &DataType, other: &DataType) -> Option<DataType> {
+    match (one, other) {
+        (DataType::List(one), DataType::List(other)) => {
+            Some(DataType::new_list(both(one.data_type(), other.data_type())?, true))
+        }
+        (DataType::Struct(one), DataType::Struct(other)) => {
+            let field = |field: &FieldRef| {
+                let twin = other.find(field.name()).map_or(field, |(_, twin)| twin);
+                Some(Field::new(field.name(), both(field.data_type(), twin.data_type())?, true))
+            };
+            Some(DataType::Struct(
+                one.iter().chain(other).unique_by(|field| field.name()).filter_map(field).collect(),
+            ))
+        }
+        _ if one.is_nested() || other.is_nested() => {
+            [one, other].into_iter().find(|either| either.is_nested()).cloned()
+        }
+        _ => [one, other].into_iter().find(|either| either.is_string() || one == other).cloned(),
+    }
+}
+
+/// The plan under the first of `attempts` that gives one, or else the first error.
+async fn first_plan(
+    sources: &Sources,
+    query: &Statement,
+    [first, others @ ..]: [Vec<Wants>; 3],
+) -> Result<LogicalPlan> {
+    let mut plan = sources.plan(query.clone(), &first).await;
+    for wants in others {
+        if plan.is_err() {
+            plan = sources.plan(query.clone(), &wants).await.or(plan);
+        }
+    }
+    plan
 }

@@ -1,0 +1,193 @@
+//! Evidence on the rows of a file, with the first and the last held back until all are known.
+
+use std::collections::VecDeque;
+
+use super::Layout;
+use super::odd::{Group, OddRows, Oddity, Verdict, label, repeats};
+use super::records::{Record, Records};
+use crate::input::Chunk;
+use crate::options::{self, Options};
+use crate::problem::Problem;
+use crate::values::Evidence;
+
+/// Totals may stand above a note or two.
+const FOOTER_ROWS: usize = 3;
+
+pub struct Tally {
+    body: Group,
+    labelled: Group,
+    /// The line of the first row with a label.
+    first_label: Option<u64>,
+    /// Rows that are in neither group, each with its offset.
+    head: Vec<(Record<'static>, u64)>,
+    tail: VecDeque<(Record<'static>, u64)>,
+}
+
+/// What the rows turned out to be.
+pub struct Settled {
+    pub data: Group,
+    pub odd: OddRows,
+    pub warnings: Vec<String>,
+}
+
+impl Group {
+    fn new(layout: &Layout) -> Self {
+        Self { rows: 0, columns: vec![Evidence::default(); layout.names.len()] }
+    }
+
+    fn of(layout: &Layout, record: &Record<'_>) -> Self {
+        let mut group = Self::new(layout);
+        group.add(layout, record);
+        group
+    }
+
+    #[inline]
+    fn add(&mut self, layout: &Layout, record: &Record<'_>) {
+        self.rows += 1;
+        for (column, field) in self.columns.iter_mut().zip(&record.fields) {
+            if let Some(text) = layout.value(field) {
+                column.add(text, record.line);
+            }
+        }
+    }
+
+    fn merge(&mut self, other: &Self) {
+        self.rows += other.rows;
+        self.columns.iter_mut().zip(&other.columns).for_each(|(ours, theirs)| ours.merge(theirs));
+    }
+}
+
+#[inline]
+fn is_data(layout: &Layout, record: &Record<'_>, options: &Options) -> bool {
+    !layout.is_ragged(record)
+        && (options.odd_rows == options::OddRows::Keep || !repeats(record, &layout.header))
+}
+
+impl Tally {
+    pub fn new(layout: &Layout) -> Self {
+        let (body, labelled) = (Group::new(layout), Group::new(layout));
+        Self { body, labelled, first_label: None, head: Vec::new(), tail: VecDeque::new() }
+    }
+
+    pub fn of(layout: &Layout, chunk: &Chunk, options: &Options) -> Result<Self, Problem> {
+        let (mut tally, mut records) =
+            (Self::new(layout), Records::new(chunk.text()?, layout.dialect, chunk.line));
+        let held = |record: &Record<'_>| (record.to_owned(), chunk.offset + record.span.start as u64);
+        let (mut record, mut tail) = (Record::default(), VecDeque::new());
+        while records.read(&mut record)? {
+            if record.is_blank() {
+            } else if tally.head.len() <= options.skip_first {
+                tally.head.push(held(&record));
+            } else {
+                tail.push_back(std::mem::take(&mut record));
+                if tail.len() > options.skip_last + FOOTER_ROWS {
+                    record = tail.pop_front().unwrap_or_default();
+                    tally.add(layout, &record, options);
+                }
+            }
+        }
+        tally.tail = tail.iter().map(held).collect();
+        Ok(tally)
+    }
+
+    #[inline]
+    fn add(&mut self, layout: &Layout, record: &Record<'_>, options: &Options) {
+        if !is_data(layout, record, options) {
+        } else if label(record).is_some() {
+            self.first_label = self.first_label.into_iter().chain([record.line]).min();
+            self.labelled.add(layout, record);
+        } else {
+            self.body.add(layout, record);
+        }
+    }
+
+    pub fn merge(&mut self, next: Self, layout: &Layout, options: &Options) {
+        self.body.merge(&next.body);
+        self.labelled.merge(&next.labelled);
+        self.first_label = self.first_label.into_iter().chain(next.first_label).min();
+        for held in next.head.into_iter().chain(next.tail) {
+            match self.head.len() <= options.skip_first {
+                true => self.head.push(held),
+                false => self.tail.push_back(held),
+            }
+        }
+        while self.tail.len() > options.skip_last + FOOTER_ROWS
+            && let Some((inner, _)) = self.tail.pop_front()
+        {
+            self.add(layout, &inner, options);
+        }
+    }
+
+    pub fn settle(mut self, layout: &Layout, options: &Options) -> Settled {
+        let mut held =
+            Vec::from_iter(std::mem::take(&mut self.head).into_iter().chain(std::mem::take(&mut self.tail)));
+        let end = held
+            .drain(held.len().saturating_sub(options.skip_last)..)
+            .next()
+            .map_or(u64::MAX, |(_, offset)| offset);
+        let start =
+            held.drain(..options.skip_first.min(held.len())).next_back().map_or(0, |(_, offset)| offset + 1);
+        let mut odd = OddRows { treatment: options.odd_rows, wanted: start..end, ..OddRows::default() };
+        let first_offset = held.first().map(|(_, offset)| *offset);
+        held.retain(|(record, _)| is_data(layout, record, options));
+
+        let mut warnings = Vec::new();
+        let mut is_odd = |verdict, oddity: Oddity, line, way_out: &str| {
+            let judges = options.odd_rows != options::OddRows::Keep;
+            warnings.extend((judges && verdict == Verdict::Doubtful).then(|| {
+                let kind = if oddity == Oddity::Units { "units" } else { "totals or a footer" };
+                format!("line {line} may hold {kind}, and was read as data; confirm that with odd_rows => 'keep', or {way_out}")
+            }));
+            judges && verdict == Verdict::Odd
+        };
+        if held.len() > 1 && first_offset == Some(held[0].1) {
+            let (first, offset) = held.remove(0);
+            let mut below = self.body.clone();
+            held.iter()
+                .filter(|(record, _)| label(record).is_none())
+                .for_each(|(record, _)| below.add(layout, record));
+            let (verdict, columns) = Group::of(layout, &first).as_units(&first, &below);
+            match !layout.header.is_empty()
+                && is_odd(verdict, Oddity::Units, first.line, "leave it out with skip_first => 1")
+            {
+                true => odd.units = Some((offset, columns)),
+                false => self.add(layout, &first, options),
+            }
+        }
+        // A subtotal among the last rows belongs with those above it.
+        let mut footer =
+            held.split_off(held.iter().rposition(|(record, _)| label(record).is_some()).unwrap_or(0));
+        held.iter().for_each(|(record, _)| self.add(layout, record, options));
+        let mut with_last = self.labelled.clone();
+        footer
+            .iter()
+            .take(1)
+            .filter(|(record, _)| label(record).is_some())
+            .for_each(|(record, _)| with_last.add(layout, record));
+        if self.labelled.rows > 0
+            && with_last.rows > self.labelled.rows
+            && with_last.as_subtotals(&self.body) == Verdict::Odd
+        {
+            self.add(layout, &footer.remove(0).0, options);
+        }
+        let line = self.first_label.unwrap_or_default();
+        match is_odd(self.labelled.as_subtotals(&self.body), Oddity::Totals, line, "filter such rows out") {
+            true => odd.labelled_before = footer.first().map_or(u64::MAX, |(_, offset)| *offset),
+            false => self.body.merge(&self.labelled),
+        }
+        for (index, (record, offset)) in footer.iter().enumerate() {
+            let (row, rest) = (Group::of(layout, record), footer.len() - index);
+            let verdict = row.as_footer(record, &self.body, rest == 1);
+            match is_odd(
+                verdict,
+                Oddity::Totals,
+                record.line,
+                &format!("leave it out with skip_last => {rest}"),
+            ) {
+                true => odd.totals.push(*offset),
+                false => self.body.merge(&row),
+            }
+        }
+        Settled { data: self.body, odd, warnings }
+    }
+}
