@@ -22,9 +22,10 @@ mod rows;
 mod run;
 mod spool;
 mod statement;
+mod unread;
 mod write;
 
-pub(crate) use conform::{Conformer, Digits, Feed, check_conversion, type_name};
+pub(crate) use conform::{Conformer, Conversion, Digits, Feed, check_conversion, type_name};
 pub(crate) use index::{create_index, drop_index, indexes};
 pub(crate) use load::{Load, Replan};
 pub(crate) use nodes::physical_plan;
@@ -32,3 +33,4 @@ pub(crate) use plain::{PlainCommit, PlainRows};
 pub(crate) use quarantine::{QUARANTINE_KEYS, quarantine_schema};
 pub(crate) use returning::Returning;
 pub(crate) use run::Watch;
+pub use unread::{Unread, UnreadRow};

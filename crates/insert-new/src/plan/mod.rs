@@ -5,6 +5,7 @@
 
 mod columns;
 mod expressions;
+mod guesses;
 mod index;
 mod naming;
 mod nodes;
@@ -15,6 +16,7 @@ mod shape;
 mod spark;
 mod target;
 
+pub(crate) use guesses::{Guess, notice as guess_notice};
 pub(crate) use index::IndexedTable;
 pub(crate) use naming::{UNNAMED, named_columns};
 pub(crate) use nodes::logical_plan;

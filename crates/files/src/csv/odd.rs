@@ -1,0 +1,224 @@
+//! Rows that are no facts: units below the header, totals, and a repeat of the header.
+//!
+//! Refusing a real row is as bad as storing a total. So a row is odd only on two signs, such as a
+//! label and a sum. On one it is doubtful: it is read, with a warning.
+
+use std::ops::Range;
+
+use super::records::{Field, Record};
+use crate::options;
+use crate::values::Evidence;
+
+/// Labels are looked for in this many fields.
+const LABEL_FIELDS: usize = 4;
+const LABELS: [&str; 20] = [
+    "total",
+    "totals",
+    "subtotal",
+    "sub-total",
+    "sub total",
+    "grand total",
+    "sum",
+    "summe",
+    "gesamt",
+    "gesamtsumme",
+    "gesamtergebnis",
+    "totaal",
+    "totale",
+    "totalt",
+    "suma",
+    "somme",
+    "Итого",
+    "ИТОГО",
+    "合计",
+    "合計",
+];
+const UNITS: [&str; 24] = [
+    "eur", "usd", "gbp", "chf", "jpy", "kg", "mg", "km", "cm", "mm", "m2", "m3", "ml", "ms", "min", "sec",
+    "kwh", "kw", "pcs", "hpa", "m", "g", "s", "h",
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Oddity {
+    Units,
+    Totals,
+    Header,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Data,
+    Doubtful,
+    Odd,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Label {
+    /// `Total`, `Total:` or `Total (EUR)`.
+    Whole,
+    /// `Total March` or `East Total`, but also `Total Recall`.
+    Part,
+}
+
+/// The rows of one file that are not read as data, by their offsets.
+#[derive(Debug, Clone, Default)]
+pub struct OddRows {
+    pub treatment: options::OddRows,
+    /// What lies outside was skipped on request.
+    pub wanted: Range<u64>,
+    /// With the typed columns in which it has words.
+    pub units: Option<(u64, Vec<usize>)>,
+    pub totals: Vec<u64>,
+    /// Every row with a label before this offset has totals.
+    pub labelled_before: u64,
+}
+
+impl Oddity {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Units => "the row looks like units or a second header, and not like data",
+            Self::Totals => "the row looks like totals or a footer, and not like data",
+            Self::Header => "the row repeats the header",
+        }
+    }
+}
+
+impl OddRows {
+    #[inline]
+    pub fn of(&self, record: &Record<'_>, offset: u64, header: &[String]) -> Option<Oddity> {
+        match self.treatment {
+            options::OddRows::Keep => None,
+            _ if self.units.as_ref().is_some_and(|(units, _)| *units == offset) => Some(Oddity::Units),
+            _ if self.totals.contains(&offset) => Some(Oddity::Totals),
+            _ if offset < self.labelled_before && label(record).is_some() => Some(Oddity::Totals),
+            _ => repeats(record, header).then_some(Oddity::Header),
+        }
+    }
+}
+
+/// One column alone may well hold its own name, as a list of words does.
+#[inline]
+pub fn repeats(record: &Record<'_>, header: &[String]) -> bool {
+    let same = |(field, name): (&Field<'_>, &String)| {
+        let text = field.text.trim_ascii();
+        text.strip_prefix('\u{feff}').unwrap_or(text).eq_ignore_ascii_case(name)
+    };
+    header.len() > 1
+        && record.fields.len() >= header.len()
+        && record.fields.iter().zip(header).rev().all(same)
+}
+
+#[inline]
+pub fn label(record: &Record<'_>) -> Option<Label> {
+    let may_be = |text: &&str| match text.as_bytes() {
+        [b'0'..=b'9', .., b'0'..=b'9'] | [] | [_] | [_, _] => false,
+        [first, .., last] => b"tTsSgG*".contains(first) || !first.is_ascii() || b"lL:".contains(last),
+    };
+    record
+        .fields
+        .iter()
+        .take(LABEL_FIELDS)
+        .map(|field| field.text.trim_ascii())
+        .filter(may_be)
+        .find_map(label_in)
+}
+
+fn label_in(text: &str) -> Option<Label> {
+    let text = text.trim_matches(['*', ':']).as_bytes();
+    let start = LABELS.iter().find_map(|label| {
+        let (start, rest) = text.split_at_checked(label.len())?;
+        match rest {
+            _ if !start.eq_ignore_ascii_case(label.as_bytes()) => None,
+            [] | [b':', ..] | [b' ', b'(', ..] => Some(Label::Whole),
+            [b' ', ..] => Some(Label::Part),
+            _ => None,
+        }
+    });
+    start.or(text.last_chunk::<6>().filter(|end| end.eq_ignore_ascii_case(b" total")).map(|_| Label::Part))
+}
+
+fn is_unit(text: &str) -> bool {
+    let text = text.trim_ascii();
+    text.starts_with(['(', '['])
+        || (text.contains(['°', '%', '€', '$', '£', '/', '²', '³'])
+            && !text.contains(|c: char| c.is_ascii_digit()))
+        || UNITS.iter().any(|unit| unit.eq_ignore_ascii_case(text))
+}
+
+/// Some rows of a file, column by column.
+#[derive(Debug, Clone)]
+pub struct Group {
+    pub rows: u64,
+    pub columns: Vec<Evidence>,
+}
+
+impl Group {
+    /// For the first row: whether it has units, and in which typed columns of `body` it has words.
+    pub fn as_units(&self, record: &Record<'_>, body: &Self) -> (Verdict, Vec<usize>) {
+        let worded: Vec<usize> =
+            (0..self.columns.len()).filter(|&column| self.has_words_in(column, body)).collect();
+        let texts = || worded.iter().map(|&column| record.fields[column].text.as_ref());
+        let is_word =
+            |text: &str| text.contains(char::is_alphabetic) && !text.contains(|c: char| c.is_ascii_digit());
+        let verdict = match worded.len() {
+            0 => Verdict::Data,
+            _ if self.columns.iter().any(|column| column.figures() > 0) => Verdict::Data,
+            2.. if texts().any(is_word) => Verdict::Odd,
+            _ if texts().any(is_unit) || self.is_blank_in(0, body) => Verdict::Odd,
+            _ => Verdict::Doubtful,
+        };
+        (verdict, worded)
+    }
+
+    /// For the rows with a label, other than the last few.
+    pub fn as_subtotals(&self, body: &Self) -> Verdict {
+        let columns = || 0..self.columns.len();
+        match self.rows {
+            0 => Verdict::Data,
+            _ if self.sum_in(body).is_some() || columns().any(|column| self.has_words_in(column, body)) => {
+                Verdict::Odd
+            }
+            _ if columns().any(|column| self.is_blank_in(column, body)) => Verdict::Doubtful,
+            _ => Verdict::Data,
+        }
+    }
+
+    /// For one of the last rows.
+    pub fn as_footer(&self, record: &Record<'_>, body: &Self, is_last: bool) -> Verdict {
+        let (sum, lacks_name) = (self.sum_in(body), self.is_blank_in(0, body) || self.has_words_in(0, body));
+        let has_digits = record.fields.iter().any(|field| field.text.contains(|c: char| c.is_ascii_digit()));
+        let is_note = self.columns.len() > 2
+            && self.columns[0].texts > 0
+            && self.columns[1..].iter().all(|column| column.filled == 0)
+            && (1..self.columns.len()).any(|column| self.is_blank_in(column, body));
+        let is_all = ["all", "overall"]
+            .iter()
+            .any(|word| record.fields[0].text.trim_ascii().eq_ignore_ascii_case(word));
+        match label(record) {
+            Some(Label::Whole) if is_last && has_digits => Verdict::Odd,
+            Some(Label::Whole) if is_last => Verdict::Doubtful,
+            Some(Label::Part) if is_last && self.as_subtotals(body) != Verdict::Odd => Verdict::Doubtful,
+            Some(_) => self.as_subtotals(body),
+            None if (sum.is_some() && (lacks_name || is_all)) || (is_note && lacks_name && body.rows > 1) => {
+                Verdict::Odd
+            }
+            // Ids count 1, 2, 3, and small numbers add up by chance.
+            None if is_last && (is_note || (sum > Some(0) && body.rows > 2)) => Verdict::Doubtful,
+            None => Verdict::Data,
+        }
+    }
+
+    /// The last column in which these rows add up to those of `body`.
+    fn sum_in(&self, body: &Self) -> Option<usize> {
+        self.columns.iter().zip(&body.columns).rposition(|(total, parts)| total.is_sum_of(parts))
+    }
+
+    fn has_words_in(&self, column: usize, body: &Self) -> bool {
+        body.columns[column].is_mostly_figures() && self.columns[column].texts == self.rows
+    }
+
+    /// Whether these rows have nothing in a column where all others have something.
+    fn is_blank_in(&self, column: usize, body: &Self) -> bool {
+        body.rows > 0 && body.columns[column].filled == body.rows && self.columns[column].filled == 0
+    }
+}
