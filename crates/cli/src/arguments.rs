@@ -4,13 +4,14 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum, ValueHint};
 
 use crate::failure::Failure;
 use crate::output::Format;
+use crate::script::Script;
 
 const AFTER_HELP: &str = "\
-With neither -c nor -f, statements are read from standard input.
+With neither -c nor -f, statements are read from standard input. On a terminal that is a REPL; type \\? there.
 
 Example:
   insert-new -c \"INSERT NEW INTO './trips' KEYS (id) SELECT * FROM 'today.parquet'\"
@@ -31,7 +32,7 @@ pub struct Arguments {
     command: Vec<String>,
 
     /// Run the statements in this file
-    #[arg(short = 'f', long, value_name = "FILE")]
+    #[arg(short = 'f', long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     file: Vec<PathBuf>,
 
     /// How results are printed
@@ -39,7 +40,7 @@ pub struct Arguments {
     pub format: Format,
 
     /// The folder or URL in which unknown table names are looked up and created
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub warehouse: Option<String>,
 
     /// Bind $NAME as a value or a path, never as SQL text
@@ -55,9 +56,13 @@ pub struct Arguments {
     #[arg(default_missing_value = "rows,compaction,vacuum")]
     pub allow_destructive: Vec<Destructive>,
 
+    /// Print a script that completes these flags in a shell, and exit
+    #[arg(long, value_name = "SHELL", exclusive = true)]
+    pub completions: Option<clap_complete::Shell>,
+
     /// Every -c and -f, in the order given.
     #[arg(skip)]
-    pub scripts: Vec<Script>,
+    sources: Vec<Source>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -78,7 +83,7 @@ impl From<Destructive> for datafusion_delta_sql::Destructive {
 }
 
 #[derive(Debug)]
-pub enum Script {
+enum Source {
     Text(String),
     File(PathBuf),
 }
@@ -89,11 +94,11 @@ impl Arguments {
         let matches = Self::command().get_matches();
         let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let places = |name| matches.indices_of(name).into_iter().flatten();
-        let texts = places("command").zip(arguments.command.drain(..).map(Script::Text));
+        let texts = places("command").zip(arguments.command.drain(..).map(Source::Text));
         let mut scripts: Vec<_> =
-            texts.chain(places("file").zip(arguments.file.drain(..).map(Script::File))).collect();
+            texts.chain(places("file").zip(arguments.file.drain(..).map(Source::File))).collect();
         scripts.sort_by_key(|(place, _)| *place);
-        arguments.scripts = scripts.into_iter().map(|(_, script)| script).collect();
+        arguments.sources = scripts.into_iter().map(|(_, script)| script).collect();
 
         let mut seen = HashSet::new();
         if let Some((name, _)) = arguments.params.iter().find(|(name, _)| !seen.insert(name)) {
@@ -103,22 +108,21 @@ impl Arguments {
         }
         arguments
     }
+
+    /// Every script is opened first, so that a wrong path runs nothing.
+    pub fn scripts(&self) -> Result<Vec<Script>, Failure> {
+        let open = |source: &Source| match source {
+            Source::Text(text) => Ok(Script::of_text(text)),
+            Source::File(path) => Script::open(path).map_err(Failure::Usage),
+        };
+        self.sources.iter().map(open).collect()
+    }
 }
 
-impl Script {
-    /// The script's name, if it has one, and its text.
-    pub fn read(&self) -> Result<(Option<String>, String), Failure> {
-        match self {
-            Self::Text(text) => Ok((None, text.clone())),
-            Self::File(path) => match std::fs::read_to_string(path) {
-                Ok(text) => Ok((Some(path.display().to_string()), text)),
-                Err(error) => Err(Failure::Usage(format!(
-                    "cannot read {}: {error}; -f takes a file of SQL in UTF-8",
-                    path.display()
-                ))),
-            },
-        }
-    }
+pub fn completion_script(shell: clap_complete::Shell) -> Vec<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "insert-new", &mut script);
+    script
 }
 
 fn parse_param(text: &str) -> Result<(String, String), String> {

@@ -1,20 +1,28 @@
 //! The `insert-new` command: a SQL shell that loads facts into Delta Lake.
 
 mod arguments;
+mod catalog;
+mod commands;
+mod diagnosis;
 mod failure;
+mod keywords;
+mod notices;
 mod output;
+mod progress;
 mod repl;
 mod script;
+mod session;
 mod shell;
 mod signals;
+mod terminal;
 
-use std::io::{BufRead, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, completion_script};
 use crate::failure::Failure;
-use crate::script::Splitter;
-use crate::shell::Shell;
+use crate::script::Script;
+use crate::shell::{Flow, Shell};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -40,30 +48,22 @@ fn run_command() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<(), Failure> {
-    // Every script is read first, so that a wrong path runs nothing.
-    let scripts = arguments.scripts.iter().map(|script| script.read()).collect::<Result<Vec<_>, _>>()?;
-    let shell = Shell::new(&arguments)?;
-    if !scripts.is_empty() {
-        return scripts
-            .iter()
-            .try_for_each(|(name, text)| run_script(&shell, name.as_deref(), text.as_bytes()));
+    if let Some(shell) = arguments.completions {
+        let written = io::stdout().write_all(&completion_script(shell));
+        return written.map_err(|error| Failure::Output { error, committed: None });
     }
-    match std::io::stdin().is_terminal() {
-        true => repl::run(&shell),
-        false => run_script(&shell, None, std::io::stdin().lock()),
+    let mut scripts = arguments.scripts()?;
+    let mut shell = Shell::new(&arguments)?;
+    if scripts.is_empty() {
+        if io::stdin().is_terminal() {
+            return repl::run(&mut shell);
+        }
+        scripts.push(Script::of_standard_input());
     }
-}
-
-/// Runs each statement as soon as its last line has arrived, and stops at the first error.
-fn run_script(shell: &Shell, name: Option<&str>, mut input: impl BufRead) -> Result<(), Failure> {
-    let (mut splitter, mut line) = (Splitter::default(), String::new());
-    while input
-        .read_line(&mut line)
-        .map_err(|error| Failure::Usage(format!("cannot read standard input: {error}")))?
-        > 0
-    {
-        splitter.push(&line).into_iter().try_for_each(|statement| shell.run(statement, name))?;
-        line.clear();
+    for script in scripts {
+        if shell.run_script(script)? == Flow::Quit {
+            break;
+        }
     }
-    splitter.finish().into_iter().try_for_each(|statement| shell.run(statement, name))
+    Ok(())
 }

@@ -1,31 +1,45 @@
-//! The session behind every way of giving statements.
+//! Runs statements and commands, however they are given.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use datafusion::common::ScalarValue;
-use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_delta_sql::DeltaSqlExt;
+use datafusion::prelude::SessionContext;
 use datafusion_insert_new::Error;
+use datafusion_insert_new::hooks::Progress;
 use datafusion_insert_new::prelude::*;
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::arguments::Arguments;
-use crate::failure::{Failure, say};
-use crate::output::{Format, PrintError, print};
-use crate::script::{Statement, writes_unwatched};
+use crate::diagnosis::diagnose;
+use crate::failure::{Effect, Failure};
+use crate::output::{Layout, PrintError, print};
+use crate::progress::Bar;
+use crate::script::{Script, Statement, writes_unwatched};
+use crate::session::{Warnings, session};
 use crate::signals::Signals;
+use crate::terminal::say;
+use crate::{catalog, commands, notices};
 
 pub struct Shell {
-    context: SessionContext,
+    pub context: SessionContext,
+    pub layout: Layout,
+    pub shows_timing: bool,
+    /// How many `\i` are under way.
+    pub open_includes: usize,
+    pub signals: Arc<Signals>,
     params: HashMap<String, ScalarValue>,
-    format: Format,
-    signals: Arc<Signals>,
-    runtime: Runtime,
+    progress: Arc<Progress>,
+    pub runtime: Runtime,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    Continue,
+    Quit,
 }
 
 impl Shell {
@@ -42,83 +56,92 @@ impl Shell {
         }
         let params =
             arguments.params.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
-        let context = session(arguments).map_err(|error| cannot_start(&error))?;
-        Ok(Self { context, params, format: arguments.format, signals, runtime })
-    }
-
-    /// Runs one statement and prints its result. `script` names the file that it came from.
-    pub fn run(&self, statement: Statement, script: Option<&str>) -> Result<(), Failure> {
-        let run =
-            self.context.run_sql(&statement.text).params(self.params.clone()).cancel_on(self.signals.begin());
-        let mut committed = None;
-        let result = self.runtime.block_on(async {
-            let results = run.execute().await?;
-            if let Some(outcome) = results.outcome() {
-                committed = outcome.version.filter(|_| outcome.committed);
-                if outcome.created {
-                    say(&format!("Created the Delta table {}", outcome.table));
-                }
-            }
-            print(results, self.format).await
+        let progress = Arc::<Progress>::default();
+        let context = session(arguments, Arc::clone(&progress)).map_err(|error| cannot_start(&error))?;
+        let state = context.state_weak_ref();
+        signals.before_exit(move || {
+            let folders =
+                state.upgrade().map(|state| state.read().runtime_env().disk_manager.temp_dir_paths());
+            folders.into_iter().flatten().for_each(|folder| drop(std::fs::remove_dir_all(folder)));
         });
-        match (result, self.signals.end()) {
-            (Ok(()), None) => Ok(()),
-            (
-                Ok(()) | Err(PrintError::Statement(Error::Cancelled | Error::AfterCommit { .. })),
-                Some(signal),
-            ) => Err(Failure::Interrupted {
-                signal,
-                committed,
-                may_have_written: writes_unwatched(&statement.text),
-            }),
-            (Err(PrintError::Output(error)), _) => Err(Failure::Output { error, committed }),
-            (Err(PrintError::Statement(error)), _) => {
-                Err(Failure::Statement { error: error.into(), statement, script: script.map(Into::into) })
+        let layout = Layout { format: arguments.format, most_rows: 40 };
+        Ok(Self {
+            context,
+            layout,
+            shows_timing: false,
+            open_includes: 0,
+            signals,
+            params,
+            progress,
+            runtime,
+        })
+    }
+
+    /// Stops at the first error.
+    pub fn run_script(&mut self, mut script: Script) -> Result<Flow, Failure> {
+        while let Some(statement) = script.next_statement()? {
+            if self.run(&statement, script.name.as_deref())? == Flow::Quit {
+                return Ok(Flow::Quit);
             }
         }
-    }
-}
-
-fn session(arguments: &Arguments) -> datafusion::error::Result<SessionContext> {
-    let pool = FairSpillPool::new(arguments.memory_limit.unwrap_or_else(default_memory_limit));
-    // A cached listing would hide the files that arrive in a folder between two statements.
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_object_list_cache_limit(0);
-    let mut state = SessionStateBuilder::new()
-        .with_config(SessionConfig::new().with_information_schema(true))
-        .with_runtime_env(runtime.build_arc()?)
-        .with_default_features()
-        .with_insert_new()
-        .build();
-    if let Some(warehouse) = &arguments.warehouse {
-        state.config_mut().options_mut().set("insert_new.warehouse", warehouse)?;
-    }
-    let allowed = arguments.allow_destructive.iter().map(|&kind| kind.into());
-    Ok(SessionContext::new_with_state(state).with_delta_sql(allowed))
-}
-
-/// The rest is left for what the pool does not count, such as the allocator's slack.
-fn default_memory_limit() -> usize {
-    let system = System::new_with_specifics(
-        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
-    );
-    let known =
-        system.cgroup_limits().map(|limits| limits.total_memory).into_iter().chain([system.total_memory()]);
-    known.filter(|&bytes| bytes > 0).min().map_or(usize::MAX, |bytes| (bytes / 10 * 6) as usize)
-}
-
-/// Prints the library's warnings. Other crates' logs may hold URLs with credentials.
-struct Warnings;
-
-impl log::Log for Warnings {
-    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-        metadata.target().starts_with("datafusion_insert_new")
+        Ok(Flow::Continue)
     }
 
-    fn log(&self, record: &log::Record<'_>) {
-        if self.enabled(record.metadata()) {
-            say(&format!("warning: {}", record.args()));
+    /// Runs one statement or command, and prints its result. `script` names the file that it came from.
+    pub fn run(&mut self, statement: &Statement, script: Option<&str>) -> Result<Flow, Failure> {
+        if statement.is_command() {
+            return commands::run(self, statement, script);
         }
+        let started = Instant::now();
+        self.supervise(statement, script, async |stop, bar, committed| {
+            let run = self.context.run_sql(&statement.text).params(self.params.clone());
+            let results = run.cancel_on(stop).execute().await?;
+            if let Some(outcome) = results.outcome() {
+                *committed = outcome.version.filter(|_| outcome.committed);
+                notices::after_load(outcome).for_each(|notice| say(&notice));
+            }
+            print(results.schema(), results, self.layout, bar).await
+        })?;
+        if self.shows_timing {
+            say(&format!("Time: {:.3} s", started.elapsed().as_secs_f64()));
+        }
+        Ok(Flow::Continue)
     }
 
-    fn flush(&self) {}
+    /// Runs `work` under a progress bar, and explains how it failed. It is given a future that
+    /// completes when it should stop, the bar, and a place for the version that it commits.
+    pub fn supervise(
+        &self,
+        statement: &Statement,
+        script: Option<&str>,
+        work: impl AsyncFnOnce(BoxFuture<'static, ()>, &mut Bar, &mut Option<u64>) -> Result<(), PrintError>,
+    ) -> Result<(), Failure> {
+        let stop = self
+            .signals
+            .begin()
+            .map_err(|signal| Failure::Interrupted { signal, effect: Effect::Nothing })?;
+        self.progress.reset();
+        let (mut bar, mut committed) = (Bar::start(&self.progress), None);
+        let result = self.runtime.block_on(work(stop.boxed(), &mut bar, &mut committed));
+        bar.stop();
+        self.progress.reset();
+        let interrupted = |signal, unwatched| {
+            let effect = if writes_unwatched(&statement.text) { unwatched } else { Effect::Nothing };
+            Failure::Interrupted { signal, effect: committed.map_or(effect, Effect::Committed) }
+        };
+        Err(match (result, self.signals.end()) {
+            (Ok(()), None) => return Ok(()),
+            (Ok(()), Some(signal)) => interrupted(signal, Effect::Finished),
+            (Err(PrintError::Statement(Error::Cancelled | Error::AfterCommit { .. })), Some(signal)) => {
+                interrupted(signal, Effect::Unknown)
+            }
+            (Err(PrintError::Output(error)), _) => Failure::Output { error, committed },
+            (Err(PrintError::Statement(error)), signal) => {
+                let tables = || self.runtime.block_on(catalog::table_names(&self.context));
+                let diagnosis = diagnose(&error, statement, script, tables);
+                self.signals.postpone(signal);
+                Failure::Statement { diagnosis, error: error.into() }
+            }
+        })
+    }
 }

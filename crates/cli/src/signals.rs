@@ -1,19 +1,37 @@
 //! Turns Ctrl-C and SIGTERM into the cancellation of the running statement, so that it cleans up.
 
-use std::sync::atomic::{AtomicU8, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 
-pub const SIGINT: u8 = 2;
-const SIGTERM: u8 = 15;
+use crate::progress;
+use crate::terminal::say;
 
-#[derive(Debug, Default)]
-pub struct Signals {
-    /// Dropping this cancels the running statement.
-    running: Mutex<Option<oneshot::Sender<()>>>,
-    received: AtomicU8,
+pub const SIGINT: u8 = 2;
+pub const SIGTERM: u8 = 15;
+
+#[derive(Default)]
+pub struct Signals(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    phase: Phase,
+    received: Option<u8>,
+    keeps_session: bool,
+    last_steps: Vec<Box<dyn FnOnce() + Send>>,
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Idle,
+    /// Dropping the sender cancels the statement.
+    Running {
+        _wanted: oneshot::Sender<()>,
+    },
+    Stopping,
+    Warned,
 }
 
 impl Signals {
@@ -27,30 +45,71 @@ impl Signals {
                 (tokio::signal::unix::signal(i32::from(number).into())?, Arc::clone(&signals));
             runtime.spawn(async move {
                 while stream.recv().await.is_some() {
-                    signals.received.store(number, Ordering::SeqCst);
-                    if signals.replace_running(None).is_none() {
-                        std::process::exit(128 + i32::from(number));
-                    }
+                    signals.receive(number);
                 }
             });
         }
         Ok(signals)
     }
 
-    /// Starts a statement. The future completes when it should stop.
-    pub fn begin(&self) -> impl Future<Output = ()> + use<> {
-        let (running, stopped) = oneshot::channel();
-        self.replace_running(Some(running));
-        async { drop(stopped.await) }
+    /// From now on a stray Ctrl-C does not end the process. Gives a signal that nothing has acted on.
+    pub fn keep_session(&self) -> Option<u8> {
+        let mut state = self.state();
+        state.keeps_session = true;
+        state.received.take()
+    }
+
+    /// Hands back a signal that an error overtook.
+    pub fn postpone(&self, signal: Option<u8>) {
+        let mut state = self.state();
+        state.received = state.received.max(signal);
+    }
+
+    /// Runs `step` if a signal ends the process at once, which runs no destructors.
+    pub fn before_exit(&self, step: impl FnOnce() + Send + 'static) {
+        self.state().last_steps.push(Box::new(step));
+    }
+
+    /// Starts a statement, unless a signal came since the last. The future completes when it should stop.
+    pub fn begin(&self) -> Result<impl Future<Output = ()> + use<>, u8> {
+        let (mut state, (wanted, stopped)) = (self.state(), oneshot::channel());
+        if let Some(signal) = state.received.take() {
+            return Err(signal);
+        }
+        state.phase = Phase::Running { _wanted: wanted };
+        Ok(async { drop(stopped.await) })
     }
 
     /// Ends a statement, and gives the signal that came during it, if any.
     pub fn end(&self) -> Option<u8> {
-        self.replace_running(None);
-        Some(self.received.swap(0, Ordering::SeqCst)).filter(|&signal| signal != 0)
+        let mut state = self.state();
+        state.phase = Phase::Idle;
+        state.received.take()
     }
 
-    fn replace_running(&self, running: Option<oneshot::Sender<()>>) -> Option<oneshot::Sender<()>> {
-        std::mem::replace(&mut self.running.lock().unwrap_or_else(PoisonError::into_inner), running)
+    fn receive(&self, number: u8) {
+        let mut state = self.state();
+        state.received = state.received.max(Some(number));
+        let is_gentle = state.keeps_session && number == SIGINT;
+        match state.phase {
+            Phase::Running { .. } => state.phase = Phase::Stopping,
+            Phase::Idle if is_gentle => {}
+            Phase::Stopping if is_gentle => {
+                state.phase = Phase::Warned;
+                say("Still stopping. Another Ctrl-C leaves the shell at once.");
+            }
+            Phase::Idle | Phase::Stopping | Phase::Warned => {
+                progress::erase();
+                state.last_steps.drain(..).for_each(|step| step());
+                if !matches!(state.phase, Phase::Idle) {
+                    say("Stopped at once; it is unknown whether the statement committed.");
+                }
+                std::process::exit(128 + i32::from(number));
+            }
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

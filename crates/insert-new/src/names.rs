@@ -21,7 +21,11 @@ pub(crate) fn split(list: &str) -> Vec<String> {
 pub(crate) fn choices(wanted: &str, names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     const MOST_LISTED: usize = 40;
     let names = names.into_iter().map(|name| name.as_ref().to_owned()).collect_vec();
-    let distance = |name: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &wanted.to_lowercase());
+    // Comparing takes the product of two lengths, and a much longer name cannot be close.
+    let distance = |name: &str| match wanted.len() > 2 * name.len() + 2 {
+        true => usize::MAX,
+        false => strsim::damerau_levenshtein(&name.to_lowercase(), &wanted.to_lowercase()),
+    };
     let nearest = names.iter().min_by_key(|name| distance(name));
     let more = if names.len() > MOST_LISTED { ", ..." } else { "" };
     let listed = format!("choose from {}{more}", names.iter().take(MOST_LISTED).join(", "));

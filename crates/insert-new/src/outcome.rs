@@ -21,6 +21,8 @@ pub struct Outcome {
     pub quarantined: u64,
     /// Rows with a new key, beyond the first for that key, whether inserted or dropped.
     pub duplicates: u64,
+    /// Those of `duplicates` that were inserted.
+    pub duplicates_inserted: u64,
     /// The version committed or, without a commit, last checked. `None` only for a dry run
     /// against a table that does not exist.
     pub version: Option<u64>,

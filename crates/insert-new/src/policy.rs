@@ -121,10 +121,14 @@ choices! {
 trait Choice: Copy + fmt::Display + 'static {
     const ALL: &[Self];
 
+    fn names() -> Vec<String> {
+        Self::ALL.iter().map(Self::to_string).collect()
+    }
+
     fn parse(option: &str, value: &str) -> Result<Self> {
         let found = Self::ALL.iter().find(|choice| value.eq_ignore_ascii_case(&choice.to_string()));
         found.copied().ok_or_else(|| {
-            let valid = names::choices(value, Self::ALL.iter().map(Self::to_string));
+            let valid = names::choices(value, Self::names());
             match value.to_lowercase().as_str() {
                 "overwrite" | "update" | "upsert" | "replace" | "merge" | "rebuild" => invalid!(
                     "{option} = '{value}' would change stored rows, which INSERT NEW never does; {valid}"
@@ -153,9 +157,24 @@ pub(crate) const OPTIONS: [&str; 10] = [
     "dry_run",
 ];
 
+/// The values of an option, the default first. None if it takes any text.
+pub(crate) fn values_of(option: &str) -> Vec<String> {
+    match option {
+        "duplicates" => Duplicates::names(),
+        "conflicts" => Conflicts::names(),
+        "null_keys" => NullKeys::names(),
+        "invalid_rows" => InvalidRows::names(),
+        "schema_evolution" => SchemaEvolution::names(),
+        "concurrency" => Concurrency::names(),
+        "empty_source" => EmptySource::names(),
+        "dry_run" => bool::names(),
+        _ => Vec::new(),
+    }
+}
+
 /// The table property that pins `KEYS`.
 pub(crate) const KEYS_PROPERTY: &str = "insertNew.keys";
-const PROPERTY_PREFIX: &str = "insertNew.";
+pub(crate) const PROPERTY_PREFIX: &str = "insertNew.";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Policy {

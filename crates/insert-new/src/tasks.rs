@@ -1,4 +1,4 @@
-//! Waiting for spawned work without letting its panic become ours.
+//! Waiting for work without letting its panic, or its depth, bring us down.
 
 use std::collections::BTreeMap;
 
@@ -28,6 +28,17 @@ pub(crate) async fn join_all<T: 'static>(tasks: Vec<SpawnedTask<Result<T>>>) -> 
         done.insert(index, result?);
     }
     Ok(done.into_values().collect())
+}
+
+/// Runs `work` on a stack of its own, unless the thread's is as large. Planning recurses as deep as
+/// a statement nests, and only the pages that it touches take memory.
+pub(crate) fn on_deep_stack<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    const BYTES: usize = 64 << 20;
+    let mut work = Box::pin(work);
+    // With room to spare, so that a nested call finds enough.
+    std::future::poll_fn(move |context| {
+        stacker::maybe_grow(BYTES, BYTES + BYTES / 8, || work.as_mut().poll(context))
+    })
 }
 
 fn stopped(error: JoinError) -> Error {

@@ -32,6 +32,19 @@ fn help_and_version_go_to_standard_output() {
 }
 
 #[test]
+fn bash_completes_flags_and_their_values() {
+    let sandbox = Sandbox::new();
+    sandbox.write("complete.bash", &sandbox.run(&["--completions", "bash"]).succeeded().stdout);
+    let ask = r#". ./complete.bash; read -r -a spec < <(complete -p insert-new); COMP_WORDS=(insert-new "$@");
+        COMP_CWORD=$#; "${spec[-2]}" insert-new "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
+    for (words, expected) in [(&["--ware"][..], "--warehouse\n"), (&["--format", "nd"], "ndjson\n")] {
+        let bash = Process::start(sandbox.program("bash").args(["-c", ask, "bash"]).args(words)).finish();
+        assert_eq!(bash.succeeded().stdout, expected);
+    }
+    assert!(sandbox.run(&["--completions", "zsh"]).succeeded().stdout.starts_with("#compdef insert-new"));
+}
+
+#[test]
 fn a_query_that_fails_half_way_exits_1_and_changes_nothing() {
     let sandbox = Sandbox::new();
     sandbox.sql(&load("'./t'", 1, 2)).succeeded();

@@ -1,26 +1,8 @@
 //! Signals, kills and rivals that arrive while a statement runs.
 
-use std::fs;
-
-use crate::support::{Process, Sandbox, load, outcome};
+use crate::support::{Sandbox, load, outcome};
 
 const SIGNALS: [(&str, i32); 2] = [("INT", 130), ("TERM", 143)];
-const TURN: &str = "t/_delta_log/_insert_new_turn";
-
-/// Starts `sql`, and returns once it has staged a file in `./t` that it cannot commit yet: a
-/// statement holds back while another writer seems to have claimed the next turn.
-fn start_held(sandbox: &Sandbox, sql: &str) -> Process {
-    let data_files = || sandbox.files("t").iter().filter(|file| file.ends_with(".parquet")).count();
-    let before = data_files();
-    sandbox.write(TURN, r#"{"run": "another", "expiresAt": 9999999999999}"#);
-    let mut process = sandbox.start(&["--format", "ndjson", "-c", sql]);
-    process.run_until("a staged file", |_| data_files() > before);
-    process
-}
-
-fn release(sandbox: &Sandbox) {
-    fs::remove_file(sandbox.path(TURN)).unwrap();
-}
 
 #[test]
 fn a_signal_removes_staged_files_and_stops_the_script() {
@@ -29,10 +11,10 @@ fn a_signal_removes_staged_files_and_stops_the_script() {
         sandbox.sql(&load("'./t'", 1, 10)).succeeded();
         let before = sandbox.files("t");
 
-        let process = start_held(&sandbox, &format!("{}; SELECT 'next'", load("'./t'", 1, 20)));
+        let process = sandbox.start_held(&format!("{}; SELECT 'next'", load("'./t'", 1, 20)));
         process.signal(signal);
         assert_eq!(process.wait().failed(status, &["committed nothing"]).stdout, "");
-        release(&sandbox);
+        sandbox.release();
         assert_eq!(sandbox.files("t"), before);
     }
 }
@@ -41,10 +23,10 @@ fn a_signal_removes_staged_files_and_stops_the_script() {
 fn a_signal_during_a_first_run_leaves_no_file() {
     for (signal, status) in SIGNALS {
         let sandbox = Sandbox::new();
-        let process = start_held(&sandbox, &load("'./t'", 1, 20));
+        let process = sandbox.start_held(&load("'./t'", 1, 20));
         process.signal(signal);
         process.wait().failed(status, &["committed nothing"]);
-        release(&sandbox);
+        sandbox.release();
         assert_eq!(sandbox.files("t"), [""; 0]);
     }
 }
@@ -76,10 +58,10 @@ fn a_signal_ends_a_shell_that_waits_for_input() {
 #[test]
 fn a_rerun_completes_a_killed_first_run() {
     let sandbox = Sandbox::new();
-    let process = start_held(&sandbox, &load("'./t'", 1, 20));
+    let process = sandbox.start_held(&load("'./t'", 1, 20));
     process.signal("KILL");
     assert_eq!(process.wait().status, None);
-    release(&sandbox);
+    sandbox.release();
 
     assert_eq!(sandbox.query(&load("'./t'", 1, 20)), [outcome(20, 0, 0)]);
     sandbox.assert_keys("'./t'", 20);
@@ -89,10 +71,10 @@ fn a_rerun_completes_a_killed_first_run() {
 fn a_kill_leaves_the_table_as_it_was_and_a_rerun_completes_the_load() {
     let sandbox = Sandbox::new();
     sandbox.sql(&load("'./t'", 1, 10)).succeeded();
-    let process = start_held(&sandbox, &load("'./t'", 1, 30));
+    let process = sandbox.start_held(&load("'./t'", 1, 30));
     process.signal("KILL");
     assert_eq!(process.wait().status, None);
-    release(&sandbox);
+    sandbox.release();
     sandbox.assert_keys("'./t'", 10);
 
     assert_eq!(sandbox.query(&load("'./t'", 1, 30)), [outcome(20, 10, 1)]);
@@ -104,9 +86,9 @@ fn losing_a_race_under_concurrency_reject_exits_3() {
     let sandbox = Sandbox::new();
     sandbox.sql(&load("'./t'", 1, 10)).succeeded();
     let loser =
-        start_held(&sandbox, &format!("SET insert_new.concurrency = 'reject'; {}", load("'./t'", 11, 30)));
+        sandbox.start_held(&format!("SET insert_new.concurrency = 'reject'; {}", load("'./t'", 11, 30)));
     loser.signal("STOP");
-    release(&sandbox);
+    sandbox.release();
     assert_eq!(sandbox.query(&load("'./t'", 11, 20)), [outcome(10, 0, 1)]);
     loser.signal("CONT");
 

@@ -1,12 +1,15 @@
 //! Tests of the built command, run as a user runs it.
 //!
-//! Those that need a server or a terminal are ignored; `scripts/test-stores.sh` runs them.
+//! Those that need a server are ignored; `scripts/test-stores.sh` runs them.
 #![cfg(unix)]
 
+mod commands;
 mod destructive;
+mod diagnoses;
 mod examples;
 mod failures;
 mod interruptions;
+mod limits;
 mod output;
 mod params;
 mod races;
@@ -15,4 +18,5 @@ mod resources;
 mod scripts;
 mod stores;
 mod support;
+mod text;
 mod warehouse;

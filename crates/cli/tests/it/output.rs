@@ -48,6 +48,47 @@ fn ndjson_is_one_line_a_row() {
 }
 
 #[test]
+fn json_keeps_nan_and_infinity_as_text() {
+    let sql = "SELECT 'NaN'::DOUBLE a, 'inf'::FLOAT b, ['-inf'::DOUBLE, NULL, 0.5] c, 0.1::FLOAT d";
+    assert_eq!(
+        printed("ndjson", sql).trim(),
+        r#"{"a":"NaN","b":"Infinity","c":["-Infinity",null,0.5],"d":0.1}"#
+    );
+}
+
+#[test]
+fn a_table_in_a_pipe_loses_no_row_and_no_character() {
+    let sql = "SELECT value, repeat('é', CASE value WHEN 29999 THEN 70000 ELSE 1 END) FROM range(30000)";
+    let table = printed("table", sql);
+    let numbers = table.lines().filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok());
+    assert!(numbers.eq(0..30_000));
+    assert!(table.contains(&format!("| {} |", "é".repeat(70_000))));
+}
+
+#[test]
+fn every_format_streams_a_result_without_end() {
+    for format in ["table", "csv", "json", "ndjson"] {
+        let sql = "SELECT value FROM generate_series(1, 9000000000000000000)";
+        Sandbox::new().start(&["--format", format, "-c", sql]).expect("12345");
+    }
+}
+
+#[test]
+fn inserted_repeats_get_one_line_that_names_the_option() {
+    let sandbox = Sandbox::new();
+    sandbox.sql(&load("'./t'", 1, 1)).succeeded();
+    let said = |options: &str, id: u8| {
+        let sql = format!("INSERT NEW INTO './t' KEYS (id) {options} VALUES ({id}), ({id}), ({id})");
+        sandbox.sql(&sql).succeeded().stderr.clone()
+    };
+    let line =
+        "2 repeats of a key within the batch; to keep one row a key, add OPTIONS (duplicates = 'any')\n";
+    assert_eq!(said("OPTIONS (dry_run = true)", 2), format!("Would insert {line}"));
+    assert_eq!(said("", 2), format!("Inserted {line}"));
+    assert_eq!([said("", 2), said("OPTIONS (duplicates = 'any')", 3)], ["", ""]);
+}
+
+#[test]
 fn a_result_without_rows_is_still_well_formed() {
     assert!(printed("table", NO_ROWS).contains("| id |"));
     assert_eq!(["csv", "json", "ndjson"].map(|format| printed(format, NO_ROWS)), ["id\n", "[]\n", ""]);

@@ -54,4 +54,10 @@ fn a_missing_parameter_is_named_and_writes_nothing() {
     let sandbox = Sandbox::new();
     sandbox.sql("INSERT NEW INTO './t' KEYS (id) SELECT $day AS id").failed(1, &["$day", "--param"]);
     assert!(!sandbox.path("t").exists());
+    sandbox.sql("SELECT $day").failed(1, &["$day", "--param"]);
+}
+
+#[test]
+fn a_prepared_statement_takes_its_values_later() {
+    assert_eq!(Sandbox::new().query("PREPARE p (INT) AS SELECT $1 AS n; EXECUTE p (7)"), [json!({"n": 7})]);
 }

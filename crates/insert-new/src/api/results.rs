@@ -15,8 +15,10 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use crate::exec::Watch;
+use crate::hooks::Progress;
 use crate::patience::Cancellation;
 use crate::plan::inserts_new;
+use crate::tasks::on_deep_stack;
 use crate::{Error, Outcome, Result};
 
 /// The rows of a statement, as a stream of record batches.
@@ -39,7 +41,7 @@ impl Results {
     ///
     /// Boxed, so that all that it calls is compiled in this crate and not again in each caller's.
     pub(super) fn start(planning: Planning, interrupt: Interrupt) -> BoxFuture<'static, Result<Self>> {
-        Box::pin(Self::run(planning, interrupt))
+        Box::pin(on_deep_stack(Self::run(planning, interrupt)))
     }
 
     async fn run(planning: Planning, interrupt: Interrupt) -> Result<Self> {
@@ -52,6 +54,9 @@ impl Results {
         let watch = Arc::new(Watch { cancellation: cancellation.clone(), outcome: None.into() });
         let (state, logical) = frame.into_parts();
         let plan = cancellation.guard(async { Ok(state.create_physical_plan(&logical).await?) }).await?;
+        if let Some(progress) = state.config().get_extension::<Progress>() {
+            progress.follow(&plan);
+        }
         let schema = plan.schema();
         let mut batches = execute_stream(plan, watch.attach(&state.task_ctx()))?.map_err(Error::from).fuse();
         // The commit node hears of a cancellation itself, and says whether it came too late.

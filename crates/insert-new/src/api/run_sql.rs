@@ -16,6 +16,7 @@ use crate::error::invalid;
 use crate::plan::{inserts_new, lower};
 use crate::settings::Settings;
 use crate::sql::{Planned, plan_sql};
+use crate::tasks::on_deep_stack;
 use crate::{Error, Outcome, Result};
 
 /// One statement of SQL, from [`run_sql`](crate::SessionContextExt::run_sql).
@@ -111,7 +112,7 @@ impl IntoFuture for RunSql {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.plan().boxed()
+        on_deep_stack(self.plan()).boxed()
     }
 }
 

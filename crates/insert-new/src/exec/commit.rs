@@ -301,7 +301,9 @@ impl Commit {
         let verdict = &self.join.verdict;
         let (inserted, quarantined) = (verdict.inserted.len(), verdict.quarantined.len());
         let skipped = self.join.held.rows as u64 - inserted - quarantined;
-        Outcome { inserted, skipped, quarantined, duplicates: verdict.duplicates, ..Outcome::default() }
+        let duplicates = verdict.duplicates;
+        let duplicates_inserted = if self.statement.load.policy.drops_repeats() { 0 } else { duplicates };
+        Outcome { inserted, skipped, quarantined, duplicates, duplicates_inserted, ..Outcome::default() }
     }
 
     fn lost_race(&self) -> Error {

@@ -1,5 +1,7 @@
 //! How the sibling crates plug in. Nothing here is part of the stable API.
 
+mod describe;
+mod progress;
 mod table;
 mod write;
 
@@ -14,12 +16,14 @@ use datafusion::logical_expr::{DdlStatement, DmlStatement, DropTable, LogicalPla
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::future::BoxFuture;
 
+pub use self::describe::{Description, options};
+pub use self::progress::{Progress, Work};
 pub use self::table::TableHandle;
 pub use self::write::{Rows, Version, Written, outcome_unknown};
 use crate::Result;
 pub use crate::delta::{LoggedCommit, Revision};
 use crate::error::invalid;
-pub use crate::sql::Statement;
+pub use crate::sql::{MOST_STATEMENT_BYTES, Statement, allow_deep_statements, statement_too_long};
 
 /// Gets the first try at each statement of `run_sql`.
 #[async_trait]

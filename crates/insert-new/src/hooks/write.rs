@@ -39,7 +39,7 @@ pub struct Written {
 /// A version of a table whose features we can honour.
 pub struct Version {
     handle: TableHandle,
-    snapshot: Arc<Snapshot>,
+    pub(super) snapshot: Arc<Snapshot>,
 }
 
 impl TableHandle {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::TableType;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 use super::Target;
 use crate::delta::{Lake, Table, looks_like_path, parse_location, table_behind};
@@ -45,10 +46,20 @@ pub(crate) async fn find_table(state: &SessionState, target: &Target) -> Result<
     Ok(match (target.name.schema(), Settings::of(state.config_options()).warehouse) {
         (Some("delta"), _) if in_default_catalog && schema.is_err() => Found::DeltaPath(name.to_owned()),
         (_, Some(warehouse)) if in_default_catalog && in_default_schema && !name.is_empty() => {
-            Found::DeltaPath(format!("{}/{name}", warehouse.trim_end_matches('/')))
+            Found::DeltaPath(in_warehouse(&warehouse, name))
         }
         _ => Found::Nothing,
     })
+}
+
+/// `name` has no slash or dot, or it would be a path. In a URL, `%2e%2e` would be both.
+fn in_warehouse(warehouse: &str, name: &str) -> String {
+    const SPECIAL: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'?').add(b'#');
+    let folder = warehouse.trim_end_matches('/');
+    match warehouse.contains("://") {
+        true => format!("{folder}/{}", utf8_percent_encode(name, SPECIAL)),
+        false => format!("{folder}/{name}"),
+    }
 }
 
 /// The place that a statement writes to.

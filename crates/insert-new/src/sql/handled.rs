@@ -16,7 +16,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::overlay::overlay;
 use super::statement::{plan_source, plan_tokens};
-use super::{params, parse};
+use super::{limits, params, parse};
 use crate::Result;
 use crate::hooks::{Command, Installed, TableHandle};
 use crate::plan::Target;
@@ -31,10 +31,12 @@ pub(crate) async fn plan_sql(
     sql: &str,
     params: Option<ParamValues>,
 ) -> Result<Planned> {
+    limits::check_text(sql)?;
     let mut tokens = parse::tokenize(state, sql)?;
     if let Some(params) = &params {
-        tokens = params::bind(state, tokens, params);
+        tokens = params::bind(state, tokens, params)?;
     }
+    limits::check_tokens(state.config(), &tokens)?;
     let Some(installed) = state.config().get_extension::<Installed>() else {
         return Ok(Planned::Plan(plan_tokens(state, tokens, params).await?.into()));
     };

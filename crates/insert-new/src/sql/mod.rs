@@ -5,12 +5,15 @@ mod files;
 mod grammar;
 mod guards;
 mod handled;
+mod limits;
 mod literals;
 mod overlay;
 mod params;
 mod parse;
+mod shape;
 mod sources;
 mod statement;
 
 pub use handled::Statement;
 pub(crate) use handled::{Planned, plan_sql};
+pub use limits::{MOST_STATEMENT_BYTES, allow_deep_statements, statement_too_long};

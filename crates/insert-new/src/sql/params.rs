@@ -10,21 +10,34 @@ use datafusion::execution::SessionState;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use crate::error::invalid;
 use crate::exec::Digits;
+use crate::{Error, Result};
 
 pub(super) fn bind(
     state: &SessionState,
     tokens: Vec<TokenWithSpan>,
     params: &ParamValues,
-) -> Vec<TokenWithSpan> {
+) -> Result<Vec<TokenWithSpan>> {
+    if !tokens.iter().any(|token| matches!(token.token, Token::Placeholder(_))) {
+        return Ok(tokens);
+    }
     let significant = |token: &&TokenWithSpan| !matches!(token.token, Token::Whitespace(_));
+    // A prepared statement, a function and a view get their values later.
+    let defers = matches!(
+        tokens.iter().find(significant).map(|token| &token.token),
+        Some(Token::Word(word)) if matches!(word.keyword, Keyword::PREPARE | Keyword::CREATE)
+    );
     // For each open parenthesis, whether it holds a table function's arguments.
     let mut open = Vec::new();
     let mut bound = Vec::with_capacity(tokens.len());
     for (index, token) in tokens.iter().enumerate() {
         let previous = || tokens[..index].iter().rfind(significant).map(|token| &token.token);
         let value = match &token.token {
-            Token::Placeholder(id) if id.starts_with('$') => params.get_placeholders_with_values(id).ok(),
+            Token::Placeholder(id) if id.starts_with('$') => match params.get_placeholders_with_values(id) {
+                Err(_) if !defers => return Err(missing(id)),
+                found => found.ok(),
+            },
             Token::LParen => {
                 let is_function = |name: &str| state.table_functions().contains_key(&name.to_lowercase());
                 open.push(matches!(previous(), Some(Token::Word(word)) if is_function(&word.value)));
@@ -45,7 +58,11 @@ pub(super) fn bind(
         let replacement = spell(&token.token, &value.value, in_table_function, wants_number);
         bound.extend(replacement.into_iter().map(|spelt| TokenWithSpan::new(spelt, token.span)));
     }
-    bound
+    Ok(bound)
+}
+
+pub(super) fn missing(id: &str) -> Error {
+    invalid!("no value was given for the parameter {id}; pass one with --param, or with params()")
 }
 
 fn is_arithmetic(token: &Token) -> bool {

@@ -142,7 +142,7 @@ impl<'a> Planner<'a> {
 
     fn require_params(&self) -> Result<()> {
         let Some(id) = &self.unbound else { return Ok(()) };
-        Err(invalid!("no value was given for the parameter {id}; pass one with --param, or with params()"))
+        Err(super::params::missing(id))
     }
 
     /// A query whose rows go into a table, and which of its columns have names of their own.

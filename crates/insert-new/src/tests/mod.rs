@@ -4,6 +4,7 @@
 mod api;
 mod changes;
 mod faults;
+mod limits;
 mod memory;
 mod model;
 mod races;

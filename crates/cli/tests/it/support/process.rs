@@ -12,12 +12,19 @@ use serde_json::Value;
 const HANG: Duration = Duration::from_secs(300);
 
 #[track_caller]
-fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
+pub(super) fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
     let started = Instant::now();
     while !happened() {
         assert!(started.elapsed() < HANG, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// `name` is as `kill -s` takes it.
+pub(super) fn send_signal(process: u32, name: &str) {
+    assert!(
+        Command::new("sh").args(["-c", &format!("kill -s {name} {process}")]).status().unwrap().success()
+    );
 }
 
 pub struct Process {
@@ -66,10 +73,8 @@ impl Process {
         assert!(done, "ended before {what}:\n{}{}", self.stdout.text(), self.stderr.text());
     }
 
-    /// `name` is as `kill -s` takes it.
     pub fn signal(&self, name: &str) {
-        let kill = format!("kill -s {name} {}", self.child.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        send_signal(self.child.id(), name);
     }
 
     /// Closes standard input, and waits for the end.
@@ -98,13 +103,13 @@ impl Drop for Process {
     }
 }
 
-struct Capture {
+pub(super) struct Capture {
     bytes: Arc<Mutex<Vec<u8>>>,
     reader: JoinHandle<()>,
 }
 
 impl Capture {
-    fn new(mut pipe: impl Read + Send + 'static) -> Self {
+    pub fn new(mut pipe: impl Read + Send + 'static) -> Self {
         let bytes = Arc::<Mutex<Vec<u8>>>::default();
         let shared = Arc::clone(&bytes);
         let reader = thread::spawn(move || {
@@ -116,11 +121,11 @@ impl Capture {
         Self { bytes, reader }
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.bytes.lock().unwrap()).into_owned()
     }
 
-    fn is_closed(&self) -> bool {
+    pub fn is_closed(&self) -> bool {
         self.reader.is_finished()
     }
 }

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use super::{Finished, Process};
 
 pub const COMMAND: &str = env!("CARGO_BIN_EXE_insert-new");
+const TURN: &str = "t/_delta_log/_insert_new_turn";
 
 /// The command's working folder and home. Its spill files go to `tmp` inside it.
 pub struct Sandbox {
@@ -67,6 +68,29 @@ impl Sandbox {
 
     pub fn start(&self, arguments: &[&str]) -> Process {
         Process::start(self.program(COMMAND).args(arguments))
+    }
+
+    /// Keeps loads from committing to `./t`, since another writer seems to have claimed the next turn.
+    pub fn hold(&self) {
+        self.write(TURN, r#"{"run": "another", "expiresAt": 9999999999999}"#);
+    }
+
+    pub fn release(&self) {
+        fs::remove_file(self.path(TURN)).unwrap();
+    }
+
+    /// How many Parquet files `./t` has, staged or committed.
+    pub fn data_files(&self) -> usize {
+        self.files("t").iter().filter(|file| file.ends_with(".parquet")).count()
+    }
+
+    /// Starts `sql`, and returns once it has staged a file in `./t` that it cannot commit yet.
+    pub fn start_held(&self, sql: &str) -> Process {
+        let before = self.data_files();
+        self.hold();
+        let mut process = self.start(&["--format", "ndjson", "-c", sql]);
+        process.run_until("a staged file", |_| self.data_files() > before);
+        process
     }
 
     #[track_caller]

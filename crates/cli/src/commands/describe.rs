@@ -1,0 +1,141 @@
+//! `\d` and `\d table`.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::prelude::SessionContext;
+use datafusion_insert_new::hooks::{Description, TableHandle};
+use datafusion_insert_new::{Error, Result};
+use futures::future::BoxFuture;
+
+use super::unquoted;
+use crate::catalog::{self, local_path};
+use crate::failure::Failure;
+use crate::output::{Format, Layout, PrintError, print, print_text};
+use crate::progress::Bar;
+use crate::script::Statement;
+use crate::script::lexer::{Kind, quoted, tokens};
+use crate::shell::Shell;
+use crate::terminal::say;
+
+pub fn list(shell: &Shell, command: &Statement, script: Option<&str>) -> Result<(), Failure> {
+    shell.supervise(command, script, async |stop, bar, _| {
+        let tables = until(stop, catalog::tables(&shell.context)).await?;
+        if tables.is_empty() && shell.layout.format == Format::Table {
+            say("No table has a name here. Use a path, as in \\d ./trips, or start with --warehouse.");
+            return Ok(());
+        }
+        let rows =
+            tables.into_iter().map(|table| [table.name, if table.is_view { "view" } else { "table" }.into()]);
+        print_rows(shell, bar, ["name", "kind"], rows.collect()).await
+    })
+}
+
+pub fn table(
+    shell: &Shell,
+    argument: &str,
+    command: &Statement,
+    script: Option<&str>,
+) -> Result<(), Failure> {
+    let table = in_sql(argument);
+    // An error's place is one in the query that looks the table up.
+    let query = Statement { text: catalog::select_all(&table), ..*command };
+    shell.supervise(&query, script, async |stop, bar, _| {
+        let (columns, facts) = until(stop, look_up(&shell.context, &table)).await?;
+        let rows = columns.iter().map(|column| {
+            let nullable = if column.is_nullable() { "yes" } else { "no" };
+            [column.name().clone(), type_name(column.data_type()), nullable.to_owned()]
+        });
+        print_rows(shell, bar, ["column", "type", "nullable"], rows.collect()).await?;
+        let facts = facts.into_iter().map(|(label, fact)| [label.to_owned(), fact]);
+        match shell.layout.format {
+            _ if facts.len() == 0 => Ok(()),
+            Format::Table => {
+                let line = |[label, fact]: [String; 2]| format!("{:13}{fact}\n", label + ":");
+                Ok(print_text(&String::from_iter(facts.map(line)))?)
+            }
+            _ => print_rows(shell, bar, ["property", "value"], facts.collect()).await,
+        }
+    })
+}
+
+/// A name as it stands, and anything else as a quoted path, so that the argument cannot become SQL.
+fn in_sql(argument: &str) -> String {
+    let is_name = tokens(argument).enumerate().all(|(index, token)| match index % 2 {
+        0 => matches!(token.kind, Kind::Word | Kind::Name) && !token.is_open,
+        _ => token.is("."),
+    });
+    match is_name && !(argument.contains('.') && local_path(argument).exists()) {
+        true => argument.to_owned(),
+        false => quoted(&unquoted(argument), '\''),
+    }
+}
+
+/// A view, a file, or a Delta table that cannot be written has only its columns to show.
+async fn look_up(context: &SessionContext, table: &str) -> Result<(Fields, Vec<(&'static str, String)>)> {
+    let columns = catalog::columns(context, table).await?;
+    let handle = match table.starts_with('\'') {
+        true => TableHandle::located(&context.state(), &unquoted(table)).await,
+        false => TableHandle::named(&context.state(), table).await,
+    };
+    match handle {
+        Ok(handle) if handle.exists().await? => match handle.describe().await {
+            Ok(Description { columns, facts, .. }) => Ok((columns, facts)),
+            Err(error @ Error::UnsupportedFeature { .. }) => {
+                Ok((columns, vec![("Read-only", error.to_string())]))
+            }
+            Err(error) => Err(error),
+        },
+        Ok(_) | Err(Error::InvalidTarget(_)) => Ok((columns, Vec::new())),
+        Err(error) => Err(error),
+    }
+}
+
+async fn until<T>(stop: BoxFuture<'static, ()>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        () = stop => Err(Error::Cancelled),
+        done = work => done,
+    }
+}
+
+async fn print_rows<const N: usize>(
+    shell: &Shell,
+    bar: &mut Bar,
+    header: [&str; N],
+    rows: Vec<[String; N]>,
+) -> Result<(), PrintError> {
+    let column =
+        |at: usize| Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[at]))) as ArrayRef;
+    let batch = RecordBatch::try_from_iter(header.into_iter().zip((0..N).map(column)))?;
+    let layout = Layout { most_rows: usize::MAX, ..shell.layout };
+    print(batch.schema(), futures::stream::iter([Ok(batch)]), layout, bar).await
+}
+
+/// As `CAST` takes it, where SQL has a name for the type.
+fn type_name(data_type: &DataType) -> String {
+    use DataType::*;
+    match data_type {
+        Boolean => "BOOLEAN".into(),
+        Int8 => "TINYINT".into(),
+        Int16 => "SMALLINT".into(),
+        Int32 => "INT".into(),
+        Int64 => "BIGINT".into(),
+        Float32 => "FLOAT".into(),
+        Float64 => "DOUBLE".into(),
+        Decimal128(digits, scale) => format!("DECIMAL({digits}, {scale})"),
+        Utf8 | LargeUtf8 | Utf8View => "TEXT".into(),
+        Binary | LargeBinary | BinaryView => "BYTEA".into(),
+        Date32 => "DATE".into(),
+        Timestamp(_, None) => "TIMESTAMP".into(),
+        Timestamp(_, Some(_)) => "TIMESTAMPTZ".into(),
+        Dictionary(_, values) => type_name(values),
+        List(item) | LargeList(item) => format!("{}[]", type_name(item.data_type())),
+        Struct(fields) => {
+            let fields =
+                fields.iter().map(|field| format!("{} {}", field.name(), type_name(field.data_type())));
+            format!("STRUCT<{}>", Vec::from_iter(fields).join(", "))
+        }
+        other => other.to_string(),
+    }
+}

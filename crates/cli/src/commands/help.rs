@@ -1,0 +1,100 @@
+//! The texts of `\?` and `\h`.
+
+use datafusion_insert_new::hooks;
+
+/// Each command's name, its argument, and what it does.
+const COMMANDS: [(&str, &str, &str); 9] = [
+    ("\\?", "", "show this list"),
+    ("\\h", "[STATEMENT]", "explain INSERT NEW, or another statement"),
+    ("\\d", "", "list the tables"),
+    ("\\d", "TABLE", "describe a table or a file, by name or path"),
+    ("\\format", "[table|csv|json|ndjson]", "show or set how results are printed"),
+    ("\\rows", "COUNT", "set how many rows a table shows on a terminal"),
+    ("\\timing", "[on|off]", "report how long each statement takes"),
+    ("\\i", "FILE", "run the statements in a file"),
+    ("\\q", "", "leave"),
+];
+
+const KEYS: &str = "
+Tab completes. Up recalls, and Ctrl-R searches, earlier statements.
+Ctrl-C drops what is typed, or cancels what runs. Ctrl-D leaves.
+";
+
+const INSERT_NEW: &str = "\
+INSERT NEW [WITH SCHEMA EVOLUTION] INTO target [(column, ...)]
+    KEYS (column, ...)
+    [PARTITIONED BY (column, ...)]
+    [SEQUENCE BY expression, ...]
+    [OPTIONS (name = value, ...)]
+    query
+    [RETURNING expression, ...]
+
+Adds the query's rows whose key the target lacks, in one commit. A rerun adds
+nothing. The target is a Delta table's name or quoted path, and is created if
+it is missing.
+
+  INSERT NEW INTO './trips' KEYS (id) SELECT * FROM 'today.csv';
+
+Options, with the default first:
+";
+
+const OTHERS: [(&str, &str); 12] = [
+    ("SELECT", "SELECT ... FROM table | 'path' [VERSION AS OF n | TIMESTAMP AS OF 'time']"),
+    (
+        "CREATE",
+        "CREATE TABLE table (column type, ...) USING DELTA [PARTITIONED BY (column, ...)]\n\
+                CREATE EXTERNAL TABLE name STORED AS DELTA LOCATION 'path'",
+    ),
+    (
+        "ALTER",
+        "ALTER TABLE table ADD COLUMN column type\n\
+               ALTER TABLE table ADD CONSTRAINT name CHECK (condition)\n\
+               ALTER TABLE table SET TBLPROPERTIES ('name' = 'value', ...)",
+    ),
+    ("DESCRIBE", "DESCRIBE [HISTORY | DETAIL] table"),
+    ("EXPLAIN", "EXPLAIN [ANALYZE] statement"),
+    ("SET", "SET insert_new.option = 'value'"),
+    ("DELETE", "DELETE FROM table [WHERE condition]"),
+    ("UPDATE", "UPDATE table SET column = expression, ... [WHERE condition]"),
+    ("MERGE", "MERGE INTO table USING source ON condition WHEN [NOT] MATCHED THEN ..."),
+    ("RESTORE", "RESTORE TABLE table TO VERSION AS OF n"),
+    ("OPTIMIZE", "OPTIMIZE table [WHERE condition] [ZORDER BY (column, ...)]"),
+    ("VACUUM", "VACUUM table [RETAIN n HOURS] [DRY RUN]"),
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    COMMANDS.iter().map(|(name, ..)| *name)
+}
+
+pub fn topics() -> impl Iterator<Item = &'static str> {
+    ["INSERT NEW"].into_iter().chain(OTHERS.iter().map(|(topic, _)| *topic))
+}
+
+pub fn usage(name: &str) -> Option<String> {
+    let (_, argument, _) = COMMANDS.iter().rfind(|(known, ..)| *known == name)?;
+    Some(format!("write it as {name} {argument}").trim_end().to_owned())
+}
+
+pub fn commands() -> String {
+    let line = |(name, argument, purpose)| format!("{:32} {purpose}\n", format!("{name} {argument}"));
+    COMMANDS.map(line).concat() + KEYS
+}
+
+pub fn statement(topic: &str) -> Result<String, String> {
+    let word = topic.split_whitespace().next().unwrap_or("INSERT").to_uppercase();
+    if let Some((_, syntax)) = OTHERS.iter().find(|(topic, _)| *topic == word) {
+        return Ok(format!("{syntax}\n"));
+    }
+    if word != "INSERT" {
+        return Err(format!("there is no help on {topic}; {}", hooks::choices(&word, topics())));
+    }
+    let option = |(name, values): (&str, Vec<String>)| {
+        let values = match name {
+            "ignore_columns" => "names, comma-separated".to_owned(),
+            "quarantine_table" => "a table for the rows that are set aside".to_owned(),
+            _ => values.join(", "),
+        };
+        format!("  {name:18}{values}\n")
+    };
+    Ok(INSERT_NEW.to_owned() + &String::from_iter(hooks::options().map(option)))
+}

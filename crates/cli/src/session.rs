@@ -1,0 +1,62 @@
+//! The DataFusion session that the command line asks for.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_delta_sql::DeltaSqlExt;
+use datafusion_insert_new::hooks::{self, Progress};
+use datafusion_insert_new::prelude::*;
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+use crate::arguments::Arguments;
+use crate::terminal::say_warning;
+
+pub fn session(arguments: &Arguments, progress: Arc<Progress>) -> datafusion::error::Result<SessionContext> {
+    let pool = FairSpillPool::new(arguments.memory_limit.unwrap_or_else(default_memory_limit));
+    // A cached listing would hide the files that arrive in a folder between two statements.
+    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_object_list_cache_limit(0);
+    let mut config = SessionConfig::new().with_information_schema(true).with_extension(progress);
+    config.options_mut().sql_parser.collect_spans = true;
+    hooks::allow_deep_statements(&mut config)?;
+    let mut state = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(runtime.build_arc()?)
+        .with_default_features()
+        .with_insert_new()
+        .build();
+    if let Some(warehouse) = &arguments.warehouse {
+        state.config_mut().options_mut().set("insert_new.warehouse", warehouse)?;
+    }
+    let allowed = arguments.allow_destructive.iter().map(|&kind| kind.into());
+    Ok(SessionContext::new_with_state(state).with_delta_sql(allowed))
+}
+
+/// The rest is left for what the pool does not count, such as the allocator's slack.
+fn default_memory_limit() -> usize {
+    let system = System::new_with_specifics(
+        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
+    );
+    let known =
+        system.cgroup_limits().map(|limits| limits.total_memory).into_iter().chain([system.total_memory()]);
+    known.filter(|&bytes| bytes > 0).min().map_or(usize::MAX, |bytes| (bytes / 10 * 6) as usize)
+}
+
+/// Prints the library's warnings. Other crates' logs may hold URLs with credentials.
+pub struct Warnings;
+
+impl log::Log for Warnings {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.target().starts_with("datafusion_insert_new")
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            say_warning(&record.args().to_string());
+        }
+    }
+
+    fn flush(&self) {}
+}

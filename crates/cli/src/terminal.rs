@@ -1,0 +1,61 @@
+//! Messages for people. Whatever they quote stays text: it cannot steer the terminal.
+
+use std::borrow::Cow;
+use std::fmt::Write as _;
+use std::io::{self, Write};
+
+use console::Style;
+
+use crate::progress;
+
+/// `text` with each control character but line feed and tab spelt out, as JSON would spell it.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(steers) {
+        return text.into();
+    }
+    let mut shown = String::with_capacity(text.len());
+    for character in text.chars() {
+        let _ = match steers(character) {
+            true => write!(shown, "\\u{:04x}", u32::from(character)),
+            false => shown.write_char(character),
+        };
+    }
+    shown.into()
+}
+
+/// The marks that turn the direction of text count too, since they reorder what follows.
+fn steers(character: char) -> bool {
+    (character.is_control() && !matches!(character, '\n' | '\t'))
+        || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn say(message: &str) {
+    write_line(&printable(message));
+}
+
+pub fn say_error(message: &str) {
+    say_labelled(Style::new().red(), "error:", message);
+}
+
+pub fn say_warning(message: &str) {
+    say_labelled(Style::new().yellow(), "warning:", message);
+}
+
+fn say_labelled(style: Style, label: &str, message: &str) {
+    write_line(&format!("{} {}", style.bold().for_stderr().apply_to(label), printable(message)));
+}
+
+/// If standard error is closed, there is nobody left to tell.
+fn write_line(line: &str) {
+    progress::suspended(|| drop(writeln!(io::stderr(), "{line}")));
+}
+
+/// Such as `1,234,567`.
+pub fn grouped(count: u64) -> String {
+    indicatif::HumanCount(count).to_string()
+}
+
+/// Such as `1 row` or `2,000 rows`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}

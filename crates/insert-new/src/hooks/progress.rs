@@ -1,0 +1,53 @@
+//! How far the running statement has got, from the metrics of its plan.
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
+use parking_lot::Mutex;
+
+/// As an extension of a session's configuration, it follows the statement that started last.
+#[derive(Debug, Default)]
+pub struct Progress(Mutex<Option<Arc<dyn ExecutionPlan>>>);
+
+/// The work done so far.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Work {
+    /// Rows read from the query's sources.
+    pub rows_read: u64,
+    /// How many rows the sources hold, if they all know.
+    pub rows_expected: Option<u64>,
+    /// Keys read from the target.
+    pub keys_checked: u64,
+}
+
+impl Progress {
+    pub(crate) fn follow(&self, plan: &Arc<dyn ExecutionPlan>) {
+        *self.0.lock() = Some(Arc::clone(plan));
+    }
+
+    /// Lets go of the plan, and so of the memory that it holds.
+    pub fn reset(&self) {
+        *self.0.lock() = None;
+    }
+
+    /// All zero while the statement is being planned.
+    pub fn work(&self) -> Work {
+        let mut work = Work { rows_expected: Some(0), ..Work::default() };
+        let mut nodes = Vec::from_iter(self.0.lock().clone());
+        while let Some(node) = nodes.pop() {
+            let rows = || node.metrics().and_then(|metrics| metrics.output_rows()).unwrap_or(0) as u64;
+            if node.name() == "StoredKeysExec" {
+                work.keys_checked += rows();
+            } else if node.children().is_empty() {
+                let statistics = StatisticsContext::new().compute(node.as_ref(), &StatisticsArgs::new()).ok();
+                let held = statistics.and_then(|statistics| statistics.num_rows.get_value().copied());
+                work.rows_read += rows();
+                work.rows_expected = work.rows_expected.zip(held).map(|(sum, held)| sum + held as u64);
+            } else {
+                nodes.extend(node.children().into_iter().cloned());
+            }
+        }
+        work
+    }
+}

@@ -1,0 +1,76 @@
+//! Refuses a statement that is too large or too deep, before anything recurses over it.
+
+use datafusion::prelude::SessionConfig;
+use sqlparser::tokenizer::TokenWithSpan;
+
+use super::shape::{Shape, measure};
+use crate::error::invalid;
+use crate::{Error, Result};
+
+/// The longest text that `run_sql` takes.
+pub const MOST_STATEMENT_BYTES: usize = 32 << 20;
+/// Words, values, signs and blanks. Memory follows these more than it follows bytes.
+const MOST_TOKENS: usize = 8_000_000;
+
+/// What DataFusion can run on the 2 MiB stack of a Tokio worker, even unoptimised.
+const ORDINARY: Shape = Shape { nesting: 64, depth: 500, unions: 2_000, steps: 100, reads: 20_000 };
+const DEEP: Shape = Shape { nesting: 256, depth: 5_000, steps: 1_000, ..ORDINARY };
+
+struct DeepStacks;
+
+/// Raises the limits on depth, for a session whose every thread has a stack of 256 MiB.
+pub fn allow_deep_statements(config: &mut SessionConfig) -> Result<()> {
+    // The parser spends up to three of its levels on one of ours.
+    let levels = 3 * DEEP.nesting + 10;
+    config.options_mut().set("datafusion.sql_parser.recursion_limit", &levels.to_string())?;
+    config.set_extension(DeepStacks.into());
+    Ok(())
+}
+
+/// The refusal of a text beyond [`MOST_STATEMENT_BYTES`].
+pub fn statement_too_long() -> Error {
+    too_large(format!("{} MiB", MOST_STATEMENT_BYTES >> 20))
+}
+
+fn too_many_tokens() -> Error {
+    too_large(format!("{} million words, signs and blanks", MOST_TOKENS / 1_000_000))
+}
+
+fn too_large(limit: String) -> Error {
+    invalid!("the statement is longer than the limit of {limit}; split it, or read its rows FROM a file")
+}
+
+/// A token takes some ninety bytes, so a text that plainly has too many is not even cut up.
+pub(super) fn check_text(sql: &str) -> Result<()> {
+    let unquoted = || sql.split('\'').step_by(2).flat_map(str::bytes);
+    let is_token = |byte: &u8| byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"_.".contains(byte);
+    match sql.len() {
+        length if length > MOST_STATEMENT_BYTES => Err(statement_too_long()),
+        length if length > MOST_TOKENS && unquoted().filter(is_token).count() > MOST_TOKENS => {
+            Err(too_many_tokens())
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn check_tokens(config: &SessionConfig, tokens: &[TokenWithSpan]) -> Result<()> {
+    if tokens.len() > MOST_TOKENS {
+        return Err(too_many_tokens());
+    }
+    let most = if config.get_extension::<DeepStacks>().is_some() { DEEP } else { ORDINARY };
+    let found = measure(tokens.iter().map(|token| &token.token), most.nesting);
+    let in_steps = "store a part of it in a table first";
+    let limits = [
+        (found.nesting, most.nesting, "levels of brackets, CASE or types", "flatten it"),
+        (found.depth, most.depth, "operators in a chain", "use IN (...), or join with a VALUES list"),
+        (found.unions, most.unions, "UNIONs in a chain", "use one VALUES list, or a pattern such as '*.csv'"),
+        (found.steps, most.steps, "joins and subqueries that build on one another", in_steps),
+        (found.reads, most.reads, "reads of tables, counting each use of a WITH query", in_steps),
+    ];
+    match limits.iter().find(|(found, most, ..)| found > most) {
+        Some((_, most, what, way_out)) => {
+            Err(invalid!("the statement is over the limit of {most} {what}; {way_out}"))
+        }
+        None => Ok(()),
+    }
+}
