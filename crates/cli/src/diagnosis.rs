@@ -21,7 +21,7 @@ pub fn diagnose(
     script: Option<&str>,
     tables: impl FnOnce() -> Vec<String>,
 ) -> String {
-    let (text, message) = (statement.text.as_str(), message(error));
+    let (text, message) = (statement.text.as_str(), message(error, &statement.text));
     let place = offset(error, &message, text);
     let (line, column) = line_and_column(statement, place.unwrap_or(0));
     let mut diagnosis = match (error, script) {
@@ -49,9 +49,12 @@ pub fn nearest<T: AsRef<str>>(wanted: &str, names: impl IntoIterator<Item = T>) 
     names.into_iter().min_by_key(distance).filter(|name| distance(name) <= wanted.len().div_ceil(4).min(3))
 }
 
-fn message(error: &Error) -> String {
+fn message(error: &Error, text: &str) -> String {
     match error {
-        Error::Syntax { message, .. } => message.clone(),
+        Error::Syntax { message, .. } => match message.split_once(", found") {
+            Some((expected, _)) if holds_secret(text) => expected.to_owned(),
+            _ => message.clone(),
+        },
         // Its own text would spell out the catalog and the schema.
         Error::Query(error)
             if let Some(found) = error.diagnostic().filter(|d| d.message.starts_with("table '")) =>
@@ -154,11 +157,10 @@ fn suggestion(
     let found = last_two[0]?;
     if matches!(error, Error::Syntax { .. }) {
         // A misspelt keyword often passes for an alias, and the parser stumbles one word later.
-        let misspelt = |token: &Token<'_>| {
-            token.kind == Kind::Word && token.text.len() > 2 && !keywords::contains(token.text)
-        };
-        let close = |token: Token<'_>| nearest(token.text, keywords::all().filter(|word| word.len() > 3));
-        return last_two.into_iter().flatten().filter(misspelt).find_map(close).map(str::to_owned);
+        let stumbled = found.start == place && found.kind != Kind::Symbol;
+        let words = last_two.into_iter().flatten().filter(|token| stumbled && token.kind == Kind::Word);
+        let mut unknown = words.filter(|word| word.text.len() > 2 && !keywords::contains(word.text));
+        return unknown.find_map(|word| nearest(word.text, keywords::of_clauses())).map(str::to_owned);
     }
     let name = found.value();
     if message.starts_with("table '") || message.contains("no table named") {

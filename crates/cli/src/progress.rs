@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use console::{Term, truncate_str};
 use datafusion_insert_new::hooks::{Progress, Work};
-use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::terminal::{counted, grouped};
 
@@ -15,22 +15,23 @@ const DELAY: Duration = Duration::from_secs(1);
 const REDRAW: Duration = Duration::from_millis(100);
 const CELLS: usize = 20;
 
-/// The bar that is on the screen, which every message must step around.
-static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
+/// Whether a bar is on the screen. Whoever writes to standard error holds the lock.
+static IS_SHOWN: Mutex<bool> = Mutex::new(false);
 
-fn shown() -> MutexGuard<'static, Option<ProgressBar>> {
-    SHOWN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub fn suspended(write: impl FnOnce()) {
-    match &*shown() {
-        Some(bar) => bar.suspend(write),
-        None => write(),
+/// Takes the bar off the screen, and keeps it off while the guard lives.
+pub fn erase() -> MutexGuard<'static, bool> {
+    let mut is_shown = IS_SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if std::mem::take(&mut *is_shown) {
+        drop(Term::stderr().clear_line());
     }
+    is_shown
 }
 
-pub fn erase() {
-    shown().take().inspect(|bar| bar.finish_and_clear());
+/// Stops short of the margin, so that an echoed `^C` cannot push the bar out of reach.
+fn draw(line: &str) {
+    let (terminal, mut is_shown) = (Term::stderr(), IS_SHOWN.lock().unwrap_or_else(PoisonError::into_inner));
+    let line = truncate_str(line, usize::from(terminal.size().1).saturating_sub(8), "");
+    *is_shown = terminal.write_str(&format!("\r{line}\x1b[K")).is_ok();
 }
 
 /// Draws until it is stopped or dropped.
@@ -40,20 +41,19 @@ pub struct Bar(Option<(Sender<()>, JoinHandle<()>)>);
 impl Bar {
     /// It has a thread of its own, since planning and sorting can keep the runtime's busy.
     pub fn start(progress: &Arc<Progress>) -> Self {
-        if !io::stderr().is_terminal() {
+        if !io::stderr().is_terminal() || std::env::var_os("TERM").is_some_and(|kind| kind == "dumb") {
             return Self::default();
         }
         let (progress, started, (running, stopped)) = (Arc::clone(progress), Instant::now(), mpsc::channel());
-        let draw = move || {
+        let keep_drawing = move || {
             let mut pause = DELAY;
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                let line = line(&progress.work(), started.elapsed());
-                shown().get_or_insert_with(one_line).set_message(line);
+                draw(&line(&progress.work(), started.elapsed()));
                 pause = REDRAW;
             }
-            erase();
+            drop(erase());
         };
-        Self(thread::Builder::new().spawn(draw).ok().map(|thread| (running, thread)))
+        Self(thread::Builder::new().spawn(keep_drawing).ok().map(|thread| (running, thread)))
     }
 
     pub fn is_running(&self) -> bool {
@@ -73,11 +73,6 @@ impl Drop for Bar {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-fn one_line() -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_msg}");
-    ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()))
 }
 
 /// The bar fills while a source of known size is read. Otherwise it sweeps, and promises nothing.

@@ -99,7 +99,7 @@ impl Signals {
                 say("Still stopping. Another Ctrl-C leaves the shell at once.");
             }
             Phase::Idle | Phase::Stopping | Phase::Warned => {
-                progress::erase();
+                drop(progress::erase());
                 state.last_steps.drain(..).for_each(|step| step());
                 if !matches!(state.phase, Phase::Idle) {
                     say("Stopped at once; it is unknown whether the statement committed.");

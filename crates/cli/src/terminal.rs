@@ -47,12 +47,16 @@ fn say_labelled(style: Style, label: &str, message: &str) {
 
 /// If standard error is closed, there is nobody left to tell.
 fn write_line(line: &str) {
-    progress::suspended(|| drop(writeln!(io::stderr(), "{line}")));
+    let _no_bar = progress::erase();
+    let _ = writeln!(io::stderr(), "{line}");
 }
 
 /// Such as `1,234,567`.
 pub fn grouped(count: u64) -> String {
-    indicatif::HumanCount(count).to_string()
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", grouped(count / 1000), count % 1000),
+    }
 }
 
 /// Such as `1 row` or `2,000 rows`.

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
-use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::arrow::datatypes::Fields;
 use datafusion::prelude::SessionContext;
-use datafusion_insert_new::hooks::{Description, TableHandle};
+use datafusion_insert_new::hooks::{self, Description, TableHandle};
 use datafusion_insert_new::{Error, Result};
 use futures::future::BoxFuture;
 
@@ -23,7 +23,10 @@ pub fn list(shell: &Shell, command: &Statement, script: Option<&str>) -> Result<
     shell.supervise(command, script, async |stop, bar, _| {
         let tables = until(stop, catalog::tables(&shell.context)).await?;
         if tables.is_empty() && shell.layout.format == Format::Table {
-            say("No table has a name here. Use a path, as in \\d ./trips, or start with --warehouse.");
+            say(match hooks::warehouse(&shell.context.copied_config()) {
+                Some(_) => "The warehouse has no tables yet.",
+                None => "No table has a name here. Use a path, as in \\d ./trips, or start with --warehouse.",
+            });
             return Ok(());
         }
         let rows =
@@ -45,7 +48,7 @@ pub fn table(
         let (columns, facts) = until(stop, look_up(&shell.context, &table)).await?;
         let rows = columns.iter().map(|column| {
             let nullable = if column.is_nullable() { "yes" } else { "no" };
-            [column.name().clone(), type_name(column.data_type()), nullable.to_owned()]
+            [column.name().clone(), hooks::type_name(column.data_type()), nullable.to_owned()]
         });
         print_rows(shell, bar, ["column", "type", "nullable"], rows.collect()).await?;
         let facts = facts.into_iter().map(|(label, fact)| [label.to_owned(), fact]);
@@ -110,32 +113,4 @@ async fn print_rows<const N: usize>(
     let batch = RecordBatch::try_from_iter(header.into_iter().zip((0..N).map(column)))?;
     let layout = Layout { most_rows: usize::MAX, ..shell.layout };
     print(batch.schema(), futures::stream::iter([Ok(batch)]), layout, bar).await
-}
-
-/// As `CAST` takes it, where SQL has a name for the type.
-fn type_name(data_type: &DataType) -> String {
-    use DataType::*;
-    match data_type {
-        Boolean => "BOOLEAN".into(),
-        Int8 => "TINYINT".into(),
-        Int16 => "SMALLINT".into(),
-        Int32 => "INT".into(),
-        Int64 => "BIGINT".into(),
-        Float32 => "FLOAT".into(),
-        Float64 => "DOUBLE".into(),
-        Decimal128(digits, scale) => format!("DECIMAL({digits}, {scale})"),
-        Utf8 | LargeUtf8 | Utf8View => "TEXT".into(),
-        Binary | LargeBinary | BinaryView => "BYTEA".into(),
-        Date32 => "DATE".into(),
-        Timestamp(_, None) => "TIMESTAMP".into(),
-        Timestamp(_, Some(_)) => "TIMESTAMPTZ".into(),
-        Dictionary(_, values) => type_name(values),
-        List(item) | LargeList(item) => format!("{}[]", type_name(item.data_type())),
-        Struct(fields) => {
-            let fields =
-                fields.iter().map(|field| format!("{} {}", field.name(), type_name(field.data_type())));
-            format!("STRUCT<{}>", Vec::from_iter(fields).join(", "))
-        }
-        other => other.to_string(),
-    }
 }

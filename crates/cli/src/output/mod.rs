@@ -1,6 +1,7 @@
 //! Prints results. No format holds a whole result in memory.
 
 mod csv;
+mod excerpt;
 mod fit;
 mod grid;
 mod json;
@@ -85,7 +86,7 @@ pub async fn print(
     let mut out = Output::new(bar);
     let mut printer: Box<dyn Printer> = match layout.format {
         Format::Table if out.is_terminal => {
-            Box::new(table::Excerpt::new(first.schema(), Term::stdout().size().1.into(), layout.most_rows))
+            Box::new(excerpt::Excerpt::new(first.schema(), Term::stdout().size().1.into(), layout.most_rows))
         }
         Format::Table => Box::new(table::Whole::new(&first.schema())),
         Format::Csv => Box::new(csv::Csv::default()),

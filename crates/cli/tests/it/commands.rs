@@ -67,7 +67,7 @@ Policy:      null_keys = 'reject' (set in this session)
 fn d_describes_a_file_or_a_view_and_takes_no_sql() {
     let sandbox = Sandbox::new();
     sandbox.write("a.csv", "id\nx\n");
-    let column = [json!({"column": "id", "type": "TEXT", "nullable": "yes"})];
+    let column = [json!({"column": "id", "type": "STRING", "nullable": "yes"})];
     assert_eq!(sandbox.query("\\d a.csv"), column);
     assert_eq!(sandbox.query("CREATE VIEW v AS SELECT * FROM 'a.csv'; \\d v"), column);
     sandbox.sql("\\d 'a.csv' WHERE true").failed(1, &["no file"]);

@@ -62,4 +62,6 @@ fn a_long_line_is_cut_around_the_place() {
 fn a_statement_with_a_credential_is_not_echoed() {
     let sql = "COPY (SELECT oops) TO 'out.csv' OPTIONS (aws_secret_access_key 'hunter2')";
     assert!(!Sandbox::new().sql(sql).failed(1, &["oops"]).stderr.contains("hunter2"));
+    let sql = "SELECT * FROM a b 'az://c/t?sig=hunter2'";
+    assert!(!Sandbox::new().sql(sql).failed(1, &["syntax error"]).stderr.contains("hunter2"));
 }

@@ -58,7 +58,7 @@ fn json_keeps_nan_and_infinity_as_text() {
 
 #[test]
 fn a_table_in_a_pipe_loses_no_row_and_no_character() {
-    let sql = "SELECT value, repeat('é', CASE value WHEN 29999 THEN 70000 ELSE 1 END) FROM range(30000)";
+    let sql = "SELECT value, repeat('é', CASE WHEN value = 29999 THEN 70000 ELSE 1 END) FROM range(30000) ORDER BY 1";
     let table = printed("table", sql);
     let numbers = table.lines().filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok());
     assert!(numbers.eq(0..30_000));

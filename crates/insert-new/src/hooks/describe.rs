@@ -1,6 +1,6 @@
 //! What a shell tells people about a table and about the options.
 
-use arrow::datatypes::Fields;
+use arrow::datatypes::{DataType, Fields};
 use itertools::Itertools;
 
 use super::TableHandle;
@@ -21,6 +21,11 @@ pub struct Description {
 /// Each option of `INSERT NEW` with its values, the default first. One that takes any text has none.
 pub fn options() -> impl Iterator<Item = (&'static str, Vec<String>)> {
     OPTIONS.into_iter().map(|option| (option, values_of(option)))
+}
+
+/// A type as SQL spells it.
+pub fn type_name(data_type: &DataType) -> String {
+    crate::exec::type_name(data_type)
 }
 
 impl TableHandle {

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{DdlStatement, DmlStatement, DropTable, LogicalPla
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::future::BoxFuture;
 
-pub use self::describe::{Description, options};
+pub use self::describe::{Description, options, type_name};
 pub use self::progress::{Progress, Work};
 pub use self::table::TableHandle;
 pub use self::write::{Rows, Version, Written, outcome_unknown};

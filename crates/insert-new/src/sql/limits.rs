@@ -13,8 +13,12 @@ pub const MOST_STATEMENT_BYTES: usize = 32 << 20;
 const MOST_TOKENS: usize = 8_000_000;
 
 /// What DataFusion can run on the 2 MiB stack of a Tokio worker, even unoptimised.
-const ORDINARY: Shape = Shape { nesting: 64, depth: 500, unions: 2_000, steps: 100, reads: 20_000 };
-const DEEP: Shape = Shape { nesting: 256, depth: 5_000, steps: 1_000, ..ORDINARY };
+const ORDINARY: Shape =
+    Shape { nesting: 64, depth: 400, unions: 1_000, steps: 60, reads: 20_000, doublings: 16 };
+const DEEP: Shape = Shape { nesting: 256, depth: 5_000, unions: 2_000, steps: 500, ..ORDINARY };
+
+/// Unoptimised, running an operator takes about 3.7 KB of stack, and a join about 22 KB.
+const STEP_COST: usize = 6;
 
 struct DeepStacks;
 
@@ -60,11 +64,19 @@ pub(super) fn check_tokens(config: &SessionConfig, tokens: &[TokenWithSpan]) -> 
     let most = if config.get_extension::<DeepStacks>().is_some() { DEEP } else { ORDINARY };
     let found = measure(tokens.iter().map(|token| &token.token), most.nesting);
     let in_steps = "store a part of it in a table first";
+    let stack = found.depth + STEP_COST * found.steps;
+    let chain = format!("operators in a chain, where a join or a subquery counts as {STEP_COST}");
     let limits = [
         (found.nesting, most.nesting, "levels of brackets, CASE or types", "flatten it"),
-        (found.depth, most.depth, "operators in a chain", "use IN (...), or join with a VALUES list"),
+        (
+            found.doublings,
+            most.doublings,
+            "calls such as CAST or COALESCE within one another",
+            "flatten them",
+        ),
         (found.unions, most.unions, "UNIONs in a chain", "use one VALUES list, or a pattern such as '*.csv'"),
         (found.steps, most.steps, "joins and subqueries that build on one another", in_steps),
+        (stack, most.depth, &chain, "use IN (...), or join with a VALUES list"),
         (found.reads, most.reads, "reads of tables, counting each use of a WITH query", in_steps),
     ];
     match limits.iter().find(|(found, most, ..)| found > most) {

@@ -25,6 +25,8 @@ pub struct Shape {
     pub steps: usize,
     /// Tables read, once each name from `WITH` stands for its query.
     pub reads: usize,
+    /// Calls within one another that each double the work of parsing or planning what they hold.
+    pub doublings: usize,
 }
 
 /// From the loosest binding to the tightest.
@@ -45,6 +47,24 @@ enum Opener {
     Angle,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Function {
+    /// It has a grammar of its own. If that fails, the parser starts over with that of a plain call.
+    Reparsed,
+    /// It becomes a `CASE` that holds each argument but the last twice.
+    Coalesce,
+}
+
+impl Function {
+    fn named(token: &Token) -> Option<Self> {
+        const REPARSED: &str = "array cast ceil convert extract floor interval overlay position safe_cast \
+            struct substr substring trim try_cast try_convert";
+        let Token::Word(word) = token else { return None };
+        let is_in = |list: &str| list.split(' ').any(|name| word.value.eq_ignore_ascii_case(name));
+        is_in(REPARSED).then_some(Self::Reparsed).or(is_in("coalesce ifnull nvl").then_some(Self::Coalesce))
+    }
+}
+
 #[derive(Default, Clone, Copy, PartialEq)]
 enum Clause {
     #[default]
@@ -61,6 +81,8 @@ struct Frame {
     /// The name that `WITH` is defining.
     defining: Option<String>,
     awaits_and: bool,
+    function: Option<Function>,
+    doublings: usize,
     /// For each level, the length of the open chain, and its deepest operand so far.
     chains: [(usize, usize); 4],
     /// How many `[]` came just before this frame.
@@ -102,6 +124,9 @@ impl Frame {
             depth: self.chains[0].1,
             unions: self.inner.unions + self.unions,
             steps: self.inner.steps + self.most_joins + self.set_operations,
+            doublings: self
+                .doublings
+                .max(self.inner.doublings + usize::from(self.function == Some(Function::Reparsed))),
             ..self.inner
         }
     }
@@ -115,6 +140,7 @@ impl Shape {
             unions: self.unions.max(other.unions),
             steps: self.steps.max(other.steps),
             reads: self.reads.max(other.reads),
+            doublings: self.doublings.max(other.doublings),
         }
     }
 }
@@ -176,7 +202,10 @@ impl Walk {
             _ => {}
         }
         match token {
-            Token::LParen | Token::LBrace => self.open(Opener::Bracket),
+            Token::LParen | Token::LBrace => {
+                self.open(Opener::Bracket);
+                self.frame.function = Function::named(previous);
+            }
             Token::LBracket => {
                 self.frame.link(Level::Operator, 1);
                 self.open(Opener::Bracket);
@@ -198,6 +227,10 @@ impl Walk {
                 }
             }
             Token::Comma if self.frame.clause == Clause::From => self.frame.join(),
+            Token::Comma if self.frame.function == Some(Function::Coalesce) => {
+                self.frame.doublings = self.frame.inner.doublings + 1;
+                self.frame.link(Level::Item, 0);
+            }
             Token::Comma | Token::SemiColon => self.frame.link(Level::Item, 0),
             Token::VerticalBarRightAngleBracket => self.frame.set_operations += 1,
             Token::Word(word) if *previous != Token::Period => self.word(word.keyword, is_operator(previous)),
@@ -251,7 +284,10 @@ impl Walk {
         match self.frame.defining.clone().filter(|_| self.frame.clause == Clause::With) {
             Some(name) => {
                 self.aside = self.aside.max(shape);
-                self.named.insert(name, Shape { nesting: 0, depth: 0, reads: shape.reads.max(1), ..shape });
+                self.named.insert(
+                    name,
+                    Shape { nesting: 0, depth: 0, doublings: 0, reads: shape.reads.max(1), ..shape },
+                );
             }
             None => self.frame.hold(shape),
         }

@@ -19,24 +19,29 @@ fn nest(count: usize, open: &str, core: &str, close: &str) -> String {
 /// What the refusal says, the most that is allowed, and a query of that size.
 type Case = (&'static str, usize, fn(usize) -> String);
 
-const CHAINS: [Case; 4] = [
-    ("operators", 490, |n| {
+const CHAINS: [Case; 5] = [
+    ("operators", 205, |n| {
+        let (filter, others) =
+            (chain(n, " OR ", |i| format!("v > {i}")), chain(30, " ", |i| format!("EXCEPT SELECT -{i}")));
+        format!("SELECT v FROM {ROWS} WHERE {filter} {others}")
+    }),
+    ("operators", 380, |n| {
         format!("SELECT v FROM {ROWS} WHERE {}", chain(n, " OR ", |i| format!("v > {i}")))
     }),
-    ("operators", 490, |n| {
+    ("operators", 380, |n| {
         format!("SELECT v FROM {ROWS} WHERE {}", chain(n, " AND ", |i| format!("v > -{i}")))
     }),
-    ("operators", 490, |n| format!("SELECT {} AS v FROM {ROWS}", chain(n, " + ", |_| "v".into()))),
-    ("operators", 240, |n| format!("SELECT v{} AS v FROM {ROWS}", " IS NULL".repeat(n))),
+    ("operators", 380, |n| format!("SELECT {} AS v FROM {ROWS}", chain(n, " + ", |_| "v".into()))),
+    ("operators", 190, |n| format!("SELECT v{} AS v FROM {ROWS}", " IS NULL".repeat(n))),
 ];
 
 const QUERIES: [Case; 4] = [
-    ("UNIONs", 2000, |n| chain(n, " UNION ALL ", |i| format!("SELECT {i} AS v"))),
-    ("joins", 99, |n| chain(n, " EXCEPT ", |i| format!("SELECT {i} AS v"))),
-    ("joins", 98, |n| {
+    ("UNIONs", 1000, |n| chain(n, " UNION ALL ", |i| format!("SELECT {i} AS v"))),
+    ("joins", 60, |n| chain(n, " EXCEPT ", |i| format!("SELECT {i} AS v"))),
+    ("joins", 58, |n| {
         format!("SELECT v FROM {ROWS} {}", chain(n, " ", |i| format!("JOIN range(2) t{i} ON t{i}.value = v")))
     }),
-    ("joins", 95, |n| {
+    ("joins", 55, |n| {
         let steps = chain(n, ", ", |i| format!("c{} AS (SELECT max(v) AS v FROM c{i})", i + 1));
         format!("WITH c0 AS {ROWS}, {steps} SELECT v FROM c{n}")
     }),
@@ -76,7 +81,7 @@ fn check(cases: &[Case]) {
         let load = format!("INSERT NEW INTO '{}' KEYS (v) {}", folder.path().display(), query(*most));
         assert_eq!(run(load).map_err(|error| (query(2), error.to_string())), Ok(1));
         assert_refused(query(most + 20), words);
-        assert_refused(query(20_000), words);
+        assert_refused(query(5_000), words);
     }
 }
 
@@ -110,6 +115,17 @@ fn queries_that_double_at_each_step_are_refused() {
     let steps =
         chain(40, ", ", |i| format!("c{} AS (SELECT * FROM c{i} UNION ALL SELECT * FROM c{i})", i + 1));
     assert_refused(format!("WITH c0 AS (SELECT 1), {steps} SELECT * FROM c40"), "reads");
+}
+
+#[test]
+fn calls_that_double_the_work_at_each_level_are_refused() {
+    assert_refused(format!("SELECT {}", nest(40, "CAST(", "1 1", " AS INT)")), "CAST");
+    assert_refused(format!("SELECT {}", nest(40, "coalesce(", "1", ", 2)")), "COALESCE");
+    assert_eq!(run(format!("SELECT {}", nest(16, "CAST(", "1", " AS INT)"))).unwrap(), 1);
+    assert_eq!(
+        run(format!("SELECT {} FROM {ROWS}", nest(20, "coalesce(nullif(v, 1), ", "2", ")"))).unwrap(),
+        3
+    );
 }
 
 #[test]

@@ -57,6 +57,15 @@ fn a_few_rows_wrap_and_lose_nothing() {
 }
 
 #[test]
+fn a_few_rows_with_many_columns_stand_upright() {
+    let columns = Vec::from_iter((10..40).map(|column| format!("value + {column} AS c{column}"))).join(", ");
+    let table = shown(&format!("SELECT {columns} FROM range(2);"));
+    for (column, row) in (10..40).flat_map(|column| [(column, 0), (column, 1)]) {
+        assert!(table.contains(&format!("│ c{column}    │ {}    │", column + row)), "{table}");
+    }
+}
+
+#[test]
 fn keywords_and_text_are_coloured_unless_no_color_is_set() {
     for no_color in [false, true] {
         let mut sandbox = Sandbox::new();

@@ -14,8 +14,9 @@ fn ctrl_c_drops_what_was_typed_or_cancels_what_runs_and_keeps_the_session() {
 
     terminal.submit(&format!("{};\r", load("'./t'", 1, 1_000_000_000)));
     terminal.until("a spill file", |_| !sandbox.files("tmp").is_empty());
+    terminal.until_shown("░");
     terminal.press(CTRL_C);
-    assert!(terminal.answer().ends_with("Cancelled; the statement committed nothing."));
+    assert_eq!(terminal.answer(), "Cancelled; the statement committed nothing.");
     assert_eq!([sandbox.files("t"), sandbox.files("tmp")].concat(), [""; 0]);
 
     assert!(terminal.enter("INSERT NEW INTO './t' KEYS (id) SELECT * FROM kept;").ends_with("1,0,0,0,0"));
