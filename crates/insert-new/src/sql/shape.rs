@@ -57,8 +57,8 @@ enum Function {
 
 impl Function {
     fn named(token: &Token) -> Option<Self> {
-        const REPARSED: &str = "array cast ceil convert extract floor interval overlay position safe_cast \
-            struct substr substring trim try_cast try_convert";
+        const REPARSED: &str = "array case cast ceil convert exists extract floor interval not overlay \
+            position safe_cast struct substr substring trim try_cast try_convert";
         let Token::Word(word) = token else { return None };
         let is_in = |list: &str| list.split(' ').any(|name| word.value.eq_ignore_ascii_case(name));
         is_in(REPARSED).then_some(Self::Reparsed).or(is_in("coalesce ifnull nvl").then_some(Self::Coalesce))

@@ -121,6 +121,7 @@ fn queries_that_double_at_each_step_are_refused() {
 fn calls_that_double_the_work_at_each_level_are_refused() {
     assert_refused(format!("SELECT {}", nest(40, "CAST(", "1 1", " AS INT)")), "CAST");
     assert_refused(format!("SELECT {}", nest(40, "coalesce(", "1", ", 2)")), "COALESCE");
+    assert_refused(format!("SELECT {}", nest(40, "NOT (", "1 1", ")")), "NOT");
     assert_eq!(run(format!("SELECT {}", nest(16, "CAST(", "1", " AS INT)"))).unwrap(), 1);
     assert_eq!(
         run(format!("SELECT {} FROM {ROWS}", nest(20, "coalesce(nullif(v, 1), ", "2", ")"))).unwrap(),
