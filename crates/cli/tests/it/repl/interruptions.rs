@@ -17,7 +17,9 @@ fn ctrl_c_drops_what_was_typed_or_cancels_what_runs_and_keeps_the_session() {
     terminal.until_shown("░");
     terminal.press(CTRL_C);
     assert_eq!(terminal.answer(), "Cancelled; the statement committed nothing.");
-    assert_eq!([sandbox.files("t"), sandbox.files("tmp")].concat(), [""; 0]);
+    assert_eq!(sandbox.files("t"), [""; 0]);
+    // An aborted task lets go of its spill file when it next yields, which may be after the prompt.
+    terminal.until("the spill files to go", |_| sandbox.files("tmp").is_empty());
 
     assert!(terminal.enter("INSERT NEW INTO './t' KEYS (id) SELECT * FROM kept;").ends_with("1,0,0,0,0"));
 }
