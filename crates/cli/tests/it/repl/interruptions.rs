@@ -35,7 +35,8 @@ fn ctrl_c_after_the_commit_names_the_version() {
     terminal.submit(&format!("{} RETURNING id, repeat('x', 4000);\r", load("'./t'", 1, 50_000)));
     terminal.until_shown("Created the Delta table");
     terminal.press(CTRL_C);
-    terminal.until_shown("^C");
+    // The bar may erase the echo from the screen.
+    terminal.until("the echo", |terminal| terminal.bytes().contains("^C"));
     std::thread::spawn(move || std::io::copy(&mut pipe, &mut std::io::sink()));
     assert!(terminal.answer().ends_with("Interrupted after the statement committed version 0."));
     sandbox.assert_keys("'./t'", 50_000);
