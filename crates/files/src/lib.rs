@@ -55,6 +55,8 @@ mod table;
 mod tests;
 mod values;
 
+#[doc(hidden)]
+pub use options::option_names;
 pub use session::FileReadersExt;
 
 /// The most columns of a file, and the most distinct fields at any depth of JSON.

@@ -95,14 +95,13 @@ impl Options {
 
     pub fn parse(state: &SessionState, format: Format, given: &[(String, String)]) -> Result<Self> {
         let (mut options, function) = (Self::new(state)?, format.function());
-        let known =
-            SHARED.iter().chain(OF_CSV.iter().filter(|_| format == Format::Csv)).sorted().collect_vec();
+        let known = option_names(function);
         let given = given.iter().map(|(name, value)| (usual_name(name), value)).collect_vec();
         if let Some(twice) = given.iter().map(|(name, _)| name).duplicates().next() {
             return Err(invalid!("{function} is given {twice} twice; keep one"));
         }
         for (name, value) in given {
-            if !known.contains(&&name) {
+            if !known.contains(&name) {
                 return Err(invalid!("{function} has no option {name}; {}", hooks::choices(name, &known)));
             }
             options.set(state, name, value).map_err(|expected| {
@@ -176,6 +175,12 @@ impl Options {
         }
         Ok(())
     }
+}
+
+/// The options of `read_csv` or `read_json`.
+pub fn option_names(function: &str) -> Vec<&'static str> {
+    let of_csv = OF_CSV.into_iter().filter(|_| Format::of_function(function) == Format::Csv);
+    SHARED.into_iter().chain(of_csv).sorted().collect()
 }
 
 /// Other tools' names for the delimiter.

@@ -33,6 +33,7 @@ pub struct Survey {
     pub columns: IndexMap<String, FileColumn>,
     pub habits: Habits,
     pub rows: u64,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -52,28 +53,10 @@ pub enum Seat {
 
 pub async fn survey_all(inputs: Vec<Input>, format: Format, options: &Arc<Options>) -> Result<Arc<[Survey]>> {
     let surveys = stream::iter(inputs).map(|input| survey(input, format, options)).buffered(options.workers);
-    let (surveys, warnings): (Vec<_>, Vec<_>) = surveys.boxed().try_collect().await?;
-    let warnings = surveys
-        .iter()
-        .zip(warnings)
-        .flat_map(|(survey, all): (&Survey, Vec<_>)| all.into_iter().map(move |one| (survey, one)));
-    warn_of(warnings);
-    Ok(surveys.into())
+    Ok(surveys.boxed().try_collect::<Vec<_>>().await?.into())
 }
 
-/// A folder of a thousand like files must not make a thousand warnings.
-pub fn warn_of<'a>(warnings: impl IntoIterator<Item = (&'a Survey, String)>) {
-    let mut alike = IndexMap::<String, (&str, usize)>::new();
-    for (survey, warning) in warnings {
-        alike.entry(warning).or_insert((&survey.input.name, 0)).1 += 1;
-    }
-    for (warning, (file, count)) in alike {
-        let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-        log::warn!("'{file}'{others}: {warning}");
-    }
-}
-
-async fn survey(input: Input, format: Format, options: &Arc<Options>) -> Result<(Survey, Vec<String>)> {
+async fn survey(input: Input, format: Format, options: &Arc<Options>) -> Result<Survey> {
     let mut encoding = options.encoding;
     let findings = match findings(&input, encoding, format, options).await {
         Err(Error::InvalidFile { problem, .. }) if problem == NOT_UTF8 && encoding.is_none() => {
@@ -104,7 +87,7 @@ async fn survey(input: Input, format: Format, options: &Arc<Options>) -> Result<
             FileColumn { name: name.clone(), node: evidence.into(), seat: Seat::Folder(value.clone()) };
         columns.entry(name.to_lowercase()).or_insert(column);
     }
-    Ok((Survey { input, encoding, layout, columns, habits, rows }, warnings))
+    Ok(Survey { input, encoding, layout, columns, habits, rows, warnings })
 }
 
 async fn findings(

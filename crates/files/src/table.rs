@@ -8,11 +8,11 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use indexmap::IndexMap;
 
 use crate::exec::FileScanExec;
 use crate::plan::FilePlan;
 use crate::source::Source;
-use crate::survey::warn_of;
 
 #[derive(Debug)]
 pub struct FileTable {
@@ -58,12 +58,17 @@ impl TableProvider for FileTable {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
         let (schema, surveys) =
             (Arc::new(self.schema.project(&projection)?), self.source.current_surveys().await?);
-        let (mut plans, mut warnings) = (Vec::new(), Vec::new());
+        // A folder of a thousand like files must not make a thousand warnings.
+        let (mut plans, mut warnings) = (Vec::new(), IndexMap::<String, (&str, usize)>::new());
         for survey in surveys.iter() {
-            let mut warn = |warning| warnings.push((survey, warning));
+            let mut warn = |warning| warnings.entry(warning).or_insert((&survey.input.name, 0)).1 += 1;
+            survey.warnings.iter().cloned().for_each(&mut warn);
             plans.extend(FilePlan::new(self, survey, (&projection, &schema), &mut warn)?.map(Arc::new));
         }
-        warn_of(warnings);
+        for (warning, (file, count)) in warnings {
+            let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+            log::warn!("'{file}'{others}: {warning}");
+        }
         Ok(Arc::new(FileScanExec::new(&self.source, schema, plans)))
     }
 }

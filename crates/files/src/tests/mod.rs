@@ -1,5 +1,6 @@
 //! Reading alone. What the readers do under `INSERT NEW` is in `sql-tests/files_*.slt`.
 
+mod changes;
 mod json;
 mod large;
 mod layouts;

@@ -106,11 +106,6 @@ pub fn convert(
     Conversion { zone, exact }.apply(array, to)
 }
 
-/// A type as SQL spells it.
-pub fn type_name(data_type: &DataType) -> String {
-    crate::exec::type_name(data_type)
-}
-
 /// An [`Error::InvalidFile`].
 pub fn invalid_file(file: &str, line: Option<u64>, problem: String) -> Error {
     Error::InvalidFile { file: file.to_owned(), line, problem }

@@ -1,6 +1,8 @@
 //! How the sibling crates plug in. Nothing here is part of the stable API.
 
+mod describe;
 mod files;
+mod progress;
 mod table;
 mod write;
 
@@ -15,11 +17,13 @@ use datafusion::logical_expr::{DdlStatement, DmlStatement, DropTable, LogicalPla
 use datafusion::prelude::{DataFrame, SessionConfig, SessionContext};
 use futures::future::BoxFuture;
 
+pub use self::describe::{Description, options, type_name};
 pub(crate) use self::files::InstalledReaders;
 pub use self::files::{
     Basis, Call, FileReaders, FileRequest, FileSource, Wanted, Wants, convert, install_readers, invalid_file,
-    storage_error, type_name,
+    storage_error,
 };
+pub use self::progress::{Progress, Work};
 pub use self::table::TableHandle;
 pub use self::write::{Rows, Version, Written, outcome_unknown};
 use crate::Result;
@@ -27,6 +31,7 @@ pub use crate::delta::{LoggedCommit, Revision};
 use crate::error::invalid;
 pub use crate::exec::{Unread, UnreadRow};
 pub use crate::sql::{Destination, ListedFile, Listing, SourceQuery, Statement};
+pub use crate::sql::{MOST_STATEMENT_BYTES, allow_deep_statements, statement_too_long};
 
 /// Gets the first try at each statement of `run_sql`.
 #[async_trait]
