@@ -3,6 +3,7 @@
 //! `inputs/<target>/` has the seeds and every input that once failed. A test replays them.
 
 mod files;
+mod script;
 mod statements;
 
 use std::sync::LazyLock;
@@ -13,8 +14,13 @@ use tokio::runtime::{Builder, Runtime};
 pub type Target = (&'static str, fn(&[u8]));
 
 /// Every target.
-pub const TARGETS: [Target; 4] =
-    [("records", files::records), ("csv", files::csv), ("json", files::json), ("sql", statements::sql)];
+pub const TARGETS: [Target; 5] = [
+    ("records", files::records),
+    ("csv", files::csv),
+    ("json", files::json),
+    ("script", script::script),
+    ("sql", statements::sql),
+];
 
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());

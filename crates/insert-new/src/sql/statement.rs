@@ -154,7 +154,7 @@ impl<'a> Planner<'a> {
 
     fn require_params(&self) -> Result<()> {
         let Some(id) = &self.unbound else { return Ok(()) };
-        Err(invalid!("no value was given for the parameter {id}; pass one with --param, or with params()"))
+        Err(super::params::missing(id))
     }
 
     /// `destination` is looked up only if the query reads files of text.

@@ -5,6 +5,7 @@ mod api;
 mod changes;
 mod faults;
 mod index;
+mod limits;
 mod memory;
 mod model;
 mod races;
