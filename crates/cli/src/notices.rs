@@ -1,8 +1,17 @@
 //! What a load has to say besides its counts.
 
+use std::collections::HashSet;
+use std::time::Duration;
+
 use datafusion_insert_new::Outcome;
 
-use crate::terminal::counted;
+use crate::catalog::identifier;
+use crate::script::lexer::quoted;
+use crate::terminal::{counted, grouped};
+
+/// A load is slow enough for an index if it takes this long, and reading keys may be why.
+const SLOW: Duration = Duration::from_millis(500);
+const MANY_KEYS: u64 = 100_000;
 
 /// One line each, for standard error.
 pub fn after_load(outcome: &Outcome) -> impl Iterator<Item = String> {
@@ -21,4 +30,38 @@ fn repeats(outcome: &Outcome) -> Option<String> {
             counted(outcome.duplicates_inserted, "repeat")
         )
     })
+}
+
+/// Suggests each index once, so that a stream of loads is not nagged.
+#[derive(Default)]
+pub struct IndexAdvice(HashSet<String>);
+
+impl IndexAdvice {
+    pub fn after_load(&mut self, outcome: &Outcome, time: Duration, keys_read: u64) -> Option<String> {
+        if !outcome.index_would_help || time < SLOW || keys_read < MANY_KEYS {
+            return None;
+        }
+        let keys = Vec::from_iter(outcome.keys.iter().map(|key| identifier(key))).join(", ");
+        let statement = format!("CREATE INDEX ON {} ({keys});", quoted(&outcome.table, '\''));
+        let notice = format!(
+            "This load read {} stored keys, most of the table. To spare the next ones that, run: {statement}",
+            grouped(keys_read)
+        );
+        self.0.insert(statement).then_some(notice)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_is_suggested_once_and_only_after_a_slow_load_that_read_many_keys() {
+        let (mut advice, mut outcome) = (IndexAdvice::default(), Outcome::default());
+        assert_eq!(advice.after_load(&outcome, SLOW, MANY_KEYS), None);
+        outcome.index_would_help = true;
+        let loads = [(SLOW / 2, MANY_KEYS), (SLOW, MANY_KEYS - 1), (SLOW, MANY_KEYS), (SLOW, MANY_KEYS)];
+        let suggested = loads.map(|(time, keys)| advice.after_load(&outcome, time, keys).is_some());
+        assert_eq!(suggested, [false, false, true, false]);
+    }
 }

@@ -1,5 +1,6 @@
 //! Runs statements and commands, however they are given.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,6 +17,7 @@ use tokio::runtime::{Builder, Runtime};
 use crate::arguments::Arguments;
 use crate::diagnosis::diagnose;
 use crate::failure::{Effect, Failure};
+use crate::notices::IndexAdvice;
 use crate::output::{Layout, PrintError, print};
 use crate::progress::Bar;
 use crate::script::{Script, Statement, writes_unwatched};
@@ -33,6 +35,7 @@ pub struct Shell {
     pub signals: Arc<Signals>,
     params: HashMap<String, ScalarValue>,
     progress: Arc<Progress>,
+    advice: RefCell<IndexAdvice>,
     pub runtime: Runtime,
 }
 
@@ -73,6 +76,7 @@ impl Shell {
             signals,
             params,
             progress,
+            advice: RefCell::default(),
             runtime,
         })
     }
@@ -98,7 +102,9 @@ impl Shell {
             let results = run.cancel_on(stop).execute().await?;
             if let Some(outcome) = results.outcome() {
                 *committed = outcome.version.filter(|_| outcome.committed);
-                notices::after_load(outcome).for_each(|notice| say(&notice));
+                let keys_read = self.progress.work().keys_checked;
+                let advice = self.advice.borrow_mut().after_load(outcome, started.elapsed(), keys_read);
+                notices::after_load(outcome).chain(advice).for_each(|notice| say(&notice));
             }
             print(results.schema(), results, self.layout, bar).await
         })?;

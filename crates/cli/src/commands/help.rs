@@ -38,18 +38,26 @@ it is missing.
 Options, with the default first:
 ";
 
-const OTHERS: [(&str, &str); 12] = [
+const OTHERS: [(&str, &str); 13] = [
     ("SELECT", "SELECT ... FROM table | 'path' [VERSION AS OF n | TIMESTAMP AS OF 'time']"),
     (
         "CREATE",
         "CREATE TABLE table (column type, ...) USING DELTA [PARTITIONED BY (column, ...)]\n\
-                CREATE EXTERNAL TABLE name STORED AS DELTA LOCATION 'path'",
+                CREATE EXTERNAL TABLE name STORED AS DELTA LOCATION 'path'\n\
+                CREATE INDEX ON table (key, ...)",
     ),
     (
         "ALTER",
         "ALTER TABLE table ADD COLUMN column type\n\
                ALTER TABLE table ADD CONSTRAINT name CHECK (condition)\n\
                ALTER TABLE table SET TBLPROPERTIES ('name' = 'value', ...)",
+    ),
+    (
+        "INDEX",
+        "CREATE INDEX [IF NOT EXISTS] ON table (key, ...)\n\
+         DROP INDEX [IF EXISTS] ON table (key, ...)\n\n\
+         With an index, INSERT NEW on these keys reads only the rows that could match,\n\
+         even if the keys are random. Loads keep it up to date, and \\d shows its coverage.",
     ),
     ("DESCRIBE", "DESCRIBE [HISTORY | DETAIL] table"),
     ("EXPLAIN", "EXPLAIN [ANALYZE] statement"),
@@ -81,12 +89,13 @@ pub fn commands() -> String {
 }
 
 pub fn statement(topic: &str) -> Result<String, String> {
-    let word = topic.split_whitespace().next().unwrap_or("INSERT").to_uppercase();
+    let words = Vec::from_iter(topic.split_whitespace().map(str::to_uppercase));
+    let word = words.iter().find(|word| *word == "INDEX").or(words.first()).map_or("INSERT", String::as_str);
     if let Some((_, syntax)) = OTHERS.iter().find(|(topic, _)| *topic == word) {
         return Ok(format!("{syntax}\n"));
     }
     if word != "INSERT" {
-        return Err(format!("there is no help on {topic}; {}", hooks::choices(&word, topics())));
+        return Err(format!("there is no help on {topic}; {}", hooks::choices(word, topics())));
     }
     let option = |(name, values): (&str, Vec<String>)| {
         let values = match name {

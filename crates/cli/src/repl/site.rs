@@ -107,9 +107,14 @@ fn wanted(before: &[Token<'_>], is_in_text: bool) -> Wanted {
             Wanted::ReaderOption(reader)
         }
         _ if within("KEYS BY") => Wanted::Column,
-        [.., last] if last.is(BEFORE_TABLE) => Wanted::Table,
+        _ if is_about_index(before) && !open.is_empty() => Wanted::Column,
+        [.., last] if last.is(BEFORE_TABLE) || (last.is("ON") && is_about_index(before)) => Wanted::Table,
         _ => Wanted::Expression,
     }
+}
+
+fn is_about_index(statement: &[Token<'_>]) -> bool {
+    matches!(statement, [verb, noun, ..] if verb.is("CREATE DROP") && noun.is("INDEX"))
 }
 
 /// The tables that `statement` names, or just the one that `qualifier` stands for.
@@ -119,7 +124,8 @@ fn tables(statement: &[Token<'_>], qualifier: &str) -> Vec<String> {
     let (mut found, mut in_from) = (Vec::new(), false);
     for (index, token) in statement.iter().enumerate() {
         in_from = token.is("FROM") || (in_from && !token.is("SELECT WHERE GROUP ORDER RETURNING"));
-        if !(token.is(BEFORE_TABLE) || (in_from && token.is(","))) {
+        let is_indexed = token.is("ON") && is_about_index(statement);
+        if !(token.is(BEFORE_TABLE) || is_indexed || (in_from && token.is(","))) {
             continue;
         }
         let (name, rest) = match &statement[index + 1..] {

@@ -9,6 +9,7 @@ mod diagnoses;
 mod examples;
 mod failures;
 mod files;
+mod index;
 mod interruptions;
 mod limits;
 mod output;

@@ -1,12 +1,13 @@
 //! What a shell tells people about a table and about the options.
 
 use arrow::datatypes::{DataType, Fields};
+use datafusion::common::human_readable_size;
 use itertools::Itertools;
 
 use super::TableHandle;
 use crate::policy::{KEYS_PROPERTY, OPTIONS, PROPERTY_PREFIX, values_of};
 use crate::settings::Settings;
-use crate::{Result, names};
+use crate::{IndexStatus, Result, exec, names};
 
 /// A table's latest version.
 #[derive(Debug)]
@@ -52,6 +53,7 @@ impl TableHandle {
             })
             .collect_vec();
 
+        let indexes = exec::indexes(&self.table, &snapshot, &self.state.task_ctx()).await?;
         let sections = [
             ("Location", vec![self.to_string()], None),
             ("Version", vec![snapshot.version.to_string()], None),
@@ -62,6 +64,7 @@ impl TableHandle {
                 Some("none"),
             ),
             ("Keys", Vec::from_iter(property(KEYS_PROPERTY).cloned()), None),
+            ("Index", indexes.into_iter().flat_map(index_facts).collect(), None),
             ("Policy", policy, Some("the defaults")),
         ];
         let facts = sections.into_iter().flat_map(|(label, lines, if_empty)| {
@@ -70,4 +73,18 @@ impl TableHandle {
         });
         Ok(Description { columns: definition.columns.clone(), facts: facts.collect() })
     }
+}
+
+fn index_facts(index: IndexStatus) -> impl Iterator<Item = String> {
+    let IndexStatus { keys, files, files_covered, rows_covered, pieces, bytes, warnings } = index;
+    let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let summary = format!(
+        "KEYS ({}) covers {files_covered} of {}, with {} in {} of {}",
+        keys.join(", "),
+        counted(files, "file"),
+        counted(rows_covered, "row"),
+        counted(pieces, "piece"),
+        human_readable_size(bytes as usize)
+    );
+    std::iter::once(summary).chain(warnings)
 }

@@ -28,6 +28,7 @@ fn keywords_functions_and_commands() {
     let cases = [
         ("SEL", "SELECT "),
         ("insert new into t ke", "insert new into t keys "),
+        ("CREATE IND", "CREATE INDEX "),
         ("SELECT date_tr", "SELECT date_trunc("),
         ("SELECT * FROM read_c", "SELECT * FROM read_csv("),
         ("SELECT * FROM read_csv('f', date_", "SELECT * FROM read_csv('f', date_order => "),
@@ -42,6 +43,7 @@ fn keywords_functions_and_commands() {
 fn tables_and_paths() {
     let cases = [
         ("SELECT * FROM tr", "SELECT * FROM trips "),
+        ("DROP INDEX ON tr", "DROP INDEX ON trips "),
         ("SELECT * FROM rec", "SELECT * FROM recent "),
         ("SELECT * FROM fe", "SELECT * FROM 'feeds/"),
         ("SELECT * FROM 'feeds/", "SELECT * FROM 'feeds/it''s today.csv'"),
@@ -58,6 +60,7 @@ fn columns_of_the_tables_that_the_statement_names() {
     const HOME_AND_A_WORD: &str = "\x01\x1bf";
     let cases = [
         ("INSERT NEW INTO trips KEYS (tr", "INSERT NEW INTO trips KEYS (trip_id"),
+        ("CREATE INDEX ON trips (tr", "CREATE INDEX ON trips (trip_id"),
         ("SELECT * FROM './lake/trips' WHERE trip", "SELECT * FROM './lake/trips' WHERE trip_id"),
         ("SELECT * FROM 'feeds' WHERE pic", "SELECT * FROM 'feeds' WHERE \"Pickup Zone\""),
         (&format!("SELECT FROM trips t, recent r{HOME_AND_A_WORD} r."), "SELECT r.rider"),
