@@ -59,7 +59,7 @@ fn columns_of_the_tables_that_the_statement_names() {
     let cases = [
         ("INSERT NEW INTO trips KEYS (tr", "INSERT NEW INTO trips KEYS (trip_id"),
         ("SELECT * FROM './lake/trips' WHERE trip", "SELECT * FROM './lake/trips' WHERE trip_id"),
-        ("SELECT * FROM 'feeds' WHERE pic", "SELECT * FROM 'feeds' WHERE \"Pickup Zone\""),
+        ("SELECT * FROM 'feeds' WHERE pic", "SELECT * FROM 'feeds' WHERE \"pickup zone\""),
         (&format!("SELECT FROM trips t, recent r{HOME_AND_A_WORD} r."), "SELECT r.rider"),
     ];
     let sandbox = Sandbox::new();
