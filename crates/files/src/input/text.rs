@@ -48,7 +48,7 @@ impl Chunk {
 }
 
 fn checked(bytes: &[u8], line: u64) -> Result<&str, Problem> {
-    simdutf8::compat::from_utf8(bytes)
+    str::from_utf8(bytes)
         .map_err(|error| Problem::at(line + count_lines(&bytes[..error.valid_up_to()]), NOT_UTF8))
 }
 
