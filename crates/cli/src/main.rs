@@ -32,7 +32,10 @@ const STACK_BYTES: usize = 256 << 20;
 
 fn main() -> ExitCode {
     match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run_command) {
-        Ok(thread) => thread.join().unwrap_or(ExitCode::FAILURE),
+        Ok(thread) => {
+            repl::leave_ctrl_z_to_editor();
+            thread.join().unwrap_or(ExitCode::FAILURE)
+        }
         Err(_) => run_command(),
     }
 }

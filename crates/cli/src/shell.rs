@@ -51,6 +51,7 @@ impl Shell {
         let runtime = Builder::new_multi_thread()
             .enable_all()
             .thread_stack_size(crate::STACK_BYTES)
+            .on_thread_start(crate::repl::leave_ctrl_z_to_editor)
             .build()
             .map_err(|error| cannot_start(&error))?;
         let signals = Signals::listen(&runtime).map_err(|error| cannot_start(&error))?;

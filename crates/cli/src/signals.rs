@@ -1,12 +1,13 @@
 //! Turns Ctrl-C and SIGTERM into the cancellation of the running statement, so that it cleans up.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 
-use crate::progress;
 use crate::terminal::say;
+use crate::{output, progress};
 
 pub const SIGINT: u8 = 2;
 pub const SIGTERM: u8 = 15;
@@ -34,6 +35,15 @@ enum Phase {
     Warned,
 }
 
+impl State {
+    fn exit(&mut self, signal: u8, message: Option<&str>) -> ! {
+        drop(progress::erase());
+        self.last_steps.drain(..).for_each(|step| step());
+        message.into_iter().for_each(say);
+        std::process::exit(128 + i32::from(signal))
+    }
+}
+
 impl Signals {
     /// Between statements, or on a second signal, the process ends at once.
     pub fn listen(runtime: &Runtime) -> std::io::Result<Arc<Self>> {
@@ -46,6 +56,7 @@ impl Signals {
             runtime.spawn(async move {
                 while stream.recv().await.is_some() {
                     signals.receive(number);
+                    tokio::spawn(Arc::clone(&signals).watch_output(number));
                 }
             });
         }
@@ -99,12 +110,25 @@ impl Signals {
                 say("Still stopping. Another Ctrl-C leaves the shell at once.");
             }
             Phase::Idle | Phase::Stopping | Phase::Warned => {
-                drop(progress::erase());
-                state.last_steps.drain(..).for_each(|step| step());
-                if !matches!(state.phase, Phase::Idle) {
-                    say("Stopped at once; it is unknown whether the statement committed.");
-                }
-                std::process::exit(128 + i32::from(number));
+                let is_running = !matches!(state.phase, Phase::Idle);
+                state.exit(
+                    number,
+                    is_running.then_some("Stopped at once; it is unknown whether the statement committed."),
+                );
+            }
+        }
+    }
+
+    /// A write to a full pipe cannot be cancelled, so the process ends without it.
+    async fn watch_output(self: Arc<Self>, number: u8) {
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            let mut state = self.state();
+            if !matches!(state.phase, Phase::Stopping) || (state.keeps_session && number == SIGINT) {
+                return;
+            }
+            if output::is_writing() {
+                state.exit(number, Some("Stopped while standard output was full; whatever the statement writes was committed."));
             }
         }
     }

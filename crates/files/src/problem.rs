@@ -21,7 +21,14 @@ impl Problem {
     }
 
     pub fn of(self, file: &str) -> Error {
-        hooks::invalid_file(file, self.line, self.text)
+        // Someone who wrote FROM 'file' has no place for an option yet.
+        let needs_call = self.text.contains("=>") && !self.text.contains("read_");
+        let call = if needs_call {
+            ". Options follow the path in read_csv(path, ...) or read_json(path, ...)"
+        } else {
+            ""
+        };
+        hooks::invalid_file(file, self.line, self.text + call)
     }
 }
 

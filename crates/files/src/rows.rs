@@ -147,8 +147,7 @@ fn reason(plan: &FilePlan, flaw: &Flaw) -> String {
 }
 
 fn complaint(plan: &FilePlan, record: &str, flaw: &Flaw) -> String {
-    const QUARANTINE: &str =
-        "set such rows aside with OPTIONS (invalid_rows = 'quarantine', quarantine_table = '<path>')";
+    const QUARANTINE: &str = "have INSERT NEW set such rows aside with OPTIONS (invalid_rows = 'quarantine', quarantine_table = '<path>')";
     let (mut shown, function) = (record.to_owned(), plan.format.function());
     let way_out = match flaw {
         Flaw::Ragged { .. } => {

@@ -59,7 +59,7 @@ pub async fn survey_all(inputs: Vec<Input>, format: Format, options: &Arc<Option
 async fn survey(input: Input, format: Format, options: &Arc<Options>) -> Result<Survey> {
     let mut encoding = options.encoding;
     let findings = match findings(&input, encoding, format, options).await {
-        Err(Error::InvalidFile { problem, .. }) if problem == NOT_UTF8 && encoding.is_none() => {
+        Err(Error::InvalidFile { problem, .. }) if problem.starts_with(NOT_UTF8) && encoding.is_none() => {
             encoding = Some(input.other_encoding().await?);
             let mut findings = findings(&input, encoding, format, options).await?;
             findings.warnings.push("the text is not UTF-8, and was read as Windows-1252; encoding => 'windows-1252' confirms that".into());

@@ -1,5 +1,6 @@
 //! Results as one JSON array, or as a line of JSON for each row.
 
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, AsArray, Float64Array, RecordBatch};
@@ -39,7 +40,7 @@ impl<F: JsonFormat> Json<F> {
 
 impl<F: JsonFormat> Printer for Json<F> {
     fn batch(&mut self, batch: &RecordBatch, out: &mut Output<'_>) -> Result<(), PrintError> {
-        self.writer.write(batch)?;
+        self.writer.write(&with_distinct_names(batch)?)?;
         out.write_data(self.writer.get_ref())?;
         self.writer.get_mut().clear();
         Ok(())
@@ -49,6 +50,19 @@ impl<F: JsonFormat> Printer for Json<F> {
         self.writer.finish()?;
         Ok(out.write_data(&[self.writer.get_ref(), self.ending].concat())?)
     }
+}
+
+/// Most readers keep only one member of a name, so a second `a` becomes `a_1`.
+fn with_distinct_names(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let (schema, mut taken) = (batch.schema(), HashSet::new());
+    let mut distinct = |name: &String| {
+        let others =
+            (1..).map(|copy| format!("{name}_{copy}")).filter(|other| schema.index_of(other).is_err());
+        [name.clone()].into_iter().chain(others).find(|name| taken.insert(name.clone())).unwrap_or_default()
+    };
+    RecordBatch::try_from_iter(
+        schema.fields.iter().map(|field| distinct(field.name())).zip(batch.columns().to_vec()),
+    )
 }
 
 /// JSON has no number for NaN or infinity, and Arrow would write `null`. They go as text.

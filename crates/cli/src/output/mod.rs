@@ -8,6 +8,7 @@ mod json;
 mod table;
 
 use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::ValueEnum;
 use console::Term;
@@ -105,6 +106,13 @@ pub fn print_text(text: &str) -> io::Result<()> {
     Output::new(&mut Bar::default()).write(printable(text).as_bytes())
 }
 
+static IS_WRITING: AtomicBool = AtomicBool::new(false);
+
+/// Whether a write to standard output is under way, and perhaps stuck.
+pub fn is_writing() -> bool {
+    IS_WRITING.load(Ordering::Relaxed)
+}
+
 /// Standard output.
 struct Output<'a> {
     is_terminal: bool,
@@ -132,7 +140,9 @@ impl<'a> Output<'a> {
             bar.stop();
         }
         let mut out = io::stdout().lock();
-        out.write_all(bytes)?;
-        out.flush()
+        IS_WRITING.store(true, Ordering::Relaxed);
+        let written = out.write_all(bytes).and_then(|()| out.flush());
+        IS_WRITING.store(false, Ordering::Relaxed);
+        written
     }
 }

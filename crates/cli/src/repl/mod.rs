@@ -16,6 +16,7 @@ use rustyline::{Behavior, CompletionType, Config, Context};
 
 use self::complete::Names;
 use self::history::History;
+pub use self::tty::leave_ctrl_z_to_editor;
 use crate::failure::{Effect, Failure};
 use crate::script::{Splitter, Statement};
 use crate::shell::{Flow, Shell};
@@ -47,7 +48,17 @@ pub fn run(shell: &mut Shell) -> Result<(), Failure> {
         }
         let typed = match editor.readline(if entry.is_empty() { "insert-new> " } else { "       ...> " }) {
             Ok(typed) => typed + "\n",
+            Err(ReadlineError::Io(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
+                // What follows is the rest of a statement, and must not run as one.
+                tty::drop_typed_ahead();
+                say("\nThat was not UTF-8, so the statement was dropped; set the terminal to UTF-8.");
+                (splitter, entry) = Default::default();
+                continue;
+            }
             Err(ReadlineError::Interrupted) => {
+                if !entry.is_empty() {
+                    history.remember(&mut editor, entry.trim());
+                }
                 (splitter, entry) = Default::default();
                 continue;
             }
@@ -73,7 +84,12 @@ pub fn run(shell: &mut Shell) -> Result<(), Failure> {
         match run_all(shell, &statements)? {
             Some(Flow::Continue) => {}
             Some(Flow::Quit) => break,
-            None => (splitter, entry) = Default::default(),
+            None => {
+                if !entry.is_empty() {
+                    history.remember(&mut editor, entry.trim());
+                }
+                (splitter, entry) = Default::default();
+            }
         }
     }
     if !entry.is_empty() {
@@ -98,7 +114,7 @@ fn run_all(shell: &mut Shell, statements: &[Statement]) -> Result<Option<Flow>, 
                 }
                 failure.report();
                 if let left @ 1.. = statements.len() - index - 1 {
-                    say(&format!("Skipped the {} after it.", counted(left as u64, "statement")));
+                    say(&format!("Skipped {} after it.", counted(left as u64, "statement")));
                 }
                 return Ok(None);
             }

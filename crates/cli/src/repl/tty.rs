@@ -1,7 +1,7 @@
 //! What the line editor does not offer of the terminal.
 
 #[cfg(unix)]
-pub use unix::{is_key_waiting, restorer};
+pub use unix::{drop_typed_ahead, is_key_waiting, leave_ctrl_z_to_editor, restorer};
 
 #[cfg(unix)]
 mod unix {
@@ -10,7 +10,8 @@ mod unix {
     use std::os::fd::AsFd;
 
     use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-    use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
+    use nix::sys::signal::{SigSet, Signal};
+    use nix::sys::termios::{FlushArg, SetArg, tcflush, tcgetattr, tcsetattr};
 
     /// Puts the terminal back as it is now, for an exit while the editor has it in raw mode.
     pub fn restorer() -> impl FnOnce() + Send {
@@ -21,6 +22,16 @@ mod unix {
             let terminal = File::options().write(true).open("/dev/tty");
             drop(terminal.and_then(|mut terminal| terminal.write_all(BRACKETED_PASTE_OFF)));
         }
+    }
+
+    /// For every other thread. The editor stops the process with a signal and then returns to raw mode,
+    /// which would come too early if another thread took the signal.
+    pub fn leave_ctrl_z_to_editor() {
+        let _ = SigSet::from(Signal::SIGTSTP).thread_block();
+    }
+
+    pub fn drop_typed_ahead() {
+        let _ = tcflush(stdin(), FlushArg::TCIFLUSH);
     }
 
     pub fn is_key_waiting() -> bool {
@@ -37,3 +48,9 @@ pub fn restorer() -> impl FnOnce() + Send {
 pub fn is_key_waiting() -> bool {
     true
 }
+
+#[cfg(not(unix))]
+pub fn leave_ctrl_z_to_editor() {}
+
+#[cfg(not(unix))]
+pub fn drop_typed_ahead() {}

@@ -85,11 +85,12 @@ fn next_line(input: &mut impl BufRead) -> io::Result<Line> {
     let mut bytes = Vec::new();
     Ok(match input.take(LONGEST as u64 + 1).read_until(b'\n', &mut bytes)? {
         0 => Line::End,
-        1..=LONGEST => Line::Text(String::from_utf8(bytes).map_err(io::Error::other)?),
+        1..=LONGEST => Line::Text(String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))?),
         _ => Line::TooLong,
     })
 }
 
 fn unreadable(source: impl std::fmt::Display, error: &io::Error) -> String {
-    format!("cannot read {source}: {error}; a script is SQL in UTF-8")
+    let way_out = if error.kind() == io::ErrorKind::Other { "save it as UTF-8" } else { "check the path" };
+    format!("cannot read {source}: {error}; {way_out}")
 }

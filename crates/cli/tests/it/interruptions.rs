@@ -95,3 +95,20 @@ fn losing_a_race_under_concurrency_reject_exits_3() {
     loser.wait().failed(3, &["concurrency"]);
     sandbox.assert_keys("'./t'", 20);
 }
+
+#[test]
+fn sigterm_does_not_wait_for_a_reader_that_has_stopped() {
+    use std::io::Read;
+    use std::process::Stdio;
+
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.program(env!("CARGO_BIN_EXE_insert-new"));
+    // One row that is larger than any pipe, so that the first write is the one that sticks.
+    command.args(["--format", "ndjson", "-c", "SELECT repeat('x', 5000000) AS x"]);
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    assert!(
+        sandbox.program("sh").args(["-c", &format!("kill -TERM {}", child.id())]).status().unwrap().success()
+    );
+    assert_eq!(child.wait().unwrap().code(), Some(143));
+}

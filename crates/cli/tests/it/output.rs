@@ -157,3 +157,9 @@ fn a_reader_that_leaves_early_ends_the_command_quietly() {
         assert_eq!((ended.status.code(), &*stderr), (Some(141), ""), "{format}");
     }
 }
+
+#[test]
+fn json_tells_columns_of_one_name_apart() {
+    let rows = Sandbox::new().query("SELECT * FROM (SELECT 1 AS a) x, (SELECT 2 AS a, 3 AS a_1) y");
+    assert_eq!(rows, [serde_json::json!({ "a": 1, "a_2": 2, "a_1": 3 })]);
+}

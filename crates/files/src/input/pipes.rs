@@ -41,8 +41,8 @@ impl Pipes {
         }
         if !self.may_read_standard_input {
             return Err(invalid!(
-                "'{path}' is standard input, which is not free to be read here; give the statement with -c or -f, \
-                 or embed with with_standard_input()"
+                "'{path}' is standard input, which is not free to be read here; give the statement with -c or -f \
+                 (in Rust, call with_standard_input)"
             ));
         }
         let start = || spool(path, folder, || Ok(io::stdin())).shared();

@@ -71,7 +71,7 @@ pub(super) fn check_tokens(config: &SessionConfig, tokens: &[TokenWithSpan]) -> 
         (
             found.doublings,
             most.doublings,
-            "calls such as CAST, NOT or COALESCE within one another",
+            "calls such as CAST, CASE, NOT or COALESCE within one another",
             "flatten them",
         ),
         (found.unions, most.unions, "UNIONs in a chain", "use one VALUES list, or a pattern such as '*.csv'"),

@@ -209,6 +209,7 @@ impl Walk {
             Token::LBracket => {
                 self.frame.link(Level::Operator, 1);
                 self.open(Opener::Bracket);
+                self.frame.function = Function::named(previous);
                 self.frame.dimensions = if *previous == Token::RBracket { self.dimensions } else { 0 };
             }
             Token::RParen | Token::RBrace | Token::RBracket => {
@@ -233,6 +234,11 @@ impl Walk {
             }
             Token::Comma | Token::SemiColon => self.frame.link(Level::Item, 0),
             Token::VerticalBarRightAngleBracket => self.frame.set_operations += 1,
+            Token::Word(word) if *previous != Token::Period && word.keyword == Keyword::CASE => {
+                self.open(Opener::Case);
+                // If it fails to parse, its WHENs are tried again as those of the CASE around it. No WHEN follows an ELSE.
+                self.frame.function = (keyword(previous) != Keyword::ELSE).then_some(Function::Reparsed);
+            }
             Token::Word(word) if *previous != Token::Period => self.word(word.keyword, is_operator(previous)),
             _ if is_operator(token) && *token != Token::Period => self.frame.link(Level::Operator, 1),
             _ => {}
@@ -243,7 +249,6 @@ impl Walk {
         use Keyword::*;
         let frame = &mut self.frame;
         match keyword {
-            CASE => self.open(Opener::Case),
             END if frame.opener == Opener::Case => self.close(),
             WHEN | THEN | ELSE if frame.opener == Opener::Case => frame.link(Level::Item, 0),
             UNION => frame.unions += 1,
@@ -259,7 +264,8 @@ impl Walk {
                 frame.clause = Clause::Other;
                 frame.link(Level::Operator, 1);
             }
-            BETWEEN => frame.awaits_and = true,
+            // It becomes two comparisons, each with what stands before it.
+            BETWEEN => (frame.awaits_and, frame.doublings) = (true, frame.inner.doublings + 1),
             AND if std::mem::take(&mut frame.awaits_and) => frame.link(Level::Operator, 1),
             AND => frame.link(Level::And, 1),
             OR => frame.link(Level::Or, 1),

@@ -122,6 +122,13 @@ fn calls_that_double_the_work_at_each_level_are_refused() {
     assert_refused(format!("SELECT {}", nest(40, "CAST(", "1 1", " AS INT)")), "CAST");
     assert_refused(format!("SELECT {}", nest(40, "coalesce(", "1", ", 2)")), "COALESCE");
     assert_refused(format!("SELECT {}", nest(40, "NOT (", "1 1", ")")), "NOT");
+    assert_refused(format!("SELECT {}", nest(30, "CASE WHEN true THEN ", "1 1", " END")), "CASE");
+    assert_refused(format!("SELECT {}", nest(30, "ARRAY[", "1 1", "]")), "such as");
+    assert_refused(
+        format!("SELECT {} FROM {ROWS}", nest(24, "(", "v > 1", " BETWEEN false AND true)")),
+        "such as",
+    );
+    assert_eq!(run(format!("SELECT {}", nest(20, "CASE WHEN false THEN 0 ELSE ", "1", " END"))).unwrap(), 1);
     assert_eq!(run(format!("SELECT {}", nest(16, "CAST(", "1", " AS INT)"))).unwrap(), 1);
     assert_eq!(
         run(format!("SELECT {} FROM {ROWS}", nest(20, "coalesce(nullif(v, 1), ", "2", ")"))).unwrap(),

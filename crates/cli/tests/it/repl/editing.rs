@@ -49,11 +49,20 @@ fn a_paste_without_brackets_loses_no_line() {
 }
 
 #[test]
+fn what_ctrl_c_drops_can_be_recalled() {
+    let sandbox = Sandbox::new();
+    let mut terminal = Terminal::open(&sandbox, CSV);
+    terminal.enter("SELECT 1111");
+    terminal.discard();
+    assert_eq!(terminal.enter(&format!("{UP} * 2 AS n;")), "n\n2222");
+}
+
+#[test]
 fn a_paste_stops_at_its_first_error_and_says_so() {
     let sandbox = Sandbox::new();
     let mut terminal = Terminal::open(&sandbox, CSV);
     let answer = terminal.enter(&paste(&format!("SELECT oops;\r{};\rSELECT 1;", load("'./t'", 1, 3))));
-    assert!(answer.ends_with("Skipped the 2 statements after it."), "{answer}");
+    assert!(answer.ends_with("Skipped 2 statements after it."), "{answer}");
     assert!(!sandbox.path("t").exists());
 }
 

@@ -6,13 +6,14 @@ use datafusion::execution::TaskContext;
 use futures::TryStreamExt;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::format::{Block, FORMAT_VERSION};
 use super::listing::{DEFINITION, Listing};
 use super::upkeep::remove_pieces;
 use super::{ATTEMPTS, Index};
 use crate::delta::{Definition, IndexFolder, IndexKeys, Snapshot, Table};
+use crate::error::invalid;
 use crate::exec::memory::Budget;
 use crate::{Error, IndexStatus, Result, names};
 
@@ -60,6 +61,9 @@ pub(crate) async fn create_index(
     if existed && leaves_existing {
         return Ok(index.status(names));
     }
+    if existed {
+        refuse_newer(&index.site.folder).await?;
+    }
     let column = |(&key, name): (&usize, &String)| DeclaredColumn {
         name: name.clone(),
         physical_name: definition.physical_name(key).to_owned(),
@@ -87,6 +91,18 @@ pub(crate) async fn create_index(
         return Err(error);
     }
     Ok(index.status(names))
+}
+
+/// Writing the definition anew would drop what a later release keeps in it.
+async fn refuse_newer(folder: &IndexFolder) -> Result<()> {
+    let declared =
+        folder.get(DEFINITION).await?.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+    match declared.and_then(|declared| declared["formatVersion"].as_u64()) {
+        Some(version) if version > FORMAT_VERSION.into() => Err(invalid!(
+            "the index has format version {version}, and this release writes {FORMAT_VERSION}; upgrade, or DROP INDEX first"
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// False if the table has no index on `keys`.

@@ -134,6 +134,8 @@ impl Upkeep<'_> {
                     self.pending.push(run);
                 }
                 Err(error @ Error::DamagedTable { .. }) => _ = self.unreadable.get_or_insert(error),
+                // After a load, one file that is too much for the memory limit must not hold up the rest.
+                Err(error) if deadline.is_some() => _ = self.unreadable.get_or_insert(error),
                 Err(error) => return Err(error),
             }
             if deadline.is_some_and(|deadline| Instant::now() > deadline) {
