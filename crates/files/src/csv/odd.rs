@@ -99,20 +99,28 @@ impl OddRows {
 /// One column alone may well hold its own name, as a list of words does.
 #[inline]
 pub fn repeats(record: &Record<'_>, header: &[String]) -> bool {
+    // Nearly every row fails this first test.
+    let initial = |text: &str| text.trim_ascii_start().bytes().next().map(|byte| byte.to_ascii_lowercase());
+    if header.len() < 2
+        || record.fields.get(1).is_none_or(|field| initial(&field.text) != initial(&header[1]))
+    {
+        return false;
+    }
     let same = |(field, name): (&Field<'_>, &String)| {
         let text = field.text.trim_ascii();
         text.strip_prefix('\u{feff}').unwrap_or(text).eq_ignore_ascii_case(name)
     };
-    header.len() > 1
-        && record.fields.len() >= header.len()
-        && record.fields.iter().zip(header).rev().all(same)
+    record.fields.len() >= header.len() && record.fields.iter().zip(header).rev().all(same)
 }
 
 #[inline]
 pub fn label(record: &Record<'_>) -> Option<Label> {
     let may_be = |text: &&str| match text.as_bytes() {
         [b'0'..=b'9', .., b'0'..=b'9'] | [] | [_] | [_, _] => false,
-        [first, .., last] => b"tTsSgG*".contains(first) || !first.is_ascii() || b"lL:".contains(last),
+        [first, .., last] => {
+            matches!(first, b't' | b'T' | b's' | b'S' | b'g' | b'G' | b'*' | 0x80..)
+                || matches!(last, b'l' | b'L' | b':')
+        }
     };
     record
         .fields

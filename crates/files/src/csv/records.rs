@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use memchr::{memchr, memchr2};
+use memchr::memchr;
 
 use crate::input::{count_lines, last_line_end, line_end};
 use crate::problem::Problem;
@@ -59,16 +59,28 @@ impl Dialect {
     pub fn cut(self, bytes: &[u8]) -> usize {
         let (mut at, mut end) = (0, 0);
         loop {
-            let found = self.quote.and_then(|quote| memchr(quote, &bytes[at..])).map(|found| at + found);
-            let until = found.map_or(bytes.len(), |quote| quote + 1);
-            end = last_line_end(&bytes[at..until]).map_or(end, |length| at + length);
-            let Some(quote) = found else { return end };
-            let before = bytes[..quote].iter().rfind(|&&byte| !self.is_padding(byte));
-            at = match before.is_none_or(|&byte| self.ends_field(byte)) {
-                false => quote + 1,
-                true if let Some((closing, _)) = self.closing(bytes, quote) => closing + 1,
-                true => return end,
+            let opening = match bytes[at..] {
+                // Where every field is quoted, this spares three searches.
+                [delimiter, quote, ..] if delimiter == self.delimiter && Some(quote) == self.quote => at + 1,
+                _ => {
+                    let found =
+                        self.quote.and_then(|quote| memchr(quote, &bytes[at..])).map(|found| at + found);
+                    let until = found.map_or(bytes.len(), |quote| quote + 1);
+                    end = last_line_end(&bytes[at..until]).map_or(end, |length| at + length);
+                    let Some(quote) = found else { return end };
+                    at = quote + 1;
+                    if bytes[..quote]
+                        .iter()
+                        .rfind(|&&byte| !self.is_padding(byte))
+                        .is_some_and(|&byte| !self.ends_field(byte))
+                    {
+                        continue;
+                    }
+                    quote
+                }
             };
+            let Some((closing, _)) = self.closing(bytes, opening) else { return end };
+            at = closing + 1;
         }
     }
 
@@ -85,8 +97,8 @@ impl Dialect {
     fn closing(self, bytes: &[u8], opening: usize) -> Option<(usize, bool)> {
         let (quote, mut at) = (bytes[opening], opening + 1);
         loop {
-            let found = at + memchr2(quote, self.escape.unwrap_or(quote), bytes.get(at..)?)?;
-            if bytes[found] == quote && bytes.get(found + 1) != Some(&quote) {
+            let found = find(bytes, at, [quote, self.escape.unwrap_or(quote)]);
+            if *bytes.get(found)? == quote && bytes.get(found + 1) != Some(&quote) {
                 return Some((found, at > opening + 1));
             }
             at = found + 2;
@@ -103,23 +115,24 @@ impl Dialect {
         }
         plain
     }
+}
 
-    /// Where the unquoted field at `at` ends. Fields are short, so eight bytes at a time beat `memchr`.
-    #[inline]
-    fn field_end(self, bytes: &[u8], mut at: usize) -> usize {
-        const ONES: u64 = u64::from_ne_bytes([1; 8]);
-        while let Some(word) = bytes[at..].first_chunk().map(|word| u64::from_le_bytes(*word)) {
-            let matches = |byte: u8| {
-                let differing = word ^ (ONES * u64::from(byte));
-                differing.wrapping_sub(ONES) & !differing & (ONES << 7)
-            };
-            match matches(self.delimiter) | matches(b'\n') | matches(b'\r') {
-                0 => at += 8,
-                found => return at + found.trailing_zeros() as usize / 8,
-            }
+/// The first of `wanted` from `at` on, or the end. Fields are short, so eight bytes at a time beat `memchr`.
+#[inline(always)]
+fn find<const N: usize>(bytes: &[u8], mut at: usize, wanted: [u8; N]) -> usize {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    while let Some(word) = bytes.get(at..).and_then(<[u8]>::first_chunk).map(|word| u64::from_le_bytes(*word))
+    {
+        let matches = |byte: u8| {
+            let differing = word ^ (ONES * u64::from(byte));
+            differing.wrapping_sub(ONES) & !differing & (ONES << 7)
+        };
+        match wanted.into_iter().fold(0, |found, byte| found | matches(byte)) {
+            0 => at += 8,
+            found => return at + found.trailing_zeros() as usize / 8,
         }
-        bytes[at..].iter().position(|&byte| self.ends_field(byte)).map_or(bytes.len(), |length| at + length)
     }
+    (at..bytes.len()).find(|&at| wanted.contains(&bytes[at])).unwrap_or(bytes.len())
 }
 
 pub struct Records<'a> {
@@ -151,9 +164,13 @@ impl<'a> Records<'a> {
                 first += 1;
             }
             let field = if first < bytes.len() && Some(bytes[first]) == dialect.quote {
-                self.quoted(first)?
+                match self.plainly_quoted(first) {
+                    Some(text) => Field { text: text.into(), is_quoted: true },
+                    None => self.quoted(first)?,
+                }
             } else {
-                let start = std::mem::replace(&mut self.at, dialect.field_end(bytes, first));
+                let start =
+                    std::mem::replace(&mut self.at, find(bytes, first, [dialect.delimiter, b'\n', b'\r']));
                 Field { text: self.text[start..self.at].into(), is_quoted: false }
             };
             if record.fields.len() <= crate::MOST_COLUMNS {
@@ -170,6 +187,21 @@ impl<'a> Records<'a> {
         Ok(true)
     }
 
+    /// The usual case: one line, nothing escaped, and no padding after it.
+    #[inline(always)]
+    fn plainly_quoted(&mut self, opening: usize) -> Option<&'a str> {
+        let (bytes, quote) =
+            (self.text.as_bytes(), self.dialect.quote.filter(|_| self.dialect.escape.is_none())?);
+        let closing = find(bytes, opening + 1, [quote, b'\n', b'\r']);
+        matches!(bytes[closing..], [found, next, ..] if found == quote && self.dialect.ends_field(next)).then(
+            || {
+                self.at = closing + 1;
+                &self.text[opening + 1..closing]
+            },
+        )
+    }
+
+    #[inline(never)]
     fn quoted(&mut self, opening: usize) -> Result<Field<'a>, Problem> {
         const WAY_OUT: &str = "double each quote within a value, or say how the file has them: escape => '\\', or quote => '' for no quoting";
         let bytes = self.text.as_bytes();
@@ -183,9 +215,7 @@ impl<'a> Records<'a> {
             return Err(problem("goes on after its closing quote"));
         }
         let text = &self.text[opening + 1..closing];
-        if memchr2(b'\n', b'\r', text.as_bytes()).is_some() {
-            self.line += count_lines(text.as_bytes());
-        }
+        self.line += count_lines(text.as_bytes());
         self.at = closing + 1 + padding;
         Ok(Field {
             text: if has_escapes { self.dialect.unescaped(text).into() } else { text.into() },

@@ -73,20 +73,21 @@ impl Tally {
         let (mut tally, mut records) =
             (Self::new(layout), Records::new(chunk.text()?, layout.dialect, chunk.line));
         let held = |record: &Record<'_>| (record.to_owned(), chunk.offset + record.span.start as u64);
-        let (mut record, mut tail) = (Record::default(), VecDeque::new());
-        while records.read(&mut record)? {
-            if record.is_blank() {
+        // A ring of the latest rows, and a slot for the next. Rows are read in place, and added as they drop out.
+        let (mut ring, mut next) = (vec![Record::default(); options.skip_last + FOOTER_ROWS + 1], 0);
+        while records.read(&mut ring[next])? {
+            if ring[next].is_blank() {
             } else if tally.head.len() <= options.skip_first {
-                tally.head.push(held(&record));
+                tally.head.push(held(&ring[next]));
             } else {
-                tail.push_back(std::mem::take(&mut record));
-                if tail.len() > options.skip_last + FOOTER_ROWS {
-                    record = tail.pop_front().unwrap_or_default();
-                    tally.add(layout, &record, options);
+                next = if next + 1 == ring.len() { 0 } else { next + 1 };
+                if !ring[next].fields.is_empty() {
+                    tally.add(layout, &ring[next], options);
                 }
             }
         }
-        tally.tail = tail.iter().map(held).collect();
+        ring.rotate_left(next);
+        tally.tail = ring[1..].iter().filter(|record| !record.fields.is_empty()).map(held).collect();
         Ok(tally)
     }
 

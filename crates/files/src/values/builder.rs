@@ -86,6 +86,14 @@ impl<'a> ScalarBuilder<'a> {
                 _ => ["0", "1"].iter().position(|digit| *digit == text)? == 1,
             }),
             Values::Integer(values) => values.append_value(Number::parse(text, mark)?.to_i64()?),
+            // A long number would be read twice below.
+            Values::Float(values)
+                if text.len() > 16
+                    && mark == Mark::Point
+                    && let Ok(value @ f64::MIN..=f64::MAX) = text.parse() =>
+            {
+                values.append_value(value)
+            }
             Values::Float(values) => values.append_value(match Number::parse(text, mark) {
                 Some(number) => number.to_f64(text, mark).filter(|value| value.is_finite())?,
                 None => not_finite(text)?,

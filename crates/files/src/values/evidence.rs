@@ -1,9 +1,11 @@
 //! What the values of one column of one file have in common.
 
+use chrono::Timelike;
+use memchr::memchr2;
+
 use super::date::{DateOrder, Moment};
 use super::number::{Mark, Number};
 use super::words::Word;
-use chrono::Timelike;
 
 #[derive(Debug, Clone, Default)]
 pub struct Evidence {
@@ -197,14 +199,26 @@ impl Numbers {
     #[inline]
     fn add(&mut self, text: &str, line: u64) -> bool {
         let point = Number::parse(text, Mark::Point);
-        let comma = match point {
+        match point {
             Some(number) if !number.has_mark && number.separator != Some(b',') => {
-                self.either.add(number, text, Mark::Point);
-                return true;
+                self.either.add(number, text, Mark::Point)
             }
-            Some(number) if number.has_mark && number.fraction_digits != 3 => None,
-            _ => Number::parse(text, Mark::Comma),
-        };
+            Some(number) if number.has_mark && number.fraction_digits != 3 => {
+                self.marked[Mark::Point as usize].add(number, text, Mark::Point)
+            }
+            None if !matches!(text.as_bytes().last(), Some(b'0'..=b'9' | b','))
+                || memchr2(b',', b'.', text.as_bytes()).is_none() =>
+            {
+                return false;
+            }
+            _ => return self.add_by_both_marks(text, line),
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn add_by_both_marks(&mut self, text: &str, line: u64) -> bool {
+        let [point, comma] = [Mark::Point, Mark::Comma].map(|mark| Number::parse(text, mark));
         for (mark, number) in [(Mark::Point, point), (Mark::Comma, comma)] {
             number.inspect(|number| self.marked[mark as usize].add(*number, text, mark));
         }
@@ -242,18 +256,17 @@ impl Numbers {
 }
 
 impl Digits {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, number: Number, text: &str, mark: Mark) {
-        let quick = number.to_f64_quickly();
         self.count += 1;
-        self.sum += quick.or_else(|| number.to_f64_roughly(text, mark)).unwrap_or_default();
+        self.sum += number.to_f64_roughly(text, mark).unwrap_or_default();
         self.whole_digits = self.whole_digits.max(number.whole_digits);
         self.fraction_digits = self.fraction_digits.max(number.fraction_digits);
         self.has_fraction |= !number.is_integer();
         self.has_exponent |= number.exponent.is_some();
         self.is_coded |= number.is_coded;
         self.is_respelt |= !number.is_verbatim(text);
-        if quick.is_none() {
+        if !number.is_short() {
             self.exceeds_i64 |= number.is_integer() && number.to_i64().is_none();
             self.exceeds_f64 =
                 self.exceeds_f64 || !number.is_measurement(text) && !number.fits_f64(text, mark);

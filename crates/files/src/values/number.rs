@@ -44,7 +44,7 @@ impl Mark {
 }
 
 impl Number {
-    #[inline]
+    #[inline(always)]
     pub fn parse(text: &str, mark: Mark) -> Option<Self> {
         let (bytes, mut number) = (text.as_bytes(), Self { is_plain: true, ..Self::default() });
         let mut at = match bytes.first()? {
@@ -60,8 +60,9 @@ impl Number {
             && bytes[at] != mark.bytes().0
             && (1..=3).contains(&number.whole_digits)
             && !starts_with_zero
+            && !bytes[at].is_ascii_alphabetic()
         {
-            number.take_groups(text, &mut at, mark)?;
+            (number, at) = number.with_groups(text, at, mark)?;
         }
         if bytes.get(at) == Some(&mark.bytes().0) {
             at += 1;
@@ -79,39 +80,45 @@ impl Number {
         (number.whole_digits + number.fraction_digits > 0).then_some(number)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_digits(&mut self, bytes: &[u8], at: &mut usize) -> usize {
-        let start = *at;
-        while let Some(digit @ 0..=9) = bytes.get(*at).map(|byte| byte.wrapping_sub(b'0')) {
-            self.digits = self.digits.wrapping_mul(10).wrapping_add(digit.into());
-            *at += 1;
+        let (mut digits, mut end) = (self.digits, *at);
+        while let Some(eight) = bytes[end..].first_chunk().and_then(eight_digits) {
+            (digits, end) = (digits.wrapping_mul(100_000_000).wrapping_add(eight), end + 8);
         }
-        *at - start
+        while let Some(digit @ 0..=9) = bytes.get(end).map(|byte| byte.wrapping_sub(b'0')) {
+            (digits, end) = (digits.wrapping_mul(10).wrapping_add(digit.into()), end + 1);
+        }
+        self.digits = digits;
+        end - std::mem::replace(at, end)
     }
 
     /// Groups of three, or the Indian 1,23,456.
-    fn take_groups(&mut self, text: &str, at: &mut usize, mark: Mark) -> Option<()> {
+    #[inline(never)]
+    fn with_groups(mut self, text: &str, mut at: usize, mark: Mark) -> Option<(Self, usize)> {
         let mut separators = [mark.bytes().1].into_iter().chain(GROUP_SEPARATORS);
-        let Some(separator) = separators.find(|separator| text[*at..].starts_with(separator)) else {
-            return Some(());
+        let Some(separator) = separators.find(|separator| text[at..].starts_with(separator)) else {
+            return Some((self, at));
         };
         let mut group = 0;
-        while text[*at..].starts_with(separator) {
-            *at += separator.len();
+        while text[at..].starts_with(separator) {
+            at += separator.len();
             let may_be_pair = separator == "," && group != 3;
-            group = self.take_digits(text.as_bytes(), at);
+            group = self.take_digits(text.as_bytes(), &mut at);
             (group == 3 || (group == 2 && may_be_pair)).then_some(())?;
             self.whole_digits += group;
         }
         (self.separator, self.is_plain) = (separator.bytes().next(), false);
-        (group == 3).then_some(())
+        (group == 3).then_some((self, at))
     }
 
+    #[inline]
     pub fn is_integer(&self) -> bool {
         !self.has_mark && self.exponent.is_none()
     }
 
     /// Whether an integer prints as it was written.
+    #[inline]
     pub fn is_verbatim(&self, text: &str) -> bool {
         self.is_plain && self.is_integer() && !text.starts_with('+') && text != "-0"
     }
@@ -123,13 +130,14 @@ impl Number {
         if self.is_negative { 0_i64.checked_sub_unsigned(self.digits) } else { self.digits.try_into().ok() }
     }
 
-    /// The nearest float, if one exact division gives it.
+    /// Whether one exact division gives the nearest float.
     #[inline]
-    pub fn to_f64_quickly(self) -> Option<f64> {
-        (self.exponent.is_none() && self.whole_digits + self.fraction_digits <= 15).then(|| self.divided())
+    pub fn is_short(&self) -> bool {
+        self.exponent.is_none() && self.whole_digits + self.fraction_digits <= 15
     }
 
     /// Good enough for a sum.
+    #[inline]
     pub fn to_f64_roughly(self, text: &str, mark: Mark) -> Option<f64> {
         match self.exponent.is_none() && self.whole_digits + self.fraction_digits <= 19 {
             true => Some(self.divided()),
@@ -145,16 +153,17 @@ impl Number {
 
     /// The nearest float, which may be infinite.
     pub fn to_f64(self, text: &str, mark: Mark) -> Option<f64> {
-        self.to_f64_quickly().or_else(|| self.plain(text, mark).parse().ok())
+        if self.is_short() { Some(self.divided()) } else { self.plain(text, mark).parse().ok() }
     }
 
     /// Whether it has many decimals and no more digits than a float prints, and so most likely was one.
+    #[inline]
     pub fn is_measurement(&self, text: &str) -> bool {
-        let zeros =
-            text.bytes().take_while(|byte| !matches!(byte, b'1'..=b'9')).filter(|&byte| byte == b'0').count();
-        self.fraction_digits >= 10
-            && self.exponent.is_none()
-            && self.whole_digits + self.fraction_digits <= 17 + zeros
+        let zeros = || {
+            text.bytes().take_while(|byte| !matches!(byte, b'1'..=b'9')).filter(|&byte| byte == b'0').count()
+        };
+        let digits = self.whole_digits + self.fraction_digits;
+        self.fraction_digits >= 10 && self.exponent.is_none() && (digits <= 17 || digits <= 17 + zeros())
     }
 
     /// Whether a float keeps every digit that was written.
@@ -193,4 +202,17 @@ impl Number {
         };
         text.chars().filter_map(plain).collect::<String>().into()
     }
+}
+
+/// Their value, if all are digits. Neighbours are joined into pairs, then fours, then all eight.
+#[inline(always)]
+fn eight_digits(bytes: &[u8; 8]) -> Option<u64> {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let digits = u64::from_le_bytes(*bytes) ^ (ONES * u64::from(b'0'));
+    if (digits | digits.wrapping_add(ONES * 6)) & (ONES * 0xf0) != 0 {
+        return None;
+    }
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((fours.wrapping_mul(10_000) + (fours >> 32)) & 0xffff_ffff)
 }
