@@ -92,7 +92,7 @@ fn keywords_and_text_are_coloured_unless_no_color_is_set() {
 fn values_names_and_errors_cannot_steer_the_terminal() {
     const HOSTILE: &str = "\x1b]0;title\x07\u{9b}2J\u{202e}";
     let sandbox = Sandbox::new();
-    sandbox.write("odd.csv", &format!("a{HOSTILE}\nb{HOSTILE}\n"));
+    sandbox.write("odd.csv", &format!("\"a{HOSTILE}\"\n\"b{HOSTILE}\"\n"));
     sandbox.write("odd.sql", &format!("SELECT \"{HOSTILE}\" FROM 'odd.csv'"));
     sandbox.write(&format!("odd{HOSTILE}.txt"), "");
     let mut terminal = Terminal::open(&sandbox, "");
