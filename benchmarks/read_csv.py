@@ -32,7 +32,7 @@ def spelt(value: object) -> str:
 
 
 def measure(binary: str, path: Path, runs: int) -> tuple[float, float]:
-    columns = duckdb.sql(f"FROM '{path}'").columns
+    columns = duckdb.read_csv(str(path)).columns
     extremes = ", ".join(f"min({name}) AS min_{name}, max({name}) AS max_{name}" for name in columns)
     sql = f"SELECT count(*) AS n, {extremes} FROM '{path}'"
     ours, theirs = [], []

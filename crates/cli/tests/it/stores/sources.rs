@@ -7,6 +7,7 @@ on_each_store!(
     a_delta_table_is_read_by_url,
     files_are_copied_to_and_read_by_url,
     a_folder_of_files_is_read_by_url,
+    a_pattern_is_read_by_url,
     a_missing_file_exits_1,
 );
 
@@ -41,6 +42,16 @@ fn a_folder_of_files_is_read_by_url(store: Store) {
     }
     sandbox.assert_keys(&store.url("feed/"), 2);
     sandbox.assert_keys(&store.url("feed"), 2);
+}
+
+fn a_pattern_is_read_by_url(store: Store) {
+    let sandbox = store.sandbox();
+    for (id, name) in [(1, "a.csv"), (2, "day=1/b.csv"), (3, "old/c.csv")] {
+        let file = store.url(&format!("feed/{name}"));
+        sandbox.sql(&format!("COPY (SELECT {id} AS id) TO {file}")).succeeded();
+    }
+    sandbox.assert_keys(&store.url("feed/*.csv"), 2);
+    sandbox.assert_keys(&store.url("feed/**/*.csv"), 3);
 }
 
 fn a_missing_file_exits_1(store: Store) {
