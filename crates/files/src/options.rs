@@ -77,17 +77,10 @@ pub struct Options {
 impl Options {
     pub fn new(state: &SessionState) -> Result<Self> {
         let config = state.config_options();
-        let zone =
-            config.execution.time_zone.as_deref().filter(|zone| !matches!(*zone, "UTC" | "+00:00" | "Z"));
-        let parse = |zone: &str| {
-            zone.parse().map_err(|_| {
-                invalid!("the time zone '{zone}' is unknown; SET TIME ZONE to one like 'Europe/Oslo'")
-            })
-        };
         Ok(Self {
             quote: Some(b'"'),
             keep_case: !config.sql_parser.enable_ident_normalization,
-            zone: zone.map(parse).transpose()?,
+            zone: hooks::session_zone(config)?,
             workers: state.config().target_partitions() + 1,
             ..Self::default()
         })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringViewArray, new_null_array};
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::type_name;
+use datafusion_insert_new::hooks::conversion_reason;
 use encoding_rs::Encoding;
 
 use crate::columns::ColumnBuilder;
@@ -137,10 +137,7 @@ fn fill(
         is_declared: column.is_declared,
     };
     let reading = Reading::new(&own.node, data_type, name, setting).map_err(|problem| problem.of(file))?;
-    let rule = match column.is_key {
-        true => format!("key column {name} takes only values that {} holds exactly", type_name(data_type)),
-        false => format!("column {name} takes only values that fit {}", type_name(data_type)),
-    };
+    let rule = conversion_reason(field, column.is_key);
     match &own.seat {
         &Seat::Position(column) => Ok(Fill::Own { column, reading, rule }),
         Seat::Folder(value) => {

@@ -26,6 +26,7 @@ mod unread;
 mod write;
 
 pub(crate) use conform::{Conformer, Conversion, Digits, Feed, check_conversion, type_name};
+pub use conform::{conversion_reason, session_zone};
 pub(crate) use index::{create_index, drop_index, indexes};
 pub(crate) use load::{Load, Replan};
 pub(crate) use nodes::physical_plan;

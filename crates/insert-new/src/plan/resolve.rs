@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::timezone::Tz;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::common::Column;
@@ -21,7 +20,9 @@ use super::target::target_table;
 use super::{Request, Target, columns, guesses, shape};
 use crate::delta::{Definition, Expression, Snapshot, Table};
 use crate::error::invalid;
-use crate::exec::{Conformer, Feed, Load, QUARANTINE_KEYS, Replan, Returning, quarantine_schema};
+use crate::exec::{
+    Conformer, Feed, Load, QUARANTINE_KEYS, Replan, Returning, quarantine_schema, session_zone,
+};
 use crate::policy::Policy;
 use crate::settings::Settings;
 use crate::{Conflicts, Duplicates, Error, Result, names};
@@ -139,7 +140,7 @@ impl Resolver {
                 .map(|rule| stored(&rule).map(|expr| (rule, expr)))
                 .try_collect()?,
             sequence: sequence.into_iter().map(|expr| expressions.physical(expr)).try_collect()?,
-            zone: self.zone()?,
+            zone: session_zone(self.state.config_options())?,
         })
     }
 
@@ -153,16 +154,6 @@ impl Resolver {
         let exists =
             |name| existing.is_some_and(|existing| names::position(existing.names(), name).is_some());
         guesses::notice(all.iter().filter(|guess| !exists(source.field(guess.column).name())), source)
-    }
-
-    fn zone(&self) -> Result<Option<Tz>> {
-        let zone = self.state.config_options().execution.time_zone.as_deref();
-        let parse = |zone: &str| {
-            zone.parse().map_err(|_| {
-                invalid!("the time zone '{zone}' is unknown; SET TIME ZONE to one like 'Europe/Oslo'")
-            })
-        };
-        zone.filter(|zone| !matches!(*zone, "UTC" | "+00:00" | "Z")).map(parse).transpose()
     }
 
     fn returning(

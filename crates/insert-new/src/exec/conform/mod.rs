@@ -30,6 +30,7 @@ use self::convert::{forbidden_nulls, plain_type, validity};
 pub(crate) use self::digits::Digits;
 use self::rules::{RowRule, Test, rules};
 use self::times::beyond_calendar;
+pub use self::{rules::conversion_reason, times::session_zone};
 use crate::delta::{Definition, Expression, working_type};
 use crate::keys::Keys;
 use crate::policy::Policy;

@@ -49,11 +49,7 @@ pub(super) fn rules(definition: &Definition, keys: &[usize], policy: &Policy, fe
     let columns = || definition.columns.iter().enumerate();
     let mut rules = Vec::new();
     for (index, field) in columns().filter(|(index, _)| feed.filled_by[*index].is_some()) {
-        let (name, data_type) = (field.name(), type_name(field.data_type()));
-        let reason = match keys.contains(&index) {
-            true => format!("key column {name} takes only values that {data_type} holds exactly"),
-            false => format!("column {name} takes only values that fit {data_type}"),
-        };
+        let reason = conversion_reason(field, keys.contains(&index));
         let has_calendar = field.data_type().is_temporal() && definition.partition_columns.contains(&index);
         let reason = if has_calendar { reason + ", in the years 1 to 9999" } else { reason };
         rules.push(rule(Rule::Conversion, reason, vec![index], Test::Converts(index)));
@@ -86,4 +82,13 @@ pub(super) fn rules(definition: &Definition, keys: &[usize], policy: &Policy, fe
         rules.push(rule(Rule::Check, reason, read_by(expr).collect(), Test::Holds(Arc::clone(expr))));
     }
     rules
+}
+
+/// What a value breaks by not fitting `column`.
+pub fn conversion_reason(column: &Field, is_key: bool) -> String {
+    let (name, data_type) = (column.name(), type_name(column.data_type()));
+    match is_key {
+        true => format!("key column {name} takes only values that {data_type} holds exactly"),
+        false => format!("column {name} takes only values that fit {data_type}"),
+    }
 }

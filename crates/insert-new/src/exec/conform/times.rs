@@ -9,8 +9,10 @@ use arrow::compute::cast;
 use arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
 use arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
 use chrono::{DateTime, FixedOffset, Offset, TimeZone, Utc};
+use datafusion::config::ConfigOptions;
 
 use crate::Result;
+use crate::error::invalid;
 
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 
@@ -109,4 +111,20 @@ fn shift(moment: Moment, zone: Tz, exact: bool) -> Option<i128> {
         zone.from_local_datetime(&time.naive_utc()).earliest()?.timestamp()
     };
     Some(moment.nanos + i128::from(shifted - seconds) * 1_000_000_000)
+}
+
+/// The zone of a time that names none. `None` is UTC.
+pub fn session_zone(config: &ConfigOptions) -> Result<Option<Tz>> {
+    let parse = |zone: &str| {
+        zone.parse().map_err(|_| {
+            invalid!("the time zone '{zone}' is unknown; SET TIME ZONE to one like 'Europe/Oslo'")
+        })
+    };
+    config
+        .execution
+        .time_zone
+        .as_deref()
+        .filter(|zone| !matches!(*zone, "UTC" | "+00:00" | "Z"))
+        .map(parse)
+        .transpose()
 }
