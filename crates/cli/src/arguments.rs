@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum, ValueHint};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
 
 use crate::failure::Failure;
 use crate::output::Format;
 use crate::script::Script;
+use crate::worker::{WorkerArguments, WorkerList};
 
 const AFTER_HELP: &str = "\
 With neither -c nor -f, statements are read from standard input. On a terminal that is a REPL; type \\? there.
@@ -26,6 +27,7 @@ Exit status:
 /// A SQL shell that loads facts into Delta Lake, each key once.
 #[derive(Debug, Parser)]
 #[command(name = "insert-new", version, after_help = AFTER_HELP)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Arguments {
     /// Run these statements. May be repeated, and mixed with -f
     #[arg(short = 'c', long, value_name = "SQL", allow_hyphen_values = true)]
@@ -60,9 +62,20 @@ pub struct Arguments {
     #[arg(long, value_name = "SHELL", exclusive = true)]
     pub completions: Option<clap_complete::Shell>,
 
+    #[command(flatten)]
+    pub workers: WorkerList,
+
+    #[command(subcommand)]
+    pub role: Option<Role>,
+
     /// Every -c and -f, in the order given.
     #[arg(skip)]
     sources: Vec<Source>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Role {
+    Worker(WorkerArguments),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -139,7 +152,7 @@ fn parse_param(text: &str) -> Result<(String, String), String> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
-fn parse_size(text: &str) -> Result<usize, String> {
+pub fn parse_size(text: &str) -> Result<usize, String> {
     let upper = text.to_uppercase();
     let size = upper.trim_end_matches("IB").trim_end_matches('B');
     let (number, unit) = size.split_at(size.find(char::is_alphabetic).unwrap_or(size.len()));

@@ -70,7 +70,7 @@ fn offset(error: &Error, message: &str, text: &str) -> Option<usize> {
     let (line, column) = match error {
         Error::Syntax { line, column, .. } => (*line, *column),
         Error::Query(error) => span(error).map(|span| (span.start.line, span.start.column))?,
-        Error::InvalidStatement(_) | Error::InvalidTarget(_) => return mentioned(message, text),
+        Error::InvalidStatement { .. } | Error::InvalidTarget { .. } => return mentioned(message, text),
         _ => return None,
     };
     let start: usize = text.split_inclusive('\n').take(line.checked_sub(1)? as usize).map(str::len).sum();

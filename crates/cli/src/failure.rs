@@ -39,6 +39,10 @@ pub enum Effect {
 }
 
 impl Failure {
+    pub fn cannot_start(cause: impl std::fmt::Display) -> Self {
+        Self::Usage(format!("cannot start: {cause}"))
+    }
+
     pub fn status(&self) -> u8 {
         const SIGPIPE: u8 = 13;
         match self {

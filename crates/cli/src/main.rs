@@ -15,11 +15,12 @@ mod session;
 mod shell;
 mod signals;
 mod terminal;
+mod worker;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use crate::arguments::{Arguments, completion_script};
+use crate::arguments::{Arguments, Role, completion_script};
 use crate::failure::Failure;
 use crate::script::Script;
 use crate::shell::{Flow, Shell};
@@ -54,6 +55,9 @@ fn run(arguments: Arguments) -> Result<(), Failure> {
     if let Some(shell) = arguments.completions {
         let written = io::stdout().write_all(&completion_script(shell));
         return written.map_err(|error| Failure::Output { error, committed: None });
+    }
+    if let Some(Role::Worker(worker)) = &arguments.role {
+        return worker.serve();
     }
     let mut scripts = arguments.scripts()?;
     let mut shell = Shell::new(&arguments)?;

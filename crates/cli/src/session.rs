@@ -4,27 +4,43 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::FairSpillPool;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_delta_sql::DeltaSqlExt;
 use datafusion_file_readers::FileReadersExt;
 use datafusion_insert_new::hooks::{self, Progress};
 use datafusion_insert_new::prelude::*;
+use datafusion_insert_new_distributed::WorkersExt;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::arguments::Arguments;
+use crate::failure::Failure;
 use crate::terminal::say_warning;
 
-pub fn session(arguments: &Arguments, progress: Arc<Progress>) -> datafusion::error::Result<SessionContext> {
-    let pool = FairSpillPool::new(arguments.memory_limit.unwrap_or_else(default_memory_limit));
+pub fn session(arguments: &Arguments, progress: Arc<Progress>) -> Result<SessionContext, Failure> {
+    let context = local_session(arguments, progress).map_err(Failure::cannot_start)?;
+    match arguments.workers.workers()? {
+        Some(workers) => context.with_workers(workers).map_err(Failure::cannot_start),
+        None => Ok(context),
+    }
+}
+
+pub fn runtime_env(memory_limit: Option<usize>) -> datafusion::error::Result<Arc<RuntimeEnv>> {
+    let pool = FairSpillPool::new(memory_limit.unwrap_or_else(default_memory_limit));
     // A cached listing would hide the files that arrive in a folder between two statements.
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_object_list_cache_limit(0);
+    RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_object_list_cache_limit(0).build_arc()
+}
+
+fn local_session(
+    arguments: &Arguments,
+    progress: Arc<Progress>,
+) -> datafusion::error::Result<SessionContext> {
     let mut config = SessionConfig::new().with_information_schema(true).with_extension(progress);
     config.options_mut().sql_parser.collect_spans = true;
     hooks::allow_deep_statements(&mut config)?;
     let mut state = SessionStateBuilder::new()
         .with_config(config)
-        .with_runtime_env(runtime.build_arc()?)
+        .with_runtime_env(runtime_env(arguments.memory_limit)?)
         .with_default_features()
         .with_insert_new()
         .build();
@@ -48,6 +64,14 @@ fn default_memory_limit() -> usize {
 
 /// Prints the library's warnings. Other crates' logs may hold URLs with credentials.
 pub struct Warnings;
+
+impl Warnings {
+    pub fn install() {
+        if log::set_logger(&Self).is_ok() {
+            log::set_max_level(log::LevelFilter::Warn);
+        }
+    }
+}
 
 impl log::Log for Warnings {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {

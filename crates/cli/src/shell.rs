@@ -47,21 +47,18 @@ pub enum Flow {
 
 impl Shell {
     pub fn new(arguments: &Arguments) -> Result<Self, Failure> {
-        let cannot_start = |error: &dyn std::error::Error| Failure::Usage(format!("cannot start: {error}"));
         let runtime = Builder::new_multi_thread()
             .enable_all()
             .thread_stack_size(crate::STACK_BYTES)
             .on_thread_start(crate::repl::leave_ctrl_z_to_editor)
             .build()
-            .map_err(|error| cannot_start(&error))?;
-        let signals = Signals::listen(&runtime).map_err(|error| cannot_start(&error))?;
-        if log::set_logger(&Warnings).is_ok() {
-            log::set_max_level(log::LevelFilter::Warn);
-        }
+            .map_err(Failure::cannot_start)?;
+        let signals = Signals::listen(&runtime).map_err(Failure::cannot_start)?;
+        Warnings::install();
         let params =
             arguments.params.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
         let progress = Arc::<Progress>::default();
-        let context = session(arguments, Arc::clone(&progress)).map_err(|error| cannot_start(&error))?;
+        let context = session(arguments, Arc::clone(&progress))?;
         let state = context.state_weak_ref();
         signals.before_exit(move || {
             let folders =

@@ -100,7 +100,7 @@ pub fn failed(action: &str, table: &TableHandle, error: DeltaTableError) -> Erro
             source: CommitConflict(_) | MaxCommitAttempts(_) | VersionAlreadyExists(_),
         }
         | DeltaTableError::VersionAlreadyExists(_) => {
-            return Error::LostRace(format!(
+            return Error::lost_race(format!(
                 "{action} on '{table}' lost to another writer; run it again ({text})"
             ));
         }

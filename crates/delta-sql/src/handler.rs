@@ -72,18 +72,18 @@ async fn claim(statement: &Statement, head: &Head) -> Result<Option<TableHandle>
         return Ok(None);
     }
     match existing(statement, &head.name).await {
-        Err(Error::InvalidTarget(_)) if head.verb.is_shared() => Ok(None),
+        Err(Error::InvalidTarget { .. }) if head.verb.is_shared() => Ok(None),
         found => found.map(Some),
     }
 }
 
 /// The Delta table that `name` stands for.
 pub async fn existing(statement: &Statement, name: &ObjectName) -> Result<TableHandle> {
-    let not_delta = |detail: &str| Error::InvalidTarget(format!("{name} is not a Delta table: {detail}"));
+    let not_delta = |detail: &str| Error::invalid_target(format!("{name} is not a Delta table: {detail}"));
     match statement.table(name).await {
         Ok(table) if table.exists().await? => Ok(table),
         Ok(table) => Err(not_delta(&format!("there is no Delta log at '{table}'; check the path"))),
-        Err(Error::InvalidTarget(problem)) if problem.contains("INSERT NEW") => {
+        Err(Error::InvalidTarget { message: problem, .. }) if problem.contains("INSERT NEW") => {
             Err(not_delta("it is a view or another kind of table; name a Delta table or its path"))
         }
         Err(error) => Err(error),

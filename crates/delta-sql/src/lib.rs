@@ -32,7 +32,7 @@
 
 /// An `Error::InvalidStatement` with a formatted message.
 macro_rules! invalid {
-    ($($message:tt)*) => { datafusion_insert_new::Error::InvalidStatement(format!($($message)*)) };
+    ($($message:tt)*) => { datafusion_insert_new::Error::invalid_statement(format!($($message)*)) };
 }
 
 mod approval;

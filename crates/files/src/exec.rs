@@ -20,31 +20,23 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Par
 use datafusion_insert_new::Error;
 use datafusion_insert_new::hooks::Unread;
 use futures::{StreamExt, TryStreamExt, future, stream};
-use itertools::Itertools;
 
 use crate::input::{Chunk, blocking};
 use crate::plan::FilePlan;
 use crate::rows::read_chunk;
-use crate::source::Source;
 
 #[derive(Debug)]
 pub struct FileScanExec {
     details: String,
-    files: Vec<Arc<FilePlan>>,
+    pub files: Vec<Arc<FilePlan>>,
     workers: usize,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl FileScanExec {
-    pub fn new(source: &Source, schema: SchemaRef, files: Vec<Arc<FilePlan>>) -> Self {
-        let columns = schema.fields.iter().map(|field| field.name()).join(", ");
-        let details = format!(
-            "{}('{}'), files={}, columns=[{columns}]",
-            source.format.function(),
-            source.path(),
-            files.len()
-        );
+    /// `workers` is how many chunks are worked on at once.
+    pub fn new(details: String, schema: SchemaRef, files: Vec<Arc<FilePlan>>, workers: usize) -> Self {
         let (columns, partitions) =
             (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
         let properties =
@@ -52,7 +44,7 @@ impl FileScanExec {
         Self {
             details,
             files,
-            workers: source.options.workers,
+            workers,
             properties: properties.into(),
             metrics: ExecutionPlanMetricsSet::new(),
         }

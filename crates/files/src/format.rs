@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use datafusion_insert_new::Result;
 use datafusion_insert_new::hooks::{ListedFile, Listing};
+use serde::{Deserialize, Serialize};
 
 use crate::input::{Chunk, Input, WORKBOOK};
 use crate::problem::Problem;
 use crate::rows::Rows;
 use crate::{csv, json};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
     Csv,
     Json,
@@ -56,7 +57,7 @@ impl Format {
 }
 
 /// How the records of one file are laid out.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Layout {
     Csv(Arc<csv::Layout>),
     Json(Arc<json::Layout>),

@@ -47,6 +47,6 @@ pub async fn read(
     let meta = stored.await.map_err(|error| hooks::storage_error("store the file", &error))?;
     let (origin, options) =
         (Origin::One(Input::stored("file", store, meta)), Options::parse(state, format, options)?);
-    let table = Source::open(origin, format, options, &HashSet::new()).await?.table(&Wants::new())?;
+    let table = Source::open(state, origin, format, options, &HashSet::new()).await?.table(&Wants::new())?;
     Ok(collect(table.scan(state, None, &[], None).await?, Arc::default()).await?)
 }

@@ -31,7 +31,7 @@
 
 /// An `Error::InvalidStatement` with a formatted message.
 macro_rules! invalid {
-    ($($message:tt)*) => { datafusion_insert_new::Error::InvalidStatement(format!($($message)*)) };
+    ($($message:tt)*) => { datafusion_insert_new::Error::invalid_statement(format!($($message)*)) };
 }
 
 mod columns;
@@ -45,6 +45,7 @@ mod input;
 mod json;
 mod options;
 mod plan;
+mod portable;
 mod problem;
 mod rows;
 mod session;
@@ -54,6 +55,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod values;
+mod workers;
 
 #[doc(hidden)]
 pub use options::option_names;

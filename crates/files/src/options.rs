@@ -11,6 +11,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use datafusion_insert_new::{Result, hooks};
 use encoding_rs::Encoding;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::format::Format;
 use crate::problem::quoted;
@@ -38,7 +39,7 @@ const MOST_SKIPPED_ROWS: usize = 100;
 const MOST_NESTED_TYPES: usize = 256;
 
 /// What becomes of a row of units or totals.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OddRows {
     #[default]
     Reject,
@@ -46,7 +47,7 @@ pub enum OddRows {
     Keep,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Options {
     pub delimiter: Option<u8>,
     pub quote: Option<u8>,
@@ -60,6 +61,7 @@ pub struct Options {
     pub trim: Option<bool>,
     pub odd_rows: OddRows,
     pub pad_rows: bool,
+    #[serde(with = "crate::portable::encoding")]
     pub encoding: Option<&'static Encoding>,
     pub decimal: Option<Mark>,
     pub date_order: Option<DateOrder>,
@@ -69,6 +71,7 @@ pub struct Options {
     pub file_column: Option<String>,
     pub line_column: Option<String>,
     /// The session's; `None` is UTC.
+    #[serde(with = "crate::portable::zone")]
     pub zone: Option<Tz>,
     /// How many chunks are worked on at once.
     pub workers: usize,

@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion_insert_new::Result;
 use datafusion_insert_new::hooks::conversion_reason;
 use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
 
 use crate::columns::ColumnBuilder;
 use crate::format::{Format, Layout};
@@ -20,9 +21,10 @@ use crate::values::{Reading, Setting};
 /// Up to this many columns that a row need not spell, a chunk has its full size.
 const FREE_COLUMNS: usize = 24;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct FilePlan {
     pub input: Input,
+    #[serde(with = "crate::portable::encoding")]
     pub encoding: Option<&'static Encoding>,
     pub format: Format,
     pub layout: Layout,
@@ -33,7 +35,7 @@ pub struct FilePlan {
     pub rows: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Fill {
     Own {
         /// Its position in the file.
@@ -43,7 +45,7 @@ pub enum Fill {
         rule: String,
     },
     /// One value.
-    Constant(ArrayRef),
+    Constant(#[serde(with = "crate::portable::array")] ArrayRef),
     Line,
 }
 

@@ -3,15 +3,19 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::execution::SessionState;
+use datafusion::arrow::array::RecordBatch;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_insert_new::hooks::{self, FileReaders, FileRequest, FileSource};
 use datafusion_insert_new::{Result, SessionContextExt};
+use futures::stream::BoxStream;
 
 use crate::format::Format;
 use crate::input::{Input, Pipes};
 use crate::options::Options;
 use crate::source::{Origin, Source};
+use crate::workers;
 
 /// Adds the readers to a [`SessionContext`]. Only this crate can implement it, so it may gain methods.
 pub trait FileReadersExt: SessionContextExt {
@@ -83,6 +87,26 @@ impl FileReaders for Readers {
                 (Origin::One(input), format)
             }
         };
-        Ok(Some(Arc::new(Source::open(origin, format, options, request.spellings).await?)))
+        Ok(Some(Arc::new(Source::open(state, origin, format, options, request.spellings).await?)))
+    }
+
+    fn bytes_of(&self, node: &dyn ExecutionPlan) -> Option<u64> {
+        workers::bytes_of(node)
+    }
+
+    fn divide(&self, node: &dyn ExecutionPlan, parts: usize) -> Option<Vec<Vec<u8>>> {
+        workers::divide(node, parts)
+    }
+
+    fn read(
+        &self,
+        work: &[u8],
+        context: Arc<TaskContext>,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        workers::read(work, context)
+    }
+
+    async fn survey(&self, work: &[u8], context: &TaskContext) -> Result<Vec<u8>> {
+        workers::survey(work, context).await
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::TableProvider;
+use datafusion::execution::SessionState;
 use datafusion_insert_new::Result;
 use datafusion_insert_new::hooks::{self, Basis, FileSource, Listing, Wanted, Wants};
 use indexmap::IndexMap;
@@ -18,6 +19,7 @@ use crate::problem::Problem;
 use crate::survey::{Survey, survey_all};
 use crate::table::{Column, FileTable, Role};
 use crate::values::type_of;
+use crate::workers::survey_anywhere;
 
 #[derive(Debug, Clone)]
 pub enum Origin {
@@ -38,6 +40,7 @@ pub struct Source {
 
 impl Source {
     pub async fn open(
+        state: &SessionState,
         origin: Origin,
         format: Format,
         options: Options,
@@ -48,7 +51,7 @@ impl Source {
             Origin::One(input) => vec![input.clone()],
         };
         let options = Arc::new(options);
-        let surveys = survey_all(inputs, format, &options).await?;
+        let surveys = survey_anywhere(state, inputs, format, &options).await?;
         let mut names = IndexMap::new();
         for (key, column) in surveys.iter().flat_map(|survey| &survey.columns) {
             names.entry(key.clone()).or_insert_with(|| spelling(&column.name, spellings, options.keep_case));

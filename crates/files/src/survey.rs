@@ -6,6 +6,7 @@ use datafusion_insert_new::{Error, Result};
 use encoding_rs::Encoding;
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
 
 use crate::format::{Format, Layout};
 use crate::input::{Input, NOT_UTF8};
@@ -24,19 +25,21 @@ pub struct Findings {
     pub warnings: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Survey {
     pub input: Input,
+    #[serde(with = "crate::portable::encoding")]
     pub encoding: Option<&'static Encoding>,
     pub layout: Option<Layout>,
     /// By name in lower case.
+    #[serde(with = "crate::portable::ordered_map")]
     pub columns: IndexMap<String, FileColumn>,
     pub habits: Habits,
     pub rows: u64,
     pub warnings: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct FileColumn {
     pub name: String,
     pub node: Node,
@@ -44,7 +47,7 @@ pub struct FileColumn {
 }
 
 /// Where a column's values are.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Seat {
     Position(usize),
     /// In the name of a folder.

@@ -9,6 +9,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use crate::exec::FileScanExec;
 use crate::plan::FilePlan;
@@ -69,6 +70,13 @@ impl TableProvider for FileTable {
             let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
             log::warn!("'{file}'{others}: {warning}");
         }
-        Ok(Arc::new(FileScanExec::new(&self.source, schema, plans)))
+        let (source, columns) = (&self.source, schema.fields.iter().map(|field| field.name()).join(", "));
+        let details = format!(
+            "{}('{}'), files={}, columns=[{columns}]",
+            source.format.function(),
+            source.path(),
+            plans.len()
+        );
+        Ok(Arc::new(FileScanExec::new(details, schema, plans, source.options.workers)))
     }
 }

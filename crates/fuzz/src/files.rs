@@ -62,7 +62,7 @@ fn rows(function: &str, options: &[(&str, &str)], file: &[u8]) -> Option<usize> 
     match RUNTIME.block_on(read(&STATE, function, &options, file)) {
         Ok(batches) => Some(batches.iter().map(|batch| batch.num_rows()).sum()),
         Err(Error::InvalidFile { problem, .. }) if !problem.contains("changed while") => None,
-        Err(Error::InvalidStatement(problem)) if problem.contains("two columns") => None,
+        Err(Error::InvalidStatement { message: problem, .. }) if problem.contains("two columns") => None,
         Err(other) => panic!("{other}"),
     }
 }

@@ -33,11 +33,19 @@ pub enum Error {
         column: u64,
     },
     /// The keys, columns or options do not fit the target.
-    #[error("{0}")]
-    InvalidStatement(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    InvalidStatement {
+        /// The cause, and the way out.
+        message: String,
+    },
     /// The target is not a Delta table, or its store cannot commit atomically.
-    #[error("{0}")]
-    InvalidTarget(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    InvalidTarget {
+        /// The cause, and the way out.
+        message: String,
+    },
     /// The table needs a Delta feature that this crate cannot honour.
     #[error(
         "table '{table}' uses {feature}, which is not supported; use a table without it, or another engine"
@@ -87,8 +95,12 @@ pub enum Error {
         cause: Option<Box<Error>>,
     },
     /// Other writers kept committing first.
-    #[error("{0}")]
-    LostRace(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    LostRace {
+        /// The cause, and the way out.
+        message: String,
+    },
     /// The commit was sent, and whether it landed could not be learned. A rerun is safe.
     #[error(
         "it is unknown whether version {version} of table '{table}' was committed: {cause}. \
@@ -125,8 +137,23 @@ pub enum Error {
         transient: bool,
     },
     /// The memory limit or the spill disk is too small.
-    #[error("{0}")]
-    OutOfResources(String),
+    #[error("{message}")]
+    #[non_exhaustive]
+    OutOfResources {
+        /// The cause, and the way out.
+        message: String,
+    },
+    /// A worker cannot be reached, stopped answering, or was refused.
+    #[error("worker {address} {problem}")]
+    #[non_exhaustive]
+    Worker {
+        /// As the session lists it.
+        address: String,
+        /// The cause, and the way out.
+        problem: String,
+        /// Whether it looks like an outage, as opposed to a wrong token, version or path.
+        transient: bool,
+    },
     /// The statement was cancelled before it committed.
     #[error("the statement was cancelled")]
     Cancelled,
@@ -140,11 +167,32 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(
             self,
-            Self::LostRace(_)
+            Self::LostRace { .. }
                 | Self::OutcomeUnknown { .. }
                 | Self::Storage { transient: true, .. }
+                | Self::Worker { transient: true, .. }
                 | Self::TableChanged { cause: None, .. }
         )
+    }
+
+    #[doc(hidden)]
+    pub fn invalid_statement(message: String) -> Self {
+        Self::InvalidStatement { message }
+    }
+
+    #[doc(hidden)]
+    pub fn invalid_target(message: String) -> Self {
+        Self::InvalidTarget { message }
+    }
+
+    #[doc(hidden)]
+    pub fn lost_race(message: String) -> Self {
+        Self::LostRace { message }
+    }
+
+    #[doc(hidden)]
+    pub fn out_of_resources(message: String) -> Self {
+        Self::OutOfResources { message }
     }
 
     pub(crate) fn internal(message: impl Into<String>) -> Self {
@@ -186,14 +234,14 @@ impl Error {
     }
 
     pub(crate) fn out_of_memory(cause: impl std::fmt::Display) -> Self {
-        Self::OutOfResources(format!(
+        Self::out_of_resources(format!(
             "out of memory; raise --memory-limit (datafusion.runtime.memory_limit): {cause}"
         ))
     }
 
     pub(crate) fn spill_failed(cause: impl std::fmt::Display) -> Self {
         let cause = cause.to_string().trim_end_matches('.').to_owned();
-        Self::OutOfResources(format!(
+        Self::out_of_resources(format!(
             "cannot spill to disk: {cause}. Point datafusion.runtime.temp_directory (or TMPDIR) at a disk \
              with room, raise datafusion.runtime.max_temp_directory_size, or raise --memory-limit"
         ))
@@ -247,6 +295,6 @@ impl From<ParquetError> for Error {
 
 /// An [`Error::InvalidStatement`] with a formatted message.
 macro_rules! invalid {
-    ($($message:tt)*) => { $crate::Error::InvalidStatement(format!($($message)*)) };
+    ($($message:tt)*) => { $crate::Error::invalid_statement(format!($($message)*)) };
 }
 pub(crate) use invalid;

@@ -8,6 +8,8 @@ use itertools::Itertools;
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rejection {
+    /// The path or URL of the table that they were meant for.
+    pub table: String,
     /// The kind of rule.
     pub rule: Rule,
     /// The rule and its column, worded as in a quarantine table's `reason`.

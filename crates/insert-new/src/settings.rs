@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
@@ -17,11 +18,32 @@ pub(crate) struct Settings {
     pub warehouse: Option<String>,
     /// How long a statement keeps trying to commit.
     pub commit_timeout: Duration,
+    pub distribute: Distribute,
+    /// How long a worker may stay silent.
+    pub worker_timeout: Duration,
 }
+
+/// When a statement runs on the session's workers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Distribute {
+    Auto,
+    Always,
+    Never,
+}
+
+const DISTRIBUTE: [(&str, Distribute); 3] =
+    [("auto", Distribute::Auto), ("always", Distribute::Always), ("never", Distribute::Never)];
+const WORKER_TIMEOUTS: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(24 * 3600);
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { policy: BTreeMap::new(), warehouse: None, commit_timeout: Duration::from_secs(300) }
+        Self {
+            policy: BTreeMap::new(),
+            warehouse: None,
+            commit_timeout: Duration::from_secs(300),
+            distribute: Distribute::Auto,
+            worker_timeout: Duration::from_secs(30),
+        }
     }
 }
 
@@ -44,6 +66,19 @@ impl Settings {
                     invalid!("'{value}' is not a duration; set commit_timeout like '30s' or '10min'")
                 })?;
             }
+            "distribute" => {
+                let known = DISTRIBUTE.into_iter().find(|(known, _)| value.eq_ignore_ascii_case(known));
+                (_, self.distribute) = known.ok_or_else(|| {
+                    let valid = names::choices(value, DISTRIBUTE.map(|(known, _)| known));
+                    invalid!("unknown value '{value}' for distribute; {valid}")
+                })?;
+            }
+            "worker_timeout" => {
+                let timeout = humantime::parse_duration(value).ok().filter(|t| WORKER_TIMEOUTS.contains(t));
+                self.worker_timeout = timeout.ok_or_else(|| {
+                    invalid!("'{value}' is not a duration from 1s to 24h; set worker_timeout like '30s'")
+                })?;
+            }
             _ if OPTIONS.contains(&name) => {
                 Policy::default().set(name, value)?;
                 self.policy.insert(name.to_owned(), value.to_owned());
@@ -61,9 +96,12 @@ impl Settings {
         let policy = defaults
             .entries()
             .map(|(name, default)| (name, self.policy.get(name).cloned().unwrap_or(default)));
+        let distribute = DISTRIBUTE.into_iter().find(|(_, choice)| *choice == self.distribute);
         let others = [
             ("warehouse", self.warehouse.clone().unwrap_or_default()),
             ("commit_timeout", humantime::format_duration(self.commit_timeout).to_string()),
+            ("distribute", distribute.map(|(name, _)| name.to_owned()).unwrap_or_default()),
+            ("worker_timeout", humantime::format_duration(self.worker_timeout).to_string()),
         ];
         policy.chain(others).collect()
     }
@@ -97,6 +135,8 @@ impl ExtensionOptions for Settings {
             description: match name {
                 "warehouse" => "The folder in which an unknown table name is looked up",
                 "commit_timeout" => "How long INSERT NEW keeps trying to commit",
+                "distribute" => "When INSERT NEW runs on the workers: auto, always or never",
+                "worker_timeout" => "How long a worker may stay silent before the statement fails",
                 _ => "The default for the INSERT NEW option of this name",
             },
         };

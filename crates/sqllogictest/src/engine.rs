@@ -13,10 +13,12 @@ use datafusion_insert_new::prelude::*;
 use regex::Regex;
 use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType};
 
+use crate::workers::Pair;
 use crate::{Outcome, fixtures};
 
 /// What differs from run to run, and what stands for it.
-const VOLATILE: [(&str, &str); 2] = [
+const VOLATILE: [(&str, &str); 3] = [
+    (r"127\.0\.0\.1:\d+", "<worker>"),
     (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "<id>"),
     (r"(elapsed_compute|output_bytes|bytes_written)=[^,\]]+", "$1=<n>"),
 ];
@@ -38,7 +40,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(scratch: &Path) -> Result<Self, Failure> {
+    pub fn new(scratch: &Path, workers: Option<&Pair>) -> Result<Self, Failure> {
         // Plans depend on the number of partitions, which must not follow the machine.
         let config = SessionConfig::new().with_information_schema(true).with_target_partitions(4);
         let scratch = format!("/?{}", regex::escape(scratch.to_string_lossy().trim_start_matches('/')));
@@ -46,10 +48,9 @@ impl Engine {
         let volatile =
             patterns.map(|(pattern, stand_in)| Ok((Regex::new(pattern)?, stand_in))).collect::<Outcome<_>>();
         let volatile = volatile.map_err(|error| Failure(error.to_string()))?;
-        Ok(Self {
-            context: SessionContext::new_with_config(config).with_delta_sql([]).with_file_readers(),
-            volatile,
-        })
+        let context = SessionContext::new_with_config(config).with_delta_sql([]).with_file_readers();
+        let context = workers.map_or(Ok(context.clone()), |workers| workers.serve(context));
+        Ok(Self { context: context.map_err(|error| Failure(error.to_string()))?, volatile })
     }
 
     async fn query(&self, sql: &str) -> Outcome<DBOutput<DefaultColumnType>> {

@@ -90,7 +90,7 @@ async fn look_up(context: &SessionContext, table: &str) -> Result<(Fields, Vec<(
             }
             Err(error) => Err(error),
         },
-        Ok(_) | Err(Error::InvalidTarget(_)) => Ok((columns, Vec::new())),
+        Ok(_) | Err(Error::InvalidTarget { .. }) => Ok((columns, Vec::new())),
         Err(error) => Err(error),
     }
 }

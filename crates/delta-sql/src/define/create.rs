@@ -109,14 +109,16 @@ pub async fn new_table(
         return Ok(None);
     }
     match statement.table(&head.name).await {
-        Err(Error::InvalidTarget(_)) if !is_delta => Ok(None),
-        Err(Error::InvalidTarget(_)) if head.words.contains("REPLACE") => {
+        Err(Error::InvalidTarget { .. }) if !is_delta => Ok(None),
+        Err(Error::InvalidTarget { .. }) if head.words.contains("REPLACE") => {
             Err(invalid!("{} is not supported for a Delta table; use CREATE TABLE", head.words))
         }
-        Err(Error::InvalidTarget(problem)) if problem.contains("no table named") => Err(invalid!(
-            "the Delta table {} needs a place; add LOCATION './folder', or set a warehouse folder (--warehouse)",
-            head.name
-        )),
+        Err(Error::InvalidTarget { message: problem, .. }) if problem.contains("no table named") => {
+            Err(invalid!(
+                "the Delta table {} needs a place; add LOCATION './folder', or set a warehouse folder (--warehouse)",
+                head.name
+            ))
+        }
         found => found.map(Some),
     }
 }

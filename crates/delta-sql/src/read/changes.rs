@@ -156,7 +156,7 @@ async fn check_range(table: &TableHandle, from: u64, to: u64) -> Result<()> {
     };
     let is_true = |value: Option<&str>| value.is_some_and(|value| value.eq_ignore_ascii_case("true"));
     let first = load(table, Some(from)).await.map_err(|error| match error {
-        Error::InvalidStatement(_) => cleaned_up(),
+        Error::InvalidStatement { .. } => cleaned_up(),
         other => other,
     })?;
     let properties =

@@ -1,6 +1,7 @@
 //! The layout of a file, as its first lines and the user's options give it.
 
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::header::{Finding, Sample, is_padded, reach};
 use super::odd::OddRows;
@@ -13,7 +14,7 @@ use crate::problem::{Problem, quoted};
 /// In a tie, a tab wins: no value holds one by chance in every row.
 const DELIMITERS: [u8; 4] = [b'\t', b',', b';', b'|'];
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Layout {
     pub dialect: Dialect,
     /// The bytes that stand before the first row.

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::records::{Field, Record};
 use crate::options;
 use crate::values::Evidence;
@@ -61,7 +63,7 @@ pub enum Label {
 }
 
 /// The rows of one file that are not read as data, by their offsets.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct OddRows {
     pub treatment: options::OddRows,
     /// What lies outside was skipped on request.

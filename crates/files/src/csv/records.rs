@@ -7,11 +7,12 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use memchr::memchr;
+use serde::{Deserialize, Serialize};
 
 use crate::input::{count_lines, last_line_end, line_end};
 use crate::problem::Problem;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dialect {
     pub delimiter: u8,
     pub quote: Option<u8>,

@@ -10,11 +10,12 @@ pub use self::records::{Style, is_json};
 pub use self::survey::survey;
 pub use self::value::{Value, compact};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Layout {
     pub style: Style,
     /// The bytes that stand before the first record.
     pub start: usize,
     /// The members of the file's objects, by their names in lower case.
+    #[serde(with = "crate::portable::ordered_set")]
     pub names: indexmap::IndexSet<String>,
 }

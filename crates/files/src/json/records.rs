@@ -2,6 +2,7 @@
 
 use memchr::memchr2;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::Deserializer;
 
 use super::value::Members;
@@ -9,7 +10,7 @@ use crate::input::{Chunk, count_lines, last_line_end, line_end};
 use crate::problem::Problem;
 use crate::rows::{Flaw, Place};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Style {
     /// One object a line, so that a broken line spoils no other.
     Lines,

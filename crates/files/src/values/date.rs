@@ -1,8 +1,9 @@
 //! Dates and times as people write them. Which of `01/02` is the month is never decided here.
 
 use chrono::{Datelike, NaiveDate, NaiveTime};
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DateOrder {
     Dmy,
     Mdy,

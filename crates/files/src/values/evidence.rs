@@ -2,12 +2,13 @@
 
 use chrono::Timelike;
 use memchr::memchr2;
+use serde::{Deserialize, Serialize};
 
 use super::date::{DateOrder, Moment};
 use super::number::{Mark, Number};
 use super::words::Word;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Evidence {
     /// Values that are not empty.
     pub filled: u64,
@@ -28,13 +29,13 @@ pub struct Evidence {
     pub(super) moments: Moments,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Example {
     pub line: u64,
     pub text: String,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Numbers {
     /// Numbers that read the same with either mark.
     pub either: Digits,
@@ -47,7 +48,7 @@ pub(super) struct Numbers {
     pub has_twofold_point: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Digits {
     pub count: u64,
     pub sum: f64,
@@ -61,7 +62,7 @@ pub(super) struct Digits {
     pub is_respelt: bool,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Moments {
     pub count: u64,
     pub has_clock: bool,

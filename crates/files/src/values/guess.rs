@@ -1,6 +1,7 @@
 //! What follows from the evidence: a file's decimal mark and order of dates, and a column's type.
 
 use arrow::datatypes::{DataType, TimeUnit};
+use serde::{Deserialize, Serialize};
 
 use super::date::DateOrder;
 use super::evidence::{Digits, Evidence, Example};
@@ -13,7 +14,7 @@ const MOST_DECIMAL_DIGITS: usize = 38;
 
 /// What one file, or the user, says of all its columns. Other files have no say, so that a value
 /// reads the same in whatever company it comes.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Habits {
     given_mark: Option<Mark>,
     given_order: Option<DateOrder>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use indexmap::IndexMap;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::guess::guess;
 use super::{Evidence, Habits};
@@ -12,11 +13,12 @@ use super::{Evidence, Habits};
 /// Beyond this, an object's keys are data and not the names of fields.
 const MOST_FIELDS: usize = 1000;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Node {
     pub scalars: Evidence,
     pub has_objects: bool,
     /// By name in lower case, each with its first spelling.
+    #[serde(with = "crate::portable::ordered_map")]
     pub members: IndexMap<String, (String, Node)>,
     /// Stands for all members, once they are too many.
     pub any_member: Option<Box<Node>>,

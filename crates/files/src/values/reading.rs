@@ -3,11 +3,12 @@
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::{DateOrder, Habits, Mark, Node};
 use crate::problem::Problem;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Reading {
     Scalar(Scalar),
     List(FieldRef, Box<Reading>),
@@ -16,7 +17,7 @@ pub enum Reading {
     Map(FieldRef, Box<Reading>),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Scalar {
     pub data_type: DataType,
     pub mark: Mark,
@@ -24,6 +25,7 @@ pub struct Scalar {
     /// Whether nothing needs rounding or a time zone, which are left to the rules of `INSERT NEW`.
     pub is_simple: bool,
     pub is_key: bool,
+    #[serde(with = "crate::portable::zone")]
     pub zone: Option<Tz>,
 }
 

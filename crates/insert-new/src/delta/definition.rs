@@ -9,6 +9,7 @@ use delta_kernel::schema::StructType;
 use delta_kernel::table_features::ColumnMappingMode;
 use delta_kernel::table_properties::TableProperties;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::actions::{Metadata, Protocol};
@@ -34,7 +35,7 @@ pub(crate) struct Definition {
 }
 
 /// A condition that every row must meet, in Spark's SQL.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Expression {
     /// Such as `CHECK constraint small_id`.
     pub name: String,

@@ -79,7 +79,7 @@ impl Table {
     }
 
     fn not_a_table(&self, what: &str) -> Error {
-        Error::InvalidTarget(format!(
+        Error::invalid_target(format!(
             "'{self}' {what}, so it is not a Delta table. INSERT NEW needs a transaction: \
              name a Delta table, or a new or empty folder"
         ))

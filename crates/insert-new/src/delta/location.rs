@@ -13,7 +13,7 @@ pub(crate) fn looks_like_path(name: &str) -> bool {
 
 /// An absolute URL without a trailing slash. Local paths need not exist.
 pub(crate) fn parse_location(text: &str) -> Result<Url> {
-    let refuse = |problem: String| Err(Error::InvalidTarget(problem));
+    let refuse = |problem: String| Err(Error::invalid_target(problem));
     if text.trim().is_empty() {
         return refuse("the path is empty; give a folder or a URL".into());
     }

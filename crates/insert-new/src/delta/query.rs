@@ -60,7 +60,7 @@ async fn load(table: &Arc<Table>, session: &dyn Session) -> Result<Arc<dyn Table
         // Our own reader words the common faults better.
         Err(error) => match table.refresh().await?.snapshot {
             Some(_) => Err(error),
-            None => Err(Error::InvalidTarget(format!(
+            None => Err(Error::invalid_target(format!(
                 "there is no Delta table at '{table}'; check the path, or create the table with INSERT NEW"
             ))),
         },

@@ -106,18 +106,11 @@ impl FileScan {
     /// Reads a file's footer and gives the parts of it that are needed.
     pub async fn pieces(self: Arc<Self>, choice: Choice, filter: Arc<KeyFilter>) -> Result<Vec<Piece>> {
         let Choice { file, rows } = choice;
-        let deleted = match file.add.deletion_vector.clone() {
-            Some(vector) => self.table.deleted_rows(vector).await?,
-            None => Vec::new(),
-        };
-        let pieces = async {
-            let open = self.open(&file).await?;
-            match &rows {
-                Some(rows) => Ok(open.pieces_at(rows, &deleted)),
-                None => open.pieces(&filter, &deleted).await,
-            }
-        };
-        pieces.await.map_err(|error| self.blame(&file, error))
+        if let Some(rows) = rows {
+            return self.pieces_at(file, rows).await;
+        }
+        let (open, deleted) = self.open_live(&file).await?;
+        open.pieces(&filter, &deleted).await.map_err(|error| self.blame(&file, error))
     }
 
     async fn open(self: &Arc<Self>, file: &Arc<DataFile>) -> ParquetResult<Arc<OpenFile>> {
@@ -261,6 +254,16 @@ impl Piece {
 
     pub fn rows(&self) -> usize {
         self.rows.row_count()
+    }
+
+    /// The physical rows that it reads.
+    pub fn stretches(&self) -> impl Iterator<Item = Range<u64>> {
+        let earlier = &self.file.metadata.metadata().row_groups()[..self.group];
+        let mut next: u64 = earlier.iter().map(|group| group.num_rows() as u64).sum();
+        self.rows.iter().filter_map(move |selector| {
+            next += selector.row_count as u64;
+            (!selector.skip).then(|| next - selector.row_count as u64..next)
+        })
     }
 
     /// The part of the file's size that falls to these rows.

@@ -19,7 +19,8 @@ use deltalake::delta_datafusion::DeltaScanNext;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::{DataFile, FileScan, Snapshot, Table};
+use super::shared_scan::Shareable;
+use super::{DataFile, FileScan, Piece, Snapshot, Table};
 
 const REFUSED_BY_DELTA_RS: [&str; 3] = ["typeWidening", "typeWidening-preview", "vacuumProtocolCheck"];
 
@@ -32,22 +33,34 @@ impl Table {
     ) -> crate::Result<Arc<dyn TableProvider>> {
         let loaded = deltalake::kernel::Snapshot::try_new(self.log_store().as_ref(), version).await;
         let loaded = loaded.map_err(DataFusionError::from)?;
+        let version = loaded.version();
         let mut features = loaded.protocol().reader_features().into_iter().flatten();
         // delta-rs finds a column by its name, even where the table says to go by its id.
         if loaded.table_properties().column_mapping_mode == Some(ColumnMappingMode::Id)
             || features.any(|feature| REFUSED_BY_DELTA_RS.contains(&feature.to_string().as_str()))
         {
-            return Ok(Arc::new(SnapshotTable::new(self, self.snapshot_to_read(loaded.version()).await?)));
+            let own = SnapshotTable::new(self, self.snapshot_to_read(version).await?);
+            return Ok(Arc::new(Shareable {
+                table: Arc::clone(self),
+                version,
+                inner: Arc::new(own),
+                skips_files: false,
+            }));
         }
         let mut builder = DeltaScanNext::builder().with_log_store(self.log_store()).with_snapshot(loaded);
         if let Some(state) = session.as_any().downcast_ref::<SessionState>() {
             builder = builder.with_session(Arc::new(state.clone()));
         }
-        Ok(Arc::new(builder.build().await?))
+        Ok(Arc::new(Shareable {
+            table: Arc::clone(self),
+            version,
+            inner: Arc::new(builder.build().await?),
+            skips_files: true,
+        }))
     }
 
     /// Without what binds only writers, so that it refuses no reader. It must never be written from.
-    async fn snapshot_to_read(&self, version: u64) -> crate::Result<Arc<Snapshot>> {
+    pub(super) async fn snapshot_to_read(&self, version: u64) -> crate::Result<Arc<Snapshot>> {
         let mut replay = self.read_checkpoint(version).await?;
         if let (Some(protocol), Some(metadata)) = (&mut replay.protocol, &mut replay.metadata) {
             protocol.writer_features = None;
@@ -120,8 +133,10 @@ impl PartitionStream for Files {
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
         let scan = Arc::clone(&self.scan);
-        let files = stream::iter(self.files.clone()).then(move |file| Arc::clone(&scan).read_whole(file));
-        let batches = files.try_flatten().map_err(DataFusionError::from);
+        let files = stream::iter(self.files.clone())
+            .then(move |file| Arc::clone(&scan).pieces_within(file, 0..u64::MAX));
+        let pieces = files.map_ok(|pieces| stream::iter(pieces).map(Piece::read)).try_flatten();
+        let batches = pieces.try_flatten().map_err(DataFusionError::from);
         Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
     }
 }

@@ -4,12 +4,15 @@
 //! never aborted. So cleaning up can wait for every upload to end, and then miss nothing.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use datafusion::object_store::path::Path;
 use datafusion::object_store::{ObjectStoreExt, PutPayload};
+use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, RwLock};
@@ -28,6 +31,9 @@ pub(crate) struct Staging {
     /// In the name of every file, and in `commitInfo`.
     pub run: String,
     started: Instant,
+    /// Starts each file's number. Tells the run's writers apart, if it has several.
+    writer: String,
+    delegates: Mutex<Vec<Arc<dyn Delegate>>>,
     files_named: AtomicUsize,
     paths: Mutex<BTreeSet<Path>>,
     prepared: OnceCell<()>,
@@ -43,19 +49,54 @@ pub(super) fn run_of_file(name: &str) -> Option<&str> {
     rest.split('.').next().filter(|run| uuid::Uuid::try_parse(run).is_ok())
 }
 
+/// Other machines that write files of this run.
+#[async_trait]
+pub(crate) trait Delegate: fmt::Debug + Send + Sync {
+    /// Has them stop, and remove their files but `keep`. False if one of them did not confirm it.
+    async fn close(&self, keep: &[&Add]) -> bool;
+}
+
 impl Staging {
     pub fn new(table: &Arc<Table>, first_run: bool) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new(Self { first_run, ..Self::of_run(table, uuid::Uuid::new_v4().to_string()) })
+    }
+
+    /// For a delegate. The run's own staging has prepared the folder, and gave it `number`.
+    pub fn on_behalf(table: &Arc<Table>, run: String, number: usize) -> Arc<Self> {
+        Arc::new(Self { writer: format!("{number:05}_"), prepared: ().into(), ..Self::of_run(table, run) })
+    }
+
+    fn of_run(table: &Arc<Table>, run: String) -> Self {
+        Self {
             table: Arc::clone(table),
-            run: uuid::Uuid::new_v4().to_string(),
+            run,
             started: Instant::now(),
+            writer: String::new(),
+            delegates: Mutex::default(),
             files_named: AtomicUsize::new(0),
             paths: Mutex::default(),
             prepared: OnceCell::new(),
-            first_run,
+            first_run: false,
             marked: AtomicBool::new(false),
             closed: Arc::default(),
-        })
+        }
+    }
+
+    /// Lets `writers` other machines write for this run, and gives the first of their numbers.
+    pub fn delegate(&self, delegate: Arc<dyn Delegate>, writers: usize) -> usize {
+        self.delegates.lock().push(delegate);
+        self.files_named.fetch_add(writers, Ordering::Relaxed)
+    }
+
+    /// Prepares, and leaves the marker even in an existing table: a delegate that sees it sees our folder.
+    pub async fn announce(self: &Arc<Self>) -> Result<()> {
+        self.prepare().await?;
+        let this = Arc::clone(self);
+        tasks::detached(&mut self.spawn_write(async move { this.mark().await })).await
+    }
+
+    pub async fn is_announced(&self) -> Result<bool> {
+        Ok(self.table.head(&self.table.marker_path(&self.run)).await?.is_some())
     }
 
     /// What must precede the first write: the store's probe, and a first run's marker.
@@ -70,8 +111,11 @@ impl Staging {
 
     async fn probe_and_mark(&self) -> Result<()> {
         self.table.store.require_atomic_create(&self.table.probe_path(&self.run)).await?;
-        if self.first_run {
-            self.marked.store(true, Ordering::Relaxed);
+        if self.first_run { self.mark().await } else { Ok(()) }
+    }
+
+    async fn mark(&self) -> Result<()> {
+        if !self.marked.swap(true, Ordering::Relaxed) {
             let put =
                 self.table.store.objects.put(&self.table.marker_path(&self.run), PutPayload::new()).await;
             put.map_err(|error| self.table.failed("write to", &error))?;
@@ -83,7 +127,7 @@ impl Staging {
     pub(super) async fn upload(self: &Arc<Self>, folder: &str, extension: &str) -> Result<Upload> {
         self.prepare().await?;
         let number = self.files_named.fetch_add(1, Ordering::Relaxed);
-        let name = format!("{folder}part-{number:05}-{}.{extension}", self.run);
+        let name = format!("{folder}part-{}{number:05}-{}.{extension}", self.writer, self.run);
         let path = Path::parse(format!("{}/{name}", self.table.root))
             .map_err(|error| self.table.failed("name a file in", &error.into()))?;
         self.paths.lock().insert(path.clone());
@@ -141,17 +185,32 @@ impl Staging {
     /// Removes every staged file but those in `keep`. Gives a warning if some remain.
     pub async fn close(&self, keep: &[&Add]) -> Option<String> {
         *self.closed.write().await = true;
+        let delegates = std::mem::take(&mut *self.delegates.lock());
+        let confirmed = !join_all(delegates.iter().map(|others| others.close(keep))).await.contains(&false);
+        let swept = if confirmed { Ok(()) } else { self.adopt_strays().await };
         let mut paths = std::mem::take(&mut *self.paths.lock());
         for file in keep {
             paths.remove(&self.table.file_path(&file.path).ok()?);
         }
         let removals = stream::iter(paths).map(|path| async move { self.table.delete(&path).await });
         let results: Vec<_> = removals.buffer_unordered(CONCURRENT_REQUESTS).collect().await;
-        let mut failure = results.into_iter().find_map(Result::err);
-        // The marker must outlive the files that it excuses.
-        if failure.is_none() && self.marked.load(Ordering::Relaxed) {
+        let mut failure = results.into_iter().chain([swept]).find_map(Result::err);
+        // The marker must outlive the files that it excuses, and a silent worker may yet write one.
+        let may_be_needed = !confirmed && self.first_run && keep.is_empty();
+        if failure.is_none() && !may_be_needed && self.marked.load(Ordering::Relaxed) {
             failure = self.table.delete(&self.table.marker_path(&self.run)).await.err();
         }
         failure.map(|error| format!("unused files named *{}* remain and may be deleted: {error}", self.run))
+    }
+
+    /// Looks through the table's folder for the files of delegates that cannot remove their own.
+    async fn adopt_strays(&self) -> Result<()> {
+        let mut files = self.table.store.objects.list(Some(&self.table.root));
+        while let Some(file) = files.try_next().await.map_err(|error| self.table.failed("list", &error))? {
+            if file.location.filename().and_then(run_of_file) == Some(&self.run) {
+                self.paths.lock().insert(file.location);
+            }
+        }
+        Ok(())
     }
 }

@@ -27,7 +27,7 @@ pub(crate) struct Table {
 impl Table {
     pub(super) fn new(url: &Url, store: Arc<Store>) -> Result<Self> {
         let root = Path::from_url_path(url.path())
-            .map_err(|error| Error::InvalidTarget(format!("'{url}' cannot hold a table: {error}")))?;
+            .map_err(|error| Error::invalid_target(format!("'{url}' cannot hold a table: {error}")))?;
         let mut url = url.clone();
         url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
         Ok(Self { url, root, store, cached: Mutex::default() })

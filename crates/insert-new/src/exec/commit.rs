@@ -19,14 +19,10 @@ use serde_json::json;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::join::Join;
+use super::batch::{Batch, Tally};
+use super::index::ROWS_PER_KEY;
 use super::memory::Budget;
-use super::nodes::{one_shot, staging_plan};
-use super::quarantine::{quarantine_schema, quarantined_rows};
-use super::rows::RowSet;
-use super::spool::Spool;
 use super::statement::{Finished, Statement, abandon};
-use super::write::{StagedFile, Writer};
 use crate::delta::{Attempt, Entry, Provenance, Snapshot, Staging, Turn};
 use crate::patience::Patience;
 use crate::{Concurrency, Error, Outcome, Result, tasks};
@@ -35,19 +31,17 @@ use crate::{Concurrency, Error, Outcome, Result, tasks};
 const STARVING_ROUNDS: usize = 3;
 const STARVING_TIME: Duration = Duration::from_secs(2);
 
-/// `started_at` is the version that `join` first read.
+/// `started_at` is the version that `batch` first read.
 pub(super) async fn commit(
     statement: Statement,
     staging: Arc<Staging>,
-    (join, unread): (Join, Spool),
-    files: Vec<StagedFile>,
+    batch: Box<dyn Batch>,
     started_at: Option<u64>,
 ) -> Result<Finished> {
     let mut commit = Commit {
         turn: Turn::new(&statement.load.table, &staging.run),
         patience: Patience::new(statement.load.commit_timeout, statement.cancellation.clone()),
         started_at,
-        quarantined: None,
         untraceable: None,
         prepared: false,
         longest_round: Duration::ZERO,
@@ -56,9 +50,7 @@ pub(super) async fn commit(
         warnings: Vec::new(),
         statement,
         staging,
-        join,
-        unread,
-        files,
+        batch,
     };
     let result = commit.drive().await;
     commit.turn.release().await;
@@ -79,15 +71,10 @@ pub(super) async fn commit(
 struct Commit {
     statement: Statement,
     staging: Arc<Staging>,
-    join: Join,
-    /// Rows of files that never reached the query.
-    unread: Spool,
-    files: Vec<StagedFile>,
+    batch: Box<dyn Batch>,
     turn: Turn,
     patience: Patience,
     started_at: Option<u64>,
-    /// The rows that the quarantine table is known to hold. Once set, it holds `unread` too.
-    quarantined: Option<RowSet>,
     /// A version that we may have committed, although the table shows no trace of it.
     untraceable: Option<u64>,
     prepared: bool,
@@ -104,8 +91,7 @@ impl Commit {
     async fn drive(&mut self) -> Result<Option<u64>> {
         let (table, cancellation) = (Arc::clone(&self.staging.table), self.statement.cancellation.clone());
         while !self.statement.load.policy.dry_run && cancellation.guard(self.get_ready()).await? {
-            let base = self.join.checked.clone();
-            let files = self.files.iter().map(|file| (&file.add, file.rows.len()));
+            let (base, files) = (self.batch.checked().cloned(), self.batch.files().into_iter());
             let entry =
                 Entry::new(base.as_deref(), &self.statement.load.definition, files, self.provenance());
             let version = base.as_ref().map_or(0, |base| base.version + 1);
@@ -129,7 +115,7 @@ impl Commit {
     async fn get_ready(&mut self) -> Result<bool> {
         for rounds in self.attempts.. {
             self.quarantine().await?;
-            if self.join.verdict.inserted.is_empty() && self.join.checked.is_some() {
+            if self.batch.tally().inserted == 0 && self.batch.checked().is_some() {
                 self.staging.table.sync_log().await?;
                 break;
             }
@@ -161,7 +147,7 @@ impl Commit {
     async fn prepare(&mut self) -> Result<()> {
         if !self.prepared {
             if let Some(returning) = &self.statement.load.returning {
-                returning.rehearse(self.join.table_rows(self.join.verdict.inserted.clone())).await?;
+                returning.rehearse(|| self.batch.new_rows()).await?;
             }
             self.staging.prepare().await?;
             self.staging.sync().await?;
@@ -173,9 +159,8 @@ impl Commit {
     /// True if it read or wrote files, so that `latest` may be the latest no more.
     async fn catch_up(&mut self, latest: Option<Arc<Snapshot>>) -> Result<bool> {
         let table = Arc::clone(&self.staging.table);
-        let id =
-            |snapshot: &Option<Arc<Snapshot>>| snapshot.as_ref().map(|s| s.definition.table_id().to_owned());
-        if self.join.checked.is_some() && id(&latest) != id(&self.join.checked) {
+        let id = |snapshot: Option<&Arc<Snapshot>>| snapshot.map(|s| s.definition.table_id().to_owned());
+        if self.batch.checked().is_some() && id(latest.as_ref()) != id(self.batch.checked()) {
             return Err(table.dropped());
         }
         let Some(latest) = latest else { return Ok(false) };
@@ -184,99 +169,61 @@ impl Commit {
         {
             return Err(self.lost_race());
         }
-        let before = (self.join.files_scanned(), self.join.verdict.inserted.len());
+        let before = self.progress();
         let redone = !self.statement.load.fits(Some(&latest)) && self.redefine(&latest).await?;
-        if self.join.checked.as_ref().is_none_or(|checked| !Arc::ptr_eq(checked, &latest)) && !redone {
-            self.recheck(&latest).await?;
+        if self.batch.checked().is_none_or(|checked| !Arc::ptr_eq(checked, &latest)) && !redone {
+            self.batch.advance(&latest).await?;
         }
         // Checking moves on to a newer version if a file has vanished, and that one may be defined otherwise.
-        let overtaken = self.join.checked.as_ref().is_some_and(|checked| !Arc::ptr_eq(checked, &latest));
-        if let Some(version) = self.untraceable.filter(|_| self.join.verdict.inserted.len() != before.1) {
+        let overtaken = self.batch.checked().is_some_and(|checked| !Arc::ptr_eq(checked, &latest));
+        if let Some(version) = self.untraceable.filter(|_| self.batch.tally().inserted != before.1) {
             return Err(table
                 .unknown(version, "its log entry was cleaned up, and the table now has some of its keys"));
         }
-        let rewrote = self.restage(&latest).await?;
-        Ok(overtaken
-            || redone
-            || rewrote
-            || before != (self.join.files_scanned(), self.join.verdict.inserted.len()))
+        let paths = self.batch.files().into_iter().map(|(add, _)| add.path.clone()).collect();
+        let vanished = self.staging.vanished(paths, self.started_at, &latest).await?;
+        let rewrote = self.batch.restage(&self.statement.load, &vanished).await?;
+        Ok(overtaken || redone || rewrote || before != self.progress())
     }
 
-    async fn recheck(&mut self, latest: &Arc<Snapshot>) -> Result<()> {
-        #[cfg(test)]
-        if crate::tests::RECHECK_REMOVED.get() {
-            self.join.checked = Some(Arc::clone(latest));
-        }
-        self.join.advance(Some(Arc::clone(latest))).await
+    /// The files read, and the rows that are still new.
+    fn progress(&self) -> (usize, u64) {
+        (self.batch.read().files, self.batch.tally().inserted)
     }
 
     /// Resolves the statement against a changed table. True if the batch had to be judged afresh.
     async fn redefine(&mut self, latest: &Arc<Snapshot>) -> Result<bool> {
         let (old, table) = (Arc::clone(&self.statement.load), Arc::clone(&self.staging.table));
         let explain = |error: Error| match (&error, &old.base) {
-            (Error::InvalidStatement(_) | Error::Rejected(_), Some(base)) => {
+            (Error::InvalidStatement { .. } | Error::Rejected(_), Some(base)) => {
                 table.changed(latest.definition.changes_since(&base.definition), Some(error))
             }
-            (Error::InvalidStatement(_) | Error::Rejected(_), None) => {
+            (Error::InvalidStatement { .. } | Error::Rejected(_), None) => {
                 table.changed("another writer created it", Some(error))
             }
             _ => error,
         };
-        let load = Arc::clone(&old.resolver).replan(Some(Arc::clone(latest))).await.map_err(explain)?;
-        if self.unread.rows > 0 && load.policy.invalid_rows != old.policy.invalid_rows {
+        let load = old.replan(Some(Arc::clone(latest))).await.map_err(explain)?;
+        if self.batch.tally().unread > 0 && load.policy.invalid_rows != old.policy.invalid_rows {
             return Err(table.changed("it no longer lets invalid rows be quarantined", None));
         }
         self.statement.load = Arc::clone(&load);
         if load.judges_like(&old) {
             return Ok(false);
         }
-        let source = one_shot(&old.conformer.source, self.join.source_rows())?;
-        let plan = staging_plan(&load, source, self.statement.context.session_config());
-        self.join.release_keys();
-        (self.join, self.files) = self
-            .statement
-            .stage((&plan, &self.statement.context), Some(Arc::clone(latest)), &self.staging)
-            .await
-            .map_err(explain)?;
-        self.quarantined = None;
+        self.batch = self.batch.redo(&self.statement, latest, &self.staging).await.map_err(explain)?;
         self.prepared = false;
-        Ok(true)
-    }
-
-    /// Replaces the staged files that hold a lost key or that a VACUUM took. True if there were any.
-    async fn restage(&mut self, latest: &Snapshot) -> Result<bool> {
-        let wanted = &self.join.verdict.inserted;
-        self.files.retain(|file| file.rows.is_subset(wanted));
-        let paths = self.files.iter().map(|file| file.add.path.clone()).collect();
-        let vanished = self.staging.vanished(paths, self.started_at, latest).await?;
-        self.files.retain(|file| !vanished.contains(&file.add.path));
-        let unstaged = self.files.iter().fold(wanted.clone(), |rows, file| rows - &file.rows);
-        if unstaged.is_empty() {
-            return Ok(false);
-        }
-        let writer = Writer::new(&self.statement.load, &self.staging, &self.statement.budget.files);
-        self.files.extend(writer.write(self.join.table_rows(unstaged)).await?);
-        self.staging.sync().await?;
         Ok(true)
     }
 
     /// Stores the rejected rows before the commit that counts them, so that no crash loses one.
     async fn quarantine(&mut self) -> Result<()> {
-        let rejected = &self.join.verdict.quarantined;
-        let is_done = match &self.quarantined {
-            Some(stored) => rejected.is_subset(stored),
-            None => rejected.is_empty() && self.unread.rows == 0,
-        };
-        let Some(load) = self.statement.load.quarantine.clone().filter(|_| !is_done) else {
+        let Statement { load, context, budget, cancellation, .. } = &self.statement;
+        let Some(load) = load.quarantine.clone().filter(|_| self.batch.tally().owes_quarantine) else {
             return Ok(());
         };
-        let Statement { context, budget, cancellation, .. } = &self.statement;
-        let source = one_shot(
-            &quarantine_schema(),
-            quarantined_rows(&self.join, &self.unread, &budget.files.part(4))?,
-        )?;
         let statement = Statement {
-            plan: staging_plan(&load, source, context.session_config()),
+            plan: self.batch.quarantine_plan(&self.statement, &load)?,
             context: Arc::clone(context),
             budget: Budget::new(context, Some(budget.files.limit)),
             cancellation: cancellation.clone(),
@@ -287,23 +234,21 @@ impl Commit {
         let running = self.nested.insert(statement.spawn());
         let finished = tasks::detached(running).await;
         self.nested = None;
-        let finished = finished?;
-        self.warnings.extend(finished.outcome.warnings);
-        self.quarantined = Some(rejected.clone());
-        Ok(())
+        self.warnings.extend(finished?.outcome.warnings);
+        self.batch.mark_quarantined().await
     }
 
     fn provenance(&self) -> Provenance<'_> {
-        let (load, outcome) = (&self.statement.load, self.counts());
+        let (load, outcome, files) = (&self.statement.load, self.counts(), self.batch.files());
         let policy: BTreeMap<_, _> = load.policy.entries().filter(|(_, value)| !value.is_empty()).collect();
         let parameters = [("keys", json!(load.column_names(&load.keys))), ("policy", json!(policy))];
         let metrics = [
-            ("numSourceRows", self.join.held.rows as u64),
+            ("numSourceRows", self.batch.tally().rows),
             ("numTargetRowsInserted", outcome.inserted),
-            ("numTargetFilesAdded", self.files.len() as u64),
+            ("numTargetFilesAdded", files.len() as u64),
             ("numTargetFilesRemoved", 0),
-            ("numTargetFilesScanned", self.join.files_scanned() as u64),
-            ("numTargetBytesAdded", self.files.iter().map(|file| file.add.size).sum()),
+            ("numTargetFilesScanned", self.batch.read().files as u64),
+            ("numTargetBytesAdded", files.iter().map(|(add, _)| add.size).sum()),
             ("numSourceRowsSkipped", outcome.skipped),
             ("numSourceRowsQuarantined", outcome.quarantined),
             ("numSourceRowsDuplicated", outcome.duplicates),
@@ -313,19 +258,23 @@ impl Commit {
     }
 
     fn counts(&self) -> Outcome {
-        let verdict = &self.join.verdict;
-        let (inserted, quarantined) = (verdict.inserted.len(), verdict.quarantined.len());
-        let skipped = self.join.held.rows as u64 - inserted - quarantined;
-        let quarantined = quarantined + self.unread.rows as u64;
-
-        let duplicates = verdict.duplicates;
+        let Tally { rows, inserted, quarantined, duplicates, unread, .. } = self.batch.tally();
+        let (skipped, quarantined) = (rows - inserted - quarantined, quarantined + unread);
         let duplicates_inserted = if self.statement.load.policy.drops_repeats() { 0 } else { duplicates };
         Outcome { inserted, skipped, quarantined, duplicates, duplicates_inserted, ..Outcome::default() }
     }
 
+    fn index_would_help(&self) -> bool {
+        let files = self.batch.checked().into_iter().flat_map(|checked| &checked.files);
+        let read = self.batch.read();
+        self.batch.lacks_index()
+            && read.bytes > files.map(|file| file.size()).sum::<u64>() / 2
+            && read.rows > ROWS_PER_KEY * self.batch.tally().rows
+    }
+
     fn lost_race(&self) -> Error {
         let (table, load) = (&self.staging.table, &self.statement.load);
-        Error::LostRace(match load.policy.concurrency {
+        Error::lost_race(match load.policy.concurrency {
             Concurrency::Reject => format!(
                 "another writer committed to '{table}' first, and concurrency = 'reject'. \
                  Nothing was committed; run the statement again"
@@ -341,7 +290,9 @@ impl Commit {
     /// Nothing here can fail the statement any more.
     async fn finish(mut self, committed: Option<u64>) -> Finished {
         let (table, load) = (&self.staging.table, &self.statement.load);
-        let live = self.files.iter().filter(|_| committed.is_some()).map(|file| &file.add).collect_vec();
+        self.batch.release_keys();
+        let live =
+            self.batch.files().into_iter().filter(|_| committed.is_some()).map(|(add, _)| add).collect_vec();
         self.warnings.extend(self.staging.close(&live).await);
         if let Some(version) = committed
             && let Err(error) = table.checkpoint(&load.definition, version).await
@@ -349,29 +300,21 @@ impl Commit {
             self.warnings.push(format!("version {version} is committed, but its checkpoint failed: {error}"));
         }
         self.warnings.extend(load.guessed.clone().filter(|_| committed.is_some()));
-        self.join.release_keys();
-        if let (Some(index), Some(checked)) = (self.join.index(), &self.join.checked) {
-            // Files of a table that was redefined under us could be misread with our types.
-            if !load.policy.dry_run && load.fits(Some(checked)) {
-                index.follow(checked, &live, &self.statement.cancellation).await;
-            }
-            self.warnings.extend(index.take_warnings());
-        }
+        // Files of a table that was redefined under us could be misread with our types.
+        let updates = !load.policy.dry_run && load.fits(self.batch.checked().map(Arc::as_ref));
+        self.warnings.extend(self.batch.follow_index(&live, updates, &self.statement.cancellation).await);
         self.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         if committed == Some(0) {
             load.definition.announce_protocol(table, None);
         }
-        let returned = load
-            .returning
-            .as_ref()
-            .map(|returning| returning.evaluate(self.join.table_rows(self.join.verdict.inserted.clone())));
+        let returned = load.returning.as_ref().map(|returning| returning.evaluate(self.batch.new_rows()));
         let outcome = Outcome {
-            version: committed.or(self.join.checked.as_ref().map(|checked| checked.version)),
+            version: committed.or(self.batch.checked().map(|checked| checked.version)),
             committed: committed.is_some(),
             created: committed == Some(0),
             table: table.to_string(),
             keys: load.column_names(&load.keys).into_iter().map(str::to_owned).collect(),
-            index_would_help: self.join.index_would_help(),
+            index_would_help: self.index_would_help(),
             warnings: self.warnings.clone(),
             ..self.counts()
         };

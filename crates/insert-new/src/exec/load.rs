@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::{Conformer, Returning};
 use crate::delta::{Definition, FileScan, Snapshot, Table};
 use crate::policy::Policy;
-use crate::{Outcome, Result};
+use crate::{Error, Outcome, Result};
 
 #[derive(Debug)]
 pub(crate) struct Load {
@@ -32,7 +32,8 @@ pub(crate) struct Load {
     /// The statement that stores rejected rows.
     pub quarantine: Option<Arc<Load>>,
     pub commit_timeout: Duration,
-    pub resolver: Arc<dyn Replan>,
+    /// `None` on a worker, which is told of changes by the coordinator.
+    pub resolver: Option<Arc<dyn Replan>>,
 }
 
 /// Resolves the same statement again, after its target has changed.
@@ -42,6 +43,11 @@ pub(crate) trait Replan: fmt::Debug + Send + Sync {
 }
 
 impl Load {
+    pub async fn replan(&self, base: Option<Arc<Snapshot>>) -> Result<Arc<Self>> {
+        let resolver = self.resolver.clone().ok_or_else(|| Error::internal("a worker cannot resolve"))?;
+        resolver.replan(base).await
+    }
+
     pub fn output_schema(&self) -> SchemaRef {
         self.returning.as_ref().map_or_else(Outcome::schema, |returning| Arc::clone(&returning.schema))
     }

@@ -7,7 +7,10 @@
 //!       ConformExec     converts and validates the query's rows
 //!       StoredKeysExec  the key columns of candidate files
 //! ```
+//!
+//! On workers, [`spread`] takes the place of the nodes below the commit.
 
+mod batch;
 mod commit;
 mod conform;
 mod index;
@@ -15,12 +18,14 @@ mod join;
 mod load;
 mod memory;
 mod nodes;
+mod part;
 mod plain;
 mod quarantine;
 mod returning;
 mod rows;
 mod run;
 mod spool;
+pub(crate) mod spread;
 mod statement;
 mod unread;
 mod write;
@@ -29,7 +34,8 @@ pub(crate) use conform::{Conformer, Conversion, Digits, Feed, check_conversion, 
 pub use conform::{conversion_reason, session_zone};
 pub(crate) use index::{create_index, drop_index, indexes};
 pub(crate) use load::{Load, Replan};
-pub(crate) use nodes::physical_plan;
+pub use nodes::{LanesExec, is_our_source, is_row_wise, pack_node, unpack_node};
+pub(crate) use nodes::{OnWorkersRule, physical_plan};
 pub(crate) use plain::{PlainCommit, PlainRows};
 pub(crate) use quarantine::{QUARANTINE_KEYS, quarantine_schema};
 pub(crate) use returning::Returning;

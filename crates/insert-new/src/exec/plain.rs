@@ -176,7 +176,7 @@ impl PlainCommit {
                 Attempt::Untraceable => return Err(table.unknown(version, "its log entry was cleaned up")),
                 Attempt::Lost if patience.back_off().await => {}
                 Attempt::Lost => {
-                    return Err(Error::LostRace(format!(
+                    return Err(Error::lost_race(format!(
                         "other writers kept committing to '{table}' first. Nothing was committed; \
                          run the statement again, or raise insert_new.commit_timeout"
                     )));

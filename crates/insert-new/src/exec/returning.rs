@@ -26,11 +26,11 @@ impl Returning {
     }
 
     /// Runs the expressions once for nothing, so that one that fails does so before the commit.
-    pub(super) async fn rehearse(&self, rows: Batches) -> Result<()> {
+    pub(super) async fn rehearse(&self, rows: impl FnOnce() -> Batches) -> Result<()> {
         if self.expressions.iter().all(|expression| expression.downcast_ref::<Column>().is_some()) {
             return Ok(());
         }
-        self.evaluate(rows).try_for_each(|_| future::ok(())).await
+        self.evaluate(rows()).try_for_each(|_| future::ok(())).await
     }
 
     fn project(&self, rows: &RecordBatch) -> Result<RecordBatch> {

@@ -8,16 +8,16 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::FutureExt;
 use tokio::task::JoinHandle;
 
-use super::join::Join;
+use super::batch::Batch;
 use super::memory::Budget;
-use super::nodes::{source_of, staged_files, staging_plan};
-use super::run::{Run, attach};
-use super::spool::{Batches, Spool};
-use super::write::StagedFile;
-use super::{Load, Unread, commit};
+use super::nodes::{OnWorkersExec, source_of, staging_plan};
+use super::part::Part;
+use super::spool::Batches;
+use super::spread::Shards;
+use super::{Load, commit};
 use crate::delta::{Snapshot, Staging};
 use crate::patience::Cancellation;
-use crate::{Error, InvalidRows, Outcome, Result};
+use crate::{Error, Outcome, Result};
 
 /// What a statement needs to run.
 pub(super) struct Statement {
@@ -48,55 +48,31 @@ impl Statement {
         let cancellation = self.cancellation.clone();
         let snapshot = cancellation.guard(self.catch_up()).await?;
         let staging = Staging::new(&self.load.table, snapshot.is_none());
-        let (join, files, unread) = match cancellation.guard(self.run_query(snapshot.clone(), &staging)).await
-        {
-            Ok(staged) => staged,
+        let batch = match cancellation.guard(self.stage(snapshot.clone(), &staging)).await {
+            Ok(batch) => batch,
             Err(error) => return Err(abandon(&staging, error).await),
         };
-        commit::commit(self, staging, (join, unread), files, snapshot.map(|snapshot| snapshot.version)).await
+        commit::commit(self, staging, batch, snapshot.map(|snapshot| snapshot.version)).await
     }
 
     /// The table's latest version, with the statement resolved against it.
     async fn catch_up(&mut self) -> Result<Option<Arc<Snapshot>>> {
         let latest = if self.is_fresh { self.load.base.clone() } else { self.load.table.open().await? };
         if !self.load.fits(latest.as_deref()) {
-            self.load = Arc::clone(&self.load.resolver).replan(latest.clone()).await?;
-            self.plan = staging_plan(&self.load, source_of(&self.plan)?, self.context.session_config());
+            self.load = self.load.replan(latest.clone()).await?;
+            if !self.plan.is::<OnWorkersExec>() {
+                self.plan = staging_plan(&self.load, source_of(&self.plan)?, self.context.session_config());
+            }
         }
         Ok(latest)
     }
 
-    /// Stages the query's rows, and gives those of its files that could not be read.
-    async fn run_query(
-        &self,
-        snapshot: Option<Arc<Snapshot>>,
-        staging: &Arc<Staging>,
-    ) -> Result<(Join, Vec<StagedFile>, Spool)> {
-        if self.load.policy.invalid_rows != InvalidRows::Quarantine {
-            let (join, files) = self.stage((&self.plan, &self.context), snapshot, staging).await?;
-            return Ok((join, files, Spool::default()));
-        }
-        let unread = Arc::new(Unread::new(&self.budget.held));
-        let context = attach(&self.context, Arc::clone(&unread));
-        let (join, files) = self.stage((&self.plan, &context), snapshot, staging).await?;
-        Ok((join, files, unread.finish()?))
-    }
-
-    pub async fn stage(
-        &self,
-        (plan, context): (&Arc<dyn ExecutionPlan>, &TaskContext),
-        snapshot: Option<Arc<Snapshot>>,
-        staging: &Arc<Staging>,
-    ) -> Result<(Join, Vec<StagedFile>)> {
-        let run = Arc::new(Run {
-            snapshot,
-            staging: Arc::clone(staging),
-            budget: self.budget.clone(),
-            join: None.into(),
-        });
-        let files = staged_files(plan, attach(context, Arc::clone(&run))).await?;
-        let join = run.join.lock().take().ok_or_else(|| Error::internal("the anti-join did not run"))?;
-        Ok((join, files))
+    /// Runs the query, and stages the rows that `snapshot` lacks.
+    async fn stage(&self, snapshot: Option<Arc<Snapshot>>, staging: &Arc<Staging>) -> Result<Box<dyn Batch>> {
+        Ok(match self.plan.downcast_ref::<OnWorkersExec>() {
+            Some(node) => Box::new(Shards::stage(self, node, snapshot, staging).await?),
+            None => Box::new(Part::stage(self, snapshot, staging).await?),
+        })
     }
 }
 

@@ -5,7 +5,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, UInt64Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt64Type};
 use datafusion::execution::TaskContext;
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
@@ -53,16 +56,34 @@ impl Unread {
         let Some(writer) = writer else { return Ok(()) };
         let offsets = offsets.entry(file.to_owned()).or_default();
         rows.retain(|row| offsets.insert(row.offset));
-        let columns: [(&str, ArrayRef); 4] = [
-            ("reason", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.reason)))),
-            ("row", Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.json)))),
-            ("file", Arc::new(StringArray::new_repeated(file, rows.len()))),
-            ("line", Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.line.cast_signed())))),
+        let columns: [ArrayRef; 5] = [
+            Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.reason))),
+            Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row.json))),
+            Arc::new(StringArray::new_repeated(file, rows.len())),
+            Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.line.cast_signed()))),
+            Arc::new(UInt64Array::from_iter_values(rows.iter().map(|row| row.offset))),
         ];
-        writer.push(RecordBatch::try_from_iter(columns)?)
+        writer.push(RecordBatch::try_new(Self::schema(), columns.into())?)
     }
 
-    /// Batches of `reason`, `row`, `file` and `line`.
+    /// Takes rows that were set aside elsewhere.
+    pub(super) fn merge(&self, batch: &RecordBatch) -> Result<()> {
+        let Taken { writer, offsets } = &mut *self.0.lock();
+        let (files, places) =
+            (batch.column(2).as_string::<i32>(), batch.column(4).as_primitive::<UInt64Type>());
+        let is_new = |row| offsets.entry(files.value(row).to_owned()).or_default().insert(places.value(row));
+        let new = BooleanBuffer::collect_bool(batch.num_rows(), is_new).into();
+        let rows = filter_record_batch(&batch.project(&[0, 1, 2, 3, 4])?, &new)?;
+        writer.as_mut().map_or(Ok(()), |writer| writer.push(rows))
+    }
+
+    pub(super) fn schema() -> SchemaRef {
+        let texts = ["reason", "row", "file"].map(|name| (name, DataType::Utf8));
+        let fields = texts.into_iter().chain([("line", DataType::Int64), ("offset", DataType::UInt64)]);
+        Arc::new(Schema::new(fields.map(|(name, of)| Field::new(name, of, false)).collect::<Vec<_>>()))
+    }
+
+    /// Batches of [`Self::schema`].
     pub(super) fn finish(&self) -> Result<Spool> {
         self.0.lock().writer.take().map_or_else(|| Ok(Spool::default()), SpoolWriter::finish)
     }

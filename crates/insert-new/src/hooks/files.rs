@@ -3,15 +3,17 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
 use arrow::array::timezone::Tz;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
-use datafusion::execution::SessionState;
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::object_store;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
+use futures::stream::BoxStream;
 use indexmap::IndexMap;
 
 use super::Listing;
@@ -33,6 +35,19 @@ pub trait FileReaders: Send + Sync {
         state: &SessionState,
         request: FileRequest<'_>,
     ) -> Result<Option<Arc<dyn FileSource>>>;
+
+    /// The size of the files that `node` reads, if it is theirs and other machines can read them.
+    fn bytes_of(&self, node: &dyn ExecutionPlan) -> Option<u64>;
+
+    /// Such a node's one partition as work for [`read`](Self::read), in so many `parts`.
+    fn divide(&self, node: &dyn ExecutionPlan, parts: usize) -> Option<Vec<Vec<u8>>>;
+
+    /// On a worker, gives the rows of one part.
+    fn read(&self, work: &[u8], context: Arc<TaskContext>)
+    -> Result<BoxStream<'static, Result<RecordBatch>>>;
+
+    /// On a worker, does work that was given to [`Surveyors`](super::workers::Surveyors).
+    async fn survey(&self, work: &[u8], context: &TaskContext) -> Result<Vec<u8>>;
 }
 
 pub(crate) struct InstalledReaders(pub Box<dyn FileReaders>);

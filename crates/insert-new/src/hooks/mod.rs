@@ -4,6 +4,7 @@ mod describe;
 mod files;
 mod progress;
 mod table;
+pub mod workers;
 mod write;
 
 use std::sync::Arc;

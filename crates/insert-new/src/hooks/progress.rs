@@ -39,6 +39,15 @@ impl Progress {
             let rows = || node.metrics().and_then(|metrics| metrics.output_rows()).unwrap_or(0) as u64;
             if node.name() == "StoredKeysExec" {
                 work.keys_checked += rows();
+            } else if node.name() == "OnWorkersExec" {
+                // Workers report once they have finished a step.
+                let sum = |name| {
+                    node.metrics()
+                        .and_then(|all| all.sum_by_name(name))
+                        .map_or(0, |sum| sum.as_usize() as u64)
+                };
+                work =
+                    Work { rows_read: sum("rows_read"), rows_expected: None, keys_checked: sum("keys_read") };
             } else if node.children().is_empty() {
                 let statistics = StatisticsContext::new().compute(node.as_ref(), &StatisticsArgs::new()).ok();
                 let held = statistics.and_then(|statistics| statistics.num_rows.get_value().copied());

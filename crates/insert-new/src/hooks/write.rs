@@ -45,7 +45,8 @@ pub struct Version {
 impl TableHandle {
     /// The latest version, for writing. Refuses by name a feature that we cannot honour.
     pub async fn latest(&self) -> Result<Version> {
-        let missing = || Error::InvalidTarget(format!("there is no Delta table at '{self}'; check the path"));
+        let missing =
+            || Error::invalid_target(format!("there is no Delta table at '{self}'; check the path"));
         Ok(Version {
             handle: self.clone(),
             snapshot: self.table.refresh().await?.snapshot.ok_or_else(missing)?,

@@ -20,10 +20,10 @@ pub(crate) struct IndexedTable {
 impl IndexedTable {
     pub async fn open(state: SessionState, target: Target) -> Result<Self> {
         let not_delta = |detail: String| {
-            Error::InvalidTarget(format!("only a Delta table can have an index, and {detail}"))
+            Error::invalid_target(format!("only a Delta table can have an index, and {detail}"))
         };
         let table = match target_table(&state, &target).await {
-            Err(Error::InvalidTarget(problem)) if problem.contains("INSERT NEW") => {
+            Err(Error::InvalidTarget { message: problem, .. }) if problem.contains("INSERT NEW") => {
                 return Err(not_delta(format!("{} is none; name one, or its path", target.name)));
             }
             table => table?,

@@ -11,6 +11,7 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{
@@ -22,7 +23,9 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use super::nodes::{Kind, Node};
 use super::resolve::Resolver;
 use crate::Error;
+use crate::delta::ShareScans;
 use crate::error::invalid;
+use crate::exec::spread::Spreading;
 use crate::exec::{Load, Replan, physical_plan};
 
 #[derive(Debug)]
@@ -37,7 +40,11 @@ impl QueryPlanner for InsertNewPlanner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        match (lower(plan)?, plan) {
+        let lowered = lower(plan)?;
+        let state = session.as_any().downcast_ref::<SessionState>().filter(|_| lowered.is_some());
+        let sharing = state.map(for_workers).transpose()?.flatten();
+        let session = sharing.as_ref().map_or(session, |state| state as &dyn Session);
+        match (lowered, plan) {
             (Some(LogicalPlan::Explain(lowered)), LogicalPlan::Explain(explain)) => {
                 self.explain(explain, lowered, session).await
             }
@@ -71,6 +78,15 @@ impl InsertNewPlanner {
         });
         Ok(Arc::new(ExplainExec::new(planned.schema(), plans.collect(), shown.verbose())))
     }
+}
+
+/// `state` as it must plan a query that workers may run. `None` if none may.
+pub(crate) fn for_workers(state: &SessionState) -> crate::Result<Option<SessionState>> {
+    Ok(Spreading::of(state.config())?.map(|_| {
+        let mut state = state.clone();
+        state.config_mut().set_extension(Arc::new(ShareScans));
+        state
+    }))
 }
 
 /// `plan` with each INSERT NEW as stock DML. `None` if it has none.
@@ -156,6 +172,6 @@ impl TableProvider for Sink {
         if types(&query.schema()) != types(&self.resolver.source) {
             load = Arc::new(self.resolver.with_source(query.schema())).replan(load.base.clone()).await?;
         }
-        Ok(physical_plan(&load, query, self.keep_order, session.config()))
+        Ok(physical_plan(&load, query, self.keep_order, session.config())?)
     }
 }

@@ -213,10 +213,12 @@ impl Resolver {
             Arc::new(resolver).replan(base).await
         };
         resolve.await.map(Some).map_err(|error| match error {
-            Error::InvalidStatement(problem) => {
+            Error::InvalidStatement { message: problem, .. } => {
                 invalid!("'{name}' cannot be the quarantine table: {problem}")
             }
-            Error::InvalidTarget(problem) => Error::InvalidTarget(format!("quarantine_table: {problem}")),
+            Error::InvalidTarget { message: problem, .. } => {
+                Error::invalid_target(format!("quarantine_table: {problem}"))
+            }
             other => other,
         })
     }
@@ -254,7 +256,7 @@ impl Replan for Resolver {
             returning: self.returning(&definition, &expressions)?,
             quarantine: self.quarantine(&policy).await?,
             commit_timeout: self.settings.commit_timeout,
-            resolver: Arc::clone(&self) as _,
+            resolver: Some(Arc::clone(&self) as _),
             base,
             definition,
             keys,

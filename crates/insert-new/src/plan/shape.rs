@@ -22,7 +22,7 @@ pub(super) fn definition(
 ) -> Result<Arc<Definition>> {
     let Some(existing) = existing else {
         return match evolution {
-            SchemaEvolution::Reject => Err(Error::InvalidTarget(format!(
+            SchemaEvolution::Reject => Err(Error::invalid_target(format!(
                 "there is no table at '{table}', and schema_evolution = 'reject' never creates one; check the path"
             ))),
             _ => create(request, table, source).map(Arc::new),

@@ -71,13 +71,13 @@ pub(crate) async fn target_table(state: &SessionState, target: &Target) -> Resul
         }
         Found::Registered(provider) => table_behind(provider.as_ref(), state)?.ok_or_else(|| {
             let kind = if provider.table_type() == TableType::View { "a view, not" } else { "not" };
-            Error::InvalidTarget(format!(
+            Error::invalid_target(format!(
                 "{name} is {kind} a Delta table. INSERT NEW needs a transaction: \
                  name a Delta table, or a new folder such as './{}'",
                 name.table()
             ))
         }),
-        Found::Nothing => Err(Error::InvalidTarget(format!(
+        Found::Nothing => Err(Error::invalid_target(format!(
             "there is no table named {name}. Give a path such as './{}', register the table with \
              CREATE EXTERNAL TABLE, or set a warehouse folder (--warehouse, or SET insert_new.warehouse)",
             name.table()

@@ -90,7 +90,7 @@ async fn outcome_does_not_run_another_kind_of_statement() {
     let context = SessionContext::new().with_insert_new();
     assert!(matches!(
         context.run_sql("CREATE TABLE t (id INT)").outcome().await,
-        Err(Error::InvalidStatement(_))
+        Err(Error::InvalidStatement { .. })
     ));
     assert!(!context.table_exist("t").unwrap());
 }
@@ -132,7 +132,7 @@ async fn the_builder_sets_every_clause_and_option() {
     };
     let plan = insert().plan().await.unwrap().logical_plan().to_string();
     assert!(plan.contains("concurrency=reject, empty_source=reject"), "{plan}");
-    assert!(matches!(insert().partitioned_by(["writer"]).await, Err(Error::InvalidStatement(_))));
+    assert!(matches!(insert().partitioned_by(["writer"]).await, Err(Error::InvalidStatement { .. })));
     assert!(!insert().dry_run(true).await.unwrap().committed);
 
     let results = insert().returning([col("writer"), col("id") * lit(2)]).execute().await.unwrap();

@@ -98,7 +98,10 @@ async fn a_store_that_ignores_conditions_is_refused() {
     let probe = || (Verb::Put, ".probe".to_owned());
     let writer = world.writer().fault(probe(), Fault::IgnoreCondition).fault(probe(), Fault::IgnoreCondition);
     let error = writer.run(&load(&[1], "us")).await.unwrap_err();
-    assert!(matches!(&error, Error::InvalidTarget(message) if message.contains("atomic create")), "{error}");
+    assert!(
+        matches!(&error, Error::InvalidTarget { message, .. } if message.contains("atomic create")),
+        "{error}"
+    );
     assert_eq!(world.paths().await, Vec::<String>::new());
 }
 
@@ -125,7 +128,7 @@ async fn a_killed_first_run_does_not_block_the_rerun_and_excuses_only_its_own_fi
 
     let foreign = World { store: world.store.fork().into() };
     foreign.remove(|path| path.ends_with(".pending")).await;
-    assert!(matches!(foreign.writer().run(&load(&[1], "us")).await, Err(Error::InvalidTarget(_))));
+    assert!(matches!(foreign.writer().run(&load(&[1], "us")).await, Err(Error::InvalidTarget { .. })));
 
     assert!(world.run(&load(&[1, 2], "us")).await.created);
     assert_eq!(world.rows().await, "1:us 2:us");

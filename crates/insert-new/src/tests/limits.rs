@@ -68,7 +68,7 @@ fn run(sql: String) -> Result<usize> {
 #[track_caller]
 fn assert_refused(sql: String, words: &str) {
     match run(sql) {
-        Err(Error::InvalidStatement(message)) => {
+        Err(Error::InvalidStatement { message, .. }) => {
             assert!(message.contains("the limit of") && message.contains(words), "{message}")
         }
         other => panic!("not refused for its {words}: {other:?}"),

@@ -106,7 +106,10 @@ async fn a_limit_that_cannot_be_kept_is_an_error_that_names_its_setting() {
         let world = World::default();
         let error =
             limited(&world, runtime, limit).0.run_sql(insert("", "value", "")).outcome().await.unwrap_err();
-        assert!(matches!(&error, Error::OutOfResources(message) if message.contains(setting)), "{error}");
+        assert!(
+            matches!(&error, Error::OutOfResources { message, .. } if message.contains(setting)),
+            "{error}"
+        );
         assert_eq!(world.paths().await, Vec::<String>::new());
     }
 }

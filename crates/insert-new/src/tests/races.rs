@@ -270,7 +270,7 @@ async fn concurrency_reject_fails_when_anyone_commits_first() {
             .run(&strict)
             .await
             .unwrap_err();
-        assert!(matches!(error, Error::LostRace(_)) && error.is_transient(), "{error}");
+        assert!(matches!(error, Error::LostRace { .. }) && error.is_transient(), "{error}");
     }
     world.assert_tidy().await;
 }
@@ -309,7 +309,10 @@ async fn giving_up_is_bounded_by_time_and_not_by_attempts() {
     let impatient = harried(&world, i64::MAX, rival);
     impatient.run_sql("SET insert_new.commit_timeout = '50ms'").await.unwrap();
     let error = impatient.run_sql(load(&[4], "us")).outcome().await.unwrap_err();
-    assert!(matches!(&error, Error::LostRace(message) if message.contains("commit_timeout")), "{error}");
+    assert!(
+        matches!(&error, Error::LostRace { message, .. } if message.contains("commit_timeout")),
+        "{error}"
+    );
     world.assert_tidy().await;
 }
 

@@ -1,6 +1,7 @@
 //! Object stores, as a commit needs them: durable, atomic on create, and silent about secrets.
 
 mod durable;
+mod on_demand;
 mod options;
 mod redacted;
 
@@ -15,6 +16,7 @@ use deltalake::logstore::{StorageConfig, object_store_factories};
 use url::Url;
 
 use self::durable::DurableDisk;
+pub(crate) use self::on_demand::OnDemand;
 use self::redacted::{Redacted, Secrets};
 use crate::{Error, Result};
 
@@ -46,7 +48,7 @@ impl Store {
             .ok()
             .and_then(|scheme| object_store_factories().get(&scheme).map(|entry| Arc::clone(entry.value())))
             .ok_or_else(|| {
-                Error::InvalidTarget(format!(
+                Error::invalid_target(format!(
                     "no object store is known for {scheme}://; use s3://, az://, abfss:// or gs:// \
                      (Cargo features s3, azure and gcs), or register a store with the session"
                 ))
@@ -104,7 +106,7 @@ impl Store {
                 self.creates_atomically.store(true, Ordering::Relaxed);
                 Ok(())
             }
-            Ok(_) | Err(NotImplemented { .. } | NotSupported { .. }) => Err(Error::InvalidTarget(
+            Ok(_) | Err(NotImplemented { .. } | NotSupported { .. }) => Err(Error::invalid_target(
                 "the store has no atomic create: it ignores or refuses conditional writes, so racing writers \
                  would lose commits. Use a store that honours If-None-Match, and do not disable conditional_put"
                     .into(),

@@ -43,6 +43,7 @@ pub(super) const MOST_ROWS: usize = 32 << 10;
 static NONE_BROKEN: LazyLock<UInt32Array> = LazyLock::new(|| UInt32Array::new_null(MOST_ROWS));
 
 /// How the resolver fills and checks the table's columns. Expressions read [`Conformer::row_schema`].
+#[derive(Debug)]
 pub(crate) struct Feed {
     /// The query's columns, under the names of the columns that they fill.
     pub source: SchemaRef,
@@ -75,7 +76,8 @@ pub(crate) struct Conformer {
     pub rules: Vec<RowRule>,
     row_schema: SchemaRef,
     columns: Vec<Column>,
-    sequence: Vec<Arc<dyn PhysicalExpr>>,
+    /// What this was made from, for a worker to make it again.
+    pub feed: Feed,
     order: SortOptions,
 }
 
@@ -120,7 +122,7 @@ impl Conformer {
             source: Arc::new(Schema::new(source)),
             rules: rules(definition, keys, policy, &feed),
             order: SortOptions { descending: policy.duplicates == Duplicates::Last, nulls_first: false },
-            sequence: feed.sequence,
+            feed,
             source_at,
             rank_at,
             row_schema,
@@ -219,7 +221,7 @@ impl Conformer {
     /// Bytes that sort the row to keep first.
     fn rank(&self, rows: &RecordBatch, broken: &UInt32Array) -> Result<ArrayRef> {
         let mut values = Vec::new();
-        for expr in &self.sequence {
+        for expr in &self.feed.sequence {
             let (ranks, failed) = evaluate(expr, rows)?;
             // An invalid row needs no rank. For any other, run the expression again for its error.
             if let Some(row) = failed.set_indices().find(|&row| broken.is_null(row)) {

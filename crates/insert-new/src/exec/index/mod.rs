@@ -111,6 +111,17 @@ impl Index {
         self.state.lock().listing.is_defined
     }
 
+    /// Whether there is not even a piece left of it.
+    pub fn is_absent(&self) -> bool {
+        !self.exists() && self.state.lock().listing.names().next().is_none()
+    }
+
+    /// Moves all that is known into an index that has the files of `base`, which a worker's lacks.
+    pub fn rebased(&self, base: Arc<Snapshot>) -> Self {
+        let state = std::mem::take(&mut *self.state.lock()).into();
+        Self { site: Arc::clone(&self.site), base, opened: self.opened, state, hits: 0.into() }
+    }
+
     pub fn take_warnings(&self) -> Vec<String> {
         std::mem::take(&mut self.state.lock().warnings)
     }

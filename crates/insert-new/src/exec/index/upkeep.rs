@@ -40,7 +40,7 @@ impl Index {
         let folder = &self.site.folder;
         let work = async {
             // Without any file there, there is no index. Otherwise others may have changed it by now.
-            if !self.exists() && self.state.lock().listing.names().next().is_none() {
+            if self.is_absent() {
                 return Ok(());
             }
             self.refresh().await?;
@@ -57,6 +57,21 @@ impl Index {
                 folder.describe("")
             )),
         }
+    }
+
+    /// Covers one worker's files of the commit at `version`. It removes nothing, since it does not
+    /// know which files are live.
+    pub async fn cover(&self, added: Vec<Add>, version: u64) -> Result<()> {
+        self.refresh().await?;
+        if !self.exists() {
+            return Ok(());
+        }
+        let files = added.into_iter().map(DataFile::new).collect_vec();
+        let known = self.coverage(&files).files;
+        let mut upkeep = Upkeep { index: self, version, pending: Vec::new(), unreadable: None };
+        upkeep.cover(files.into_iter().zip(known).collect(), None).await?;
+        upkeep.write().await?;
+        upkeep.unreadable.map_or(Ok(()), Err)
     }
 
     /// A writer that raced with DROP INDEX leaves such pieces.

@@ -1,4 +1,4 @@
-//! Builds the error for a rejected batch, with a few of the offending rows.
+//! Describes the rows that broke a rule.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,69 +12,50 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::Stored;
-use crate::delta::Snapshot;
+use super::offence::{Broken, EXAMPLES, Example, Offence, Values};
+use crate::Result;
+use crate::delta::DataFile;
 use crate::exec::Load;
 use crate::exec::rows::{RowSet, numbered_schema, positions, select};
 use crate::exec::spool::Spool;
 use crate::keys::{KeyFilter, Keys};
-use crate::{ColumnValue, Duplicates, Error, RejectedRow, Rejection, Result, Rule};
 
-const EXAMPLES: usize = 3;
 const LONGEST_VALUE: usize = 80;
 
-pub(in crate::exec) fn conflict_reason(load: &Load) -> String {
-    format!(
-        "conflict: the key is already stored with another value of {}",
-        load.column_names(&load.compared).join(" or ")
-    )
-}
-
-pub(super) fn empty_source(load: &Load) -> Error {
-    rejected(load, Rule::EmptySource, "the query gave no rows, and empty_source = 'reject'", 0, Vec::new())
-}
-
-/// Reports the rule that the earliest invalid row broke.
-pub(super) async fn invalid_rows(load: &Load, held: &Spool, invalid: RowSet) -> Result<Error> {
-    let (mut first_rule, mut rows) = (None, RowSet::new());
+/// One offence for each rule that was broken.
+pub(super) async fn invalid_rows(load: &Load, held: &Spool, invalid: RowSet) -> Result<Vec<Offence>> {
+    let mut by_rule = BTreeMap::<u32, RowSet>::new();
     let mut batches = select(held, invalid, vec![load.conformer.broken_at()]);
     while let Some(batch) = batches.try_next().await? {
-        let broken =
-            batch.column(0).as_primitive::<UInt32Type>().values().iter().zip(positions(&batch).values());
-        rows.extend(
-            broken.filter(|(rule, _)| *first_rule.get_or_insert(**rule) == **rule).map(|(_, row)| *row),
-        );
+        let rules = batch.column(0).as_primitive::<UInt32Type>().values();
+        for (&rule, &row) in rules.iter().zip(positions(&batch).values()) {
+            by_rule.entry(rule).or_default().insert(row);
+        }
     }
-    let rule = &load.conformer.rules[first_rule.unwrap_or_default() as usize];
-    let shown = rule.columns.iter().copied().filter(|column| !load.keys.contains(column)).collect_vec();
-    let sample = sample(load, held, &rows).await?;
-    let values = |columns: &[usize], row| {
-        columns
-            .iter()
-            .map(|&column| value(load, column, sample.column(load.conformer.as_given_at(column)), row))
-            .collect()
-    };
-    let example =
-        |row| RejectedRow { key: values(&load.keys, row), incoming: values(&shown, row), stored: Vec::new() };
-    Ok(rejected(load, rule.rule, &rule.reason, rows.len(), (0..sample.num_rows()).map(example).collect()))
+    let mut offences = Vec::new();
+    for (rule, rows) in by_rule {
+        let columns = load.conformer.rules[rule as usize].columns.iter().copied();
+        let shown = columns.filter(|column| !load.keys.contains(column)).collect_vec();
+        let sample = sample(load, held, &rows).await?;
+        let values = |columns: &[usize], row| {
+            let as_given = |column| sample.column(load.conformer.as_given_at(column));
+            columns.iter().map(|&column| value(load, column, as_given(column), row)).collect()
+        };
+        let example = |row| Example {
+            key: values(&load.keys, row),
+            incoming: values(&shown, row),
+            ..example(load, &sample, row)
+        };
+        let examples = (0..sample.num_rows()).map(example).collect();
+        offences.push(Offence { broken: Broken::Row(rule), rows: rows.len(), examples });
+    }
+    Ok(offences)
 }
 
-pub(super) async fn duplicates(load: &Load, held: &Spool, rows: RowSet) -> Result<Error> {
-    let reason = match load.policy.duplicates {
-        Duplicates::Distinct => {
-            "a new key repeats within the batch with other values, and duplicates = 'distinct'"
-        }
-        _ => "a new key repeats within the batch, and duplicates = 'reject'",
-    };
+pub(super) async fn duplicates(load: &Load, held: &Spool, rows: RowSet) -> Result<Offence> {
     let sample = sample(load, held, &rows).await?;
-    let example =
-        |row| RejectedRow { key: key(load, &sample, row), incoming: Vec::new(), stored: Vec::new() };
-    Ok(rejected(
-        load,
-        Rule::Duplicates,
-        reason,
-        rows.len(),
-        (0..sample.num_rows()).map(example).dedup().collect(),
-    ))
+    let examples = (0..sample.num_rows()).map(|row| example(load, &sample, row)).collect();
+    Ok(Offence { broken: Broken::Duplicates, rows: rows.len(), examples })
 }
 
 pub(super) async fn conflicts(
@@ -82,8 +63,8 @@ pub(super) async fn conflicts(
     held: &Spool,
     rows: RowSet,
     stored: &Stored,
-    snapshot: &Snapshot,
-) -> Result<Error> {
+    files: &[Arc<DataFile>],
+) -> Result<Offence> {
     let sample = sample(load, held, &rows).await?;
     let wanted = Keys::new(load.keys.iter().map(|&key| sample.column(key)))?;
     let found = Arc::new(Mutex::new(BTreeMap::<usize, RecordBatch>::new()));
@@ -99,14 +80,13 @@ pub(super) async fn conflicts(
         Ok(found.len() < wanted.len())
     };
     // The rejection stands even if the stored rows can no longer be shown.
-    if let Err(error) = stored.scan(&snapshot.files, &filter, look).await {
+    if let Err(error) = stored.scan(files, &filter, look).await {
         log::debug!("cannot read the conflicting rows: {error}");
     }
 
     let mut examples = Vec::new();
     for row in 0..sample.num_rows() {
-        let mut example =
-            RejectedRow { key: key(load, &sample, row), incoming: Vec::new(), stored: Vec::new() };
+        let mut example = example(load, &sample, row);
         let stored = found.lock().get(&row).map(|stored| stored.columns()[key_count..].to_vec());
         for (&column, stored) in load.compared.iter().zip(stored.iter().flatten()) {
             if !Keys::new([stored])?.same(0, &Keys::new([sample.column(column)])?, row) {
@@ -116,12 +96,7 @@ pub(super) async fn conflicts(
         }
         examples.push(example);
     }
-    Ok(rejected(load, Rule::Conflicts, &conflict_reason(load), rows.len(), examples))
-}
-
-fn rejected(load: &Load, rule: Rule, reason: &str, rows: u64, examples: Vec<RejectedRow>) -> Error {
-    let table_property = load.policy.property_of(rule.option()).cloned();
-    Error::Rejected(Box::new(Rejection { rule, reason: reason.to_owned(), rows, examples, table_property }))
+    Ok(Offence { broken: Broken::Conflicts, rows: rows.len(), examples })
 }
 
 /// Every held column of the first few of `rows`.
@@ -132,11 +107,12 @@ async fn sample(load: &Load, held: &Spool, rows: &RowSet) -> Result<RecordBatch>
     Ok(concat_batches(&schema, &batches)?)
 }
 
-fn key(load: &Load, sample: &RecordBatch, row: usize) -> Vec<ColumnValue> {
-    load.keys.iter().map(|&key| value(load, key, sample.column(key), row)).collect()
+fn example(load: &Load, sample: &RecordBatch, row: usize) -> Example {
+    let key: Values = load.keys.iter().map(|&key| value(load, key, sample.column(key), row)).collect();
+    Example { place: positions(sample).value(row).into(), key, ..Example::default() }
 }
 
-fn value(load: &Load, column: usize, array: &ArrayRef, row: usize) -> ColumnValue {
+fn value(load: &Load, column: usize, array: &ArrayRef, row: usize) -> (String, String) {
     let text = ArrayFormatter::try_new(array, &FormatOptions::new().with_null("NULL"))
         .map_or_else(|error| error.to_string(), |shown| shown.value(row).to_string());
     let printable = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
@@ -149,5 +125,5 @@ fn value(load: &Load, column: usize, array: &ArrayRef, row: usize) -> ColumnValu
         quoted if quoted.is_string() || quoted.is_temporal() => format!("'{}'", shown.replace('\'', "''")),
         _ => shown,
     };
-    ColumnValue { column: load.definition.columns[column].name().clone(), value }
+    (load.definition.columns[column].name().clone(), value)
 }

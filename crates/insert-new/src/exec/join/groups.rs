@@ -14,7 +14,8 @@ use arrow::datatypes::UInt32Type;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::stored::Stored;
+use super::delivered::Delivered;
+use super::stored::{Stored, Wanted};
 use crate::Result;
 use crate::delta::DataFile;
 use crate::exec::memory::{Lease, Share, own_bytes};
@@ -42,6 +43,13 @@ pub(super) struct Groups {
     /// Pairs of a repeat that was set aside and the row that stands for it in a shard.
     set_aside: Spool,
     share: Share,
+}
+
+/// Where the stored rows come from.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    Files(&'a Stored, &'a [Arc<DataFile>]),
+    Delivered(&'a Delivered),
 }
 
 enum Shelf {
@@ -163,10 +171,25 @@ impl Groups {
         }
     }
 
-    /// The rows whose values are stored in one of `files`.
-    pub async fn find(&self, stored: &Stored, files: &[Arc<DataFile>]) -> Result<RowSet> {
+    /// The stretches of `files` that could hold the values of a row.
+    pub async fn wanted(&self, stored: &Stored, files: &[Arc<DataFile>]) -> Result<Vec<Wanted>> {
+        let mut wanted = Vec::new();
+        for index in 0..self.shards.len() {
+            wanted.extend(stored.wanted(files, &self.shard(index).await?.filter).await?);
+        }
+        Ok(wanted)
+    }
+
+    /// The rows whose values are among `stored`, which is read to its end.
+    pub async fn find_among(&self, stored: Batches, cores: usize) -> Result<RowSet> {
+        let stored = Delivered::new(stored, self.shards.len(), cores, &self.share).await?;
+        self.find(Source::Delivered(&stored)).await
+    }
+
+    /// The rows whose values are stored.
+    pub async fn find(&self, source: Source<'_>) -> Result<RowSet> {
         let mut found = RowSet::new();
-        for index in (0..self.shards.len()).filter(|_| !files.is_empty()) {
+        for index in (0..self.shards.len()).filter(|_| !matches!(source, Source::Files(_, []))) {
             let shard = self.shard(index).await?;
             let hits = Arc::new(Hits::new(shard.filter.keys().len(), shard.table.distinct()));
             let (probed, marking) = (Arc::clone(&shard), Arc::clone(&hits));
@@ -177,7 +200,10 @@ impl Groups {
                     .probe(&Keys::new(batch.columns())?, |leader| new += usize::from(marking.mark(leader)));
                 Ok(marking.missing.fetch_sub(new, Relaxed) > new)
             };
-            stored.scan(files, &shard.filter, probe).await?;
+            match source {
+                Source::Files(stored, files) => stored.scan(files, &shard.filter, probe).await?,
+                Source::Delivered(stored) => stored.scan(probe).await?,
+            }
             if hits.missing.load(Relaxed) < shard.table.distinct() {
                 shard
                     .table

@@ -9,28 +9,33 @@
 //! inserted   = new, less the repeats if the policy drops them
 //! conflicts  = present − matched
 //! ```
+//!
+//! Each verdict depends only on the rows that share a key, so a batch can be joined in shards.
 
 mod choose;
+mod delivered;
 mod examples;
 mod groups;
+mod offence;
 mod stored;
 
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
 use futures::{StreamExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
 
-pub(super) use self::examples::conflict_reason;
-use self::groups::{Grouping, Groups};
-pub(super) use self::stored::{ScanQueue, Stored};
+use self::groups::{Grouping, Groups, Source};
+pub(super) use self::offence::{Offence, conflict_reason, refuse, refuse_empty};
+pub(super) use self::stored::{Read, ScanQueue, Stored, Wanted};
 use super::Load;
-use super::index::{Index, ROWS_PER_KEY};
+use super::index::Index;
 use super::memory::Budget;
 use super::rows::{RowSet, select};
 use super::spool::{Batches, Spool};
-use crate::delta::Snapshot;
+use crate::delta::{DataFile, Snapshot};
 use crate::error::invalid;
-use crate::{Conflicts, Duplicates, EmptySource, Error, InvalidRows, Result};
+use crate::{Conflicts, Duplicates, Error, InvalidRows, Result};
 
 pub(super) struct Join {
     pub load: Arc<Load>,
@@ -57,32 +62,68 @@ pub(super) struct Verdict {
     pub duplicates: u64,
 }
 
+/// What a pass over the table compares.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Pass {
+    Keys,
+    /// The keys and the compared columns.
+    Values,
+}
+
+impl Pass {
+    pub fn columns(self, load: &Load) -> Vec<usize> {
+        match self {
+            Self::Keys => load.keys.clone(),
+            Self::Values => load.keys_and_compared(),
+        }
+    }
+}
+
+/// What one check of some files found, by [`Pass`].
+#[derive(Debug, Default)]
+pub(super) struct Found {
+    pub keys: RowSet,
+    pub values: RowSet,
+}
+
+/// The batch's valid rows, and the rules that others broke if the policy rejects those.
+pub(super) async fn screen(load: &Load, held: &Spool) -> Result<(RowSet, Vec<Offence>)> {
+    let rows = u32::try_from(held.rows).map_err(|_| {
+        invalid!("the query gave {} rows, and one machine takes {}; load them in parts", held.rows, u32::MAX)
+    })?;
+    let invalid = invalid_rows(held, load.conformer.broken_at()).await?;
+    let mut valid = RowSet::new();
+    valid.insert_range(0..rows);
+    valid -= &invalid;
+    match load.policy.invalid_rows {
+        InvalidRows::Reject => Ok((valid, examples::invalid_rows(load, held, invalid).await?)),
+        InvalidRows::Quarantine => Ok((valid, Vec::new())),
+    }
+}
+
+/// The version to check instead of `failed`, if `error` came from a file that it no longer has.
+/// OPTIMIZE and VACUUM may take a file while we read it, and its rows are then in newer files.
+pub(super) async fn successor(load: &Load, failed: &Snapshot, error: Error) -> Result<Arc<Snapshot>> {
+    if !matches!(error, Error::DamagedTable { .. }) {
+        return Err(error);
+    }
+    match load.table.refresh().await?.snapshot {
+        Some(latest) if latest.definition.table_id() == failed.definition.table_id() => {
+            if failed.files_since(Some(&latest)).is_empty() { Err(error) } else { Ok(latest) }
+        }
+        _ => Err(load.table.dropped()),
+    }
+}
+
 impl Join {
+    /// `valid` comes from [`screen`].
     pub async fn new(
         load: &Arc<Load>,
-        held: Spool,
+        (held, valid): (Spool, RowSet),
         (stored_keys, stored_rows): (Stored, Option<Stored>),
         budget: &Budget,
     ) -> Result<Self> {
         let (policy, key_count) = (&load.policy, load.keys.len());
-        let rows = u32::try_from(held.rows).map_err(|_| {
-            invalid!(
-                "the query gave {} rows, and a statement takes {}; load them in parts",
-                held.rows,
-                u32::MAX
-            )
-        })?;
-        if rows == 0 && policy.empty_source == EmptySource::Reject {
-            return Err(examples::empty_source(load));
-        }
-        let invalid = invalid_rows(&held, load.conformer.broken_at()).await?;
-        if !invalid.is_empty() && policy.invalid_rows == InvalidRows::Reject {
-            return Err(examples::invalid_rows(load, &held, invalid).await?);
-        }
-        let mut valid = RowSet::new();
-        valid.insert_range(0..rows);
-        valid -= invalid;
-
         let compares = load.judges_conflicts()
             || (policy.duplicates == Duplicates::Distinct && !load.compared.is_empty());
         let share = || budget.keys.part(if compares { 2 } else { 1 });
@@ -107,8 +148,8 @@ impl Join {
         })
     }
 
-    pub fn files_scanned(&self) -> usize {
-        self.stored_keys.read.lock().files.len()
+    pub fn read(&self) -> Read {
+        self.stored_keys.read()
     }
 
     /// `None` if there was no table to look for one in.
@@ -116,56 +157,60 @@ impl Join {
         self.stored_keys.index.as_ref()
     }
 
-    pub fn index_would_help(&self) -> bool {
-        let table: u64 = self.checked.iter().flat_map(|checked| &checked.files).map(|file| file.size()).sum();
-        let read = self.stored_keys.read.lock();
-        self.index().is_some_and(|index| !index.exists())
-            && read.bytes > table / 2
-            && read.rows > ROWS_PER_KEY * self.held.rows as u64
-    }
-
     /// Checks the files that `snapshot` has gained since the last check, and judges the batch anew.
-    pub async fn advance(&mut self, mut snapshot: Option<Arc<Snapshot>>) -> Result<()> {
-        while let Some(current) = snapshot {
-            let Err(error) = self.check(&current).await else {
-                self.checked = Some(current);
-                break;
-            };
-            if !matches!(error, Error::DamagedTable { .. }) {
-                return Err(error);
-            }
-            // OPTIMIZE and VACUUM may have taken a file while we read it. Its rows are in newer files.
-            snapshot = self.load.table.refresh().await?.snapshot;
-            match &snapshot {
-                Some(latest) if latest.definition.table_id() == current.definition.table_id() => {
-                    if current.files_since(Some(latest)).is_empty() {
-                        return Err(error);
-                    }
+    pub async fn advance(&mut self, snapshot: Option<Arc<Snapshot>>) -> Result<()> {
+        let mut found = Found::default();
+        if let Some(mut current) = snapshot {
+            found = loop {
+                match self.check(&current.files_since(self.checked.as_deref())).await {
+                    Ok(found) => break found,
+                    Err(error) => current = successor(&self.load, &current, error).await?,
                 }
-                _ => return Err(self.load.table.dropped()),
-            }
+            };
+            self.checked = Some(current);
         }
-        self.verdict = self.judge().await?;
-        Ok(())
+        let checked = self.checked.clone();
+        let offence = self.judge(found, checked.as_ref().map_or(&[], |checked| &checked.files)).await?;
+        refuse(&self.load, offence)
     }
 
-    async fn check(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let files = snapshot.files_since(self.checked.as_deref());
-        let found = self.by_key.find(&self.stored_keys, &files).await?;
-        if let (Some(by_value), Some(stored_rows), false) =
-            (&self.by_value, &self.stored_rows, found.is_empty())
-        {
-            let matched = by_value.find(stored_rows, &files).await?;
-            // Only one row of a repeated key was ever stored, so it must answer for the others.
-            self.matched |=
-                if self.load.policy.drops_repeats() { self.by_key.spread(matched).await? } else { matched };
-        }
-        self.present |= found;
-        Ok(())
+    async fn check(&self, files: &[Arc<DataFile>]) -> Result<Found> {
+        let keys = self.by_key.find(Source::Files(&self.stored_keys, files)).await?;
+        let values = match self.side(Pass::Values) {
+            Ok((by_value, stored)) if !keys.is_empty() => by_value.find(Source::Files(stored, files)).await?,
+            _ => RowSet::new(),
+        };
+        Ok(Found { keys, values })
     }
 
-    async fn judge(&self) -> Result<Verdict> {
-        let policy = &self.load.policy;
+    fn side(&self, pass: Pass) -> Result<(&Groups, &Stored)> {
+        match pass {
+            Pass::Keys => Ok((&self.by_key, &self.stored_keys)),
+            Pass::Values => (self.by_value.as_ref().zip(self.stored_rows.as_ref()))
+                .ok_or_else(|| Error::internal("the statement compares no values")),
+        }
+    }
+
+    /// The rows of `files` that a pass would read, for others to read them.
+    pub async fn wanted(&self, pass: Pass, files: &[Arc<DataFile>]) -> Result<Vec<Wanted>> {
+        let (groups, stored) = self.side(pass)?;
+        groups.wanted(stored, files).await
+    }
+
+    /// The rows of the batch that are among `stored`, which others have read.
+    pub async fn find_among(&self, pass: Pass, stored: Batches, cores: usize) -> Result<RowSet> {
+        self.side(pass)?.0.find_among(stored, cores).await
+    }
+
+    /// Takes in what a check found, and gives a new verdict unless a rule is broken.
+    /// A conflict's stored row is looked for in `files`.
+    pub async fn judge(&mut self, found: Found, files: &[Arc<DataFile>]) -> Result<Option<Offence>> {
+        let (load, policy) = (&self.load, &self.load.policy);
+        // Only one row of a repeated key was ever stored, so it must answer for the others.
+        self.matched |=
+            if policy.drops_repeats() { self.by_key.spread(found.values).await? } else { found.values };
+        self.present |= found.keys;
+
         let new = &self.valid - &self.present;
         let duplicates = &new & &self.by_key.repeats;
         let forbidden = match (policy.duplicates, &self.by_value) {
@@ -174,22 +219,21 @@ impl Join {
             _ => RowSet::new(),
         };
         if !forbidden.is_empty() {
-            return Err(examples::duplicates(&self.load, &self.held, forbidden).await?);
+            return examples::duplicates(load, &self.held, forbidden).await.map(Some);
         }
         let mut quarantined = RowSet::new();
         quarantined.insert_range(0..self.held.rows as u32);
         quarantined -= &self.valid;
-        if let (Some(stored_rows), Some(snapshot)) = (&self.stored_rows, &self.checked) {
+        if let Some(stored_rows) = &self.stored_rows {
             let conflicts = &self.present - &self.matched;
             if !conflicts.is_empty() && policy.conflicts == Conflicts::Reject {
-                return Err(
-                    examples::conflicts(&self.load, &self.held, conflicts, stored_rows, snapshot).await?
-                );
+                return examples::conflicts(load, &self.held, conflicts, stored_rows, files).await.map(Some);
             }
             quarantined |= conflicts;
         }
         let inserted = if policy.drops_repeats() { new - &duplicates } else { new };
-        Ok(Verdict { inserted, quarantined, duplicates: duplicates.len() })
+        self.verdict = Verdict { inserted, quarantined, duplicates: duplicates.len() };
+        Ok(None)
     }
 
     /// Frees the hash tables of a join that will check no more files.

@@ -1,6 +1,7 @@
 //! The anti-join's handle on a scan of the table: it chooses the files, and the leaf reads them.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -13,7 +14,7 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::choose::choose;
-use crate::delta::{DataFile, FileScan, Piece};
+use crate::delta::{Choice, DataFile, FileScan, Piece};
 use crate::exec::index::Index;
 use crate::exec::memory::{Budget, Share};
 use crate::exec::run::attach_alone;
@@ -35,15 +36,33 @@ pub(in crate::exec) struct Stored {
     context: Arc<TaskContext>,
     budget: Budget,
     pub index: Option<Arc<Index>>,
-    pub read: Arc<Mutex<Read>>,
+    taken: Arc<Mutex<(HashSet<String>, Read)>>,
 }
 
 /// What the scans have taken up so far.
-#[derive(Default)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(in crate::exec) struct Read {
-    pub files: HashSet<String>,
+    pub files: usize,
     pub rows: u64,
     /// How much of the table's size those rows stand for.
+    pub bytes: u64,
+}
+
+impl std::ops::AddAssign for Read {
+    fn add_assign(&mut self, more: Self) {
+        *self = Self {
+            files: self.files + more.files,
+            rows: self.rows + more.rows,
+            bytes: self.bytes + more.bytes,
+        };
+    }
+}
+
+/// Stretches of a file that a scan would read.
+pub(in crate::exec) struct Wanted {
+    pub file: Arc<DataFile>,
+    pub rows: Vec<Range<u64>>,
+    /// How much of the file's size they stand for. Zero if the index chose them.
     pub bytes: u64,
 }
 
@@ -56,7 +75,30 @@ impl Stored {
         budget: &Budget,
     ) -> Self {
         let (leaf, context, budget) = (Arc::clone(leaf), Arc::clone(context), budget.clone());
-        Self { leaf, scan, context, budget, index, read: Arc::default() }
+        Self { leaf, scan, context, budget, index, taken: Arc::default() }
+    }
+
+    pub fn read(&self) -> Read {
+        self.taken.lock().1
+    }
+
+    /// What [`scan`](Self::scan) would read. Opens footers at most.
+    pub async fn wanted(&self, files: &[Arc<DataFile>], filter: &Arc<KeyFilter>) -> Result<Vec<Wanted>> {
+        let candidates = choose(&self.scan, self.index.as_deref(), files, filter).await;
+        let (scan, filter) = (Arc::clone(&self.scan), Arc::clone(filter));
+        let narrow = move |choice: Choice| {
+            let (scan, filter, file) = (Arc::clone(&scan), Arc::clone(&filter), Arc::clone(&choice.file));
+            tasks::join(SpawnedTask::spawn(async move {
+                if let Some(rows) = choice.rows {
+                    return Ok(Wanted { file, rows, bytes: 0 });
+                }
+                let pieces = scan.pieces(choice, filter).await?;
+                let (rows, bytes) =
+                    (pieces.iter().flat_map(Piece::stretches), pieces.iter().map(Piece::stored_bytes));
+                Ok(Wanted { file, rows: rows.collect(), bytes: bytes.sum() })
+            }))
+        };
+        stream::iter(candidates).map(narrow).buffered(FILES_AHEAD).boxed().try_collect().await
     }
 
     /// Gives `consume` the stored rows that could match `filter`, on all cores, until it returns false.
@@ -70,15 +112,15 @@ impl Stored {
         if candidates.is_empty() {
             return Ok(());
         }
-        let (scan, filter, read) = (Arc::clone(&self.scan), Arc::clone(filter), Arc::clone(&self.read));
+        let (scan, filter, taken) = (Arc::clone(&self.scan), Arc::clone(filter), Arc::clone(&self.taken));
         let open = move |choice| {
             tasks::join(SpawnedTask::spawn(Arc::clone(&scan).pieces(choice, Arc::clone(&filter))))
         };
         let opened = stream::iter(candidates).map(open).buffered(FILES_AHEAD);
         let pieces = opened.map_ok(|pieces| stream::iter(pieces).map(Ok)).try_flatten();
         let pieces = pieces.inspect_ok(move |piece: &Piece| {
-            let mut read = read.lock();
-            read.files.insert(piece.path().to_owned());
+            let (files, read) = &mut *taken.lock();
+            read.files += usize::from(files.insert(piece.path().to_owned()));
             read.rows += piece.rows() as u64;
             read.bytes += piece.stored_bytes();
         });

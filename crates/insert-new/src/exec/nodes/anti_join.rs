@@ -18,7 +18,7 @@ use itertools::Itertools;
 use super::{describe, node_basics, output, properties};
 use crate::exec::Load;
 use crate::exec::index::Index;
-use crate::exec::join::{Join, Stored};
+use crate::exec::join::{Join, Stored, refuse, refuse_empty, screen};
 use crate::exec::rows::numbered_schema;
 use crate::exec::run::{Run, attached};
 use crate::exec::spool::{Batches, Spool, SpoolWriter};
@@ -54,16 +54,20 @@ impl AntiJoinExec {
 
         let time = metric().elapsed_compute(0);
         let _timer = time.timer();
+        refuse_empty(load, held.rows as u64)?;
+        let (valid, offences) = screen(load, &held).await?;
+        refuse(load, offences)?;
         let stored = |leaf, columns: &[usize]| {
             Stored::new(leaf, load.scan(columns), index.clone(), &context, &run.budget)
         };
         let stored_rows = self.inputs.get(2).map(|leaf| stored(leaf, &load.keys_and_compared()));
         let mut join =
-            Join::new(load, held, (stored(&self.inputs[1], &load.keys), stored_rows), &run.budget).await?;
+            Join::new(load, (held, valid), (stored(&self.inputs[1], &load.keys), stored_rows), &run.budget)
+                .await?;
         join.advance(run.snapshot.clone()).await?;
         let files = join.checked.as_ref().map_or(0, |snapshot| snapshot.files.len());
-        metric().counter("files_read", 0).add(join.files_scanned());
-        metric().counter("files_skipped", 0).add(files.saturating_sub(join.files_scanned()));
+        metric().counter("files_read", 0).add(join.read().files);
+        metric().counter("files_skipped", 0).add(files.saturating_sub(join.read().files));
         if let (Some(index), Some(checked)) = (index.filter(|index| index.exists()), &join.checked) {
             index.metrics(checked).into_iter().for_each(|(name, count)| metric().counter(name, 0).add(count));
         }

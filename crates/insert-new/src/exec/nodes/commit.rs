@@ -13,6 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{describe, node_basics, output, properties};
 use crate::exec::memory::Budget;
 use crate::exec::spool::Batches;
+use crate::exec::spread::Spreading;
 use crate::exec::statement::{Finished, Statement};
 use crate::exec::{Load, Watch};
 use crate::patience::Cancellation;
@@ -20,16 +21,18 @@ use crate::{Error, Result, tasks};
 
 #[derive(Debug, Clone)]
 pub(super) struct CommitExec {
-    load: Arc<Load>,
-    input: Arc<dyn ExecutionPlan>,
+    pub load: Arc<Load>,
+    pub input: Arc<dyn ExecutionPlan>,
+    /// Workers that `input` may yet be moved to.
+    pub spreading: Option<Spreading>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl CommitExec {
-    pub fn new(load: &Arc<Load>, input: Arc<dyn ExecutionPlan>) -> Self {
+    pub fn new(load: &Arc<Load>, input: Arc<dyn ExecutionPlan>, spreading: Option<Spreading>) -> Self {
         let properties = properties(load.output_schema(), 1, EmissionType::Final);
-        Self { load: Arc::clone(load), input, properties, metrics: ExecutionPlanMetricsSet::new() }
+        Self { load: Arc::clone(load), input, spreading, properties, metrics: ExecutionPlanMetricsSet::new() }
     }
 
     /// Dropping this future cancels the statement, which then cleans up in the background.
@@ -87,7 +90,7 @@ impl ExecutionPlan for CommitExec {
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(&self.load, super::only(children)?)))
+        Ok(Arc::new(Self::new(&self.load, super::only(children)?, self.spreading.clone())))
     }
 
     fn execute(

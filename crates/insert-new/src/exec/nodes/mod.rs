@@ -4,6 +4,7 @@ mod anti_join;
 mod commit;
 mod conform;
 mod stored;
+mod workers;
 mod write;
 
 use std::fmt;
@@ -27,10 +28,17 @@ use self::anti_join::AntiJoinExec;
 use self::commit::CommitExec;
 use self::conform::ConformExec;
 use self::stored::StoredExec;
+pub(crate) use self::workers::OnWorkersRule;
+pub use self::workers::{LanesExec, is_our_source, is_row_wise, pack_node, unpack_node};
+pub(super) use self::workers::{OnCoordinatorExec, OnWorkersExec, OrderExec, RouteExec};
 use self::write::WriteExec;
 pub(super) use self::write::staged_files;
 use super::Load;
+use super::index::Index;
+use super::join::{Pass, Stored};
+use super::memory::Budget;
 use super::spool::Batches;
+use super::spread::Spreading;
 use crate::{Error, Result};
 
 /// The whole plan of a statement. `keep_order` holds the source to its `ORDER BY`.
@@ -39,8 +47,9 @@ pub(crate) fn physical_plan(
     source: Arc<dyn ExecutionPlan>,
     keep_order: bool,
     config: &SessionConfig,
-) -> Arc<dyn ExecutionPlan> {
-    Arc::new(CommitExec::new(load, below_commit(load, ConformExec::new(load, source, keep_order), config)))
+) -> Result<Arc<dyn ExecutionPlan>> {
+    let below = below_commit(load, ConformExec::new(load, source, keep_order), config);
+    Ok(Arc::new(CommitExec::new(load, below, Spreading::of(config)?)))
 }
 
 /// The nodes below the commit, over a source that needs no more optimising.
@@ -59,6 +68,26 @@ fn below_commit(load: &Arc<Load>, batch: ConformExec, config: &SessionConfig) ->
     let mut inputs = vec![Arc::new(batch) as Arc<dyn ExecutionPlan>, stored(load.keys.clone())];
     inputs.extend(load.judges_conflicts().then(|| stored(load.keys_and_compared())));
     Arc::new(WriteExec::new(load, Arc::new(AntiJoinExec::new(load, inputs))))
+}
+
+/// The rows of `source`, converted and checked.
+pub(super) fn conformed(load: &Arc<Load>, source: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+    Arc::new(ConformExec::new(load, source, false))
+}
+
+/// The scans of a join that no plan holds.
+pub(super) fn stored_sides(
+    load: &Arc<Load>,
+    index: Option<&Arc<Index>>,
+    context: &Arc<TaskContext>,
+    budget: &Budget,
+) -> (Stored, Option<Stored>) {
+    let side = |pass: Pass| {
+        let (columns, partitions) = (pass.columns(load), context.session_config().target_partitions());
+        let leaf: Arc<dyn ExecutionPlan> = Arc::new(StoredExec::new(load, columns.clone(), partitions));
+        Stored::new(&leaf, load.scan(&columns), index.cloned(), context, budget)
+    };
+    (side(Pass::Keys), load.judges_conflicts().then(|| side(Pass::Values)))
 }
 
 /// The query's own plan, at the bottom of ours.

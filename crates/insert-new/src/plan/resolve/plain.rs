@@ -35,7 +35,9 @@ pub(crate) async fn plain_load(
     let named = vec![true; source.fields.len()];
     let resolver = Arc::new(Resolver::new(Arc::clone(state), request, source, named).await?);
     resolver.without_keys(base, definition, evolution).map_err(|error| match error {
-        Error::InvalidStatement(problem) => Error::InvalidStatement(problem.replace("INSERT NEW", "INSERT")),
+        Error::InvalidStatement { message: problem, .. } => {
+            Error::invalid_statement(problem.replace("INSERT NEW", "INSERT"))
+        }
         other => other,
     })
 }
@@ -64,7 +66,7 @@ impl Resolver {
             returning: None,
             quarantine: None,
             commit_timeout: self.settings.commit_timeout,
-            resolver: self,
+            resolver: Some(self),
             base,
             definition,
             policy,

@@ -130,6 +130,11 @@ impl Listing {
         Ok(Self { files, bookkeeping, ..self.clone() })
     }
 
+    /// The URL under which a session's runtime finds `store`.
+    pub fn store_url(&self) -> String {
+        self.url.object_store().to_string()
+    }
+
     /// The error for two files that cannot be read as one table.
     pub fn mixed(&self, one: &ListedFile, other: &ListedFile) -> Error {
         let (path, one, other) = (&self.path, one.file_name(), other.file_name());

@@ -83,7 +83,7 @@ async fn a_tight_memory_limit_gives_smaller_pieces_and_the_same_result() {
 
     context.drop_index(TABLE, ["id"]).await.unwrap();
     let error = limited(&world, 1000).create_index(TABLE, ["id"]).await.unwrap_err();
-    assert!(matches!(error, Error::OutOfResources(_)), "{error}");
+    assert!(matches!(error, Error::OutOfResources { .. }), "{error}");
     world.assert_tidy().await;
 }
 

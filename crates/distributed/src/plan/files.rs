@@ -1,0 +1,55 @@
+//! Divides DataFusion's scan of files among tasks.
+//!
+//! The engine's own way cuts compressed and quoted text at any byte, and loses the rows' order.
+//! Here each partition's files are cut into consecutive stretches, one for each task.
+
+use std::sync::Arc;
+
+use datafusion::datasource::listing::PartitionedFile;
+use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, ParquetSource};
+use datafusion::datasource::source::DataSourceExec;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_insert_new::hooks::workers::{cut, deal};
+use itertools::Itertools;
+
+pub fn scan_of(node: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
+    node.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
+}
+
+/// False if it has parts that serialising would drop, or promises a partitioning that cutting would break.
+pub fn is_plain(scan: &FileScanConfig) -> bool {
+    let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
+    scan.expr_adapter_factory.is_none()
+        && scan.output_partitioning.is_none()
+        && files.all(|file| file.extensions.is_empty())
+}
+
+pub fn by_task(scan: &FileScanConfig, tasks: usize) -> Vec<Arc<dyn ExecutionPlan>> {
+    let mut groups = vec![Vec::new(); tasks];
+    for group in &scan.file_groups {
+        let stretches = stretches(group.files(), tasks, scan.file_source.is::<ParquetSource>());
+        groups.iter_mut().zip(stretches).for_each(|(groups, files)| groups.push(FileGroup::new(files)));
+    }
+    let task = |file_groups| {
+        let mut part = scan.clone();
+        part.file_groups = file_groups;
+        DataSourceExec::from_data_source(part) as Arc<dyn ExecutionPlan>
+    };
+    groups.into_iter().map(task).collect()
+}
+
+/// A Parquet reader takes the row groups that start within its bytes.
+fn stretches(files: &[PartitionedFile], tasks: usize, is_parquet: bool) -> Vec<Vec<PartitionedFile>> {
+    let sizes = files.iter().map(PartitionedFile::effective_size).collect_vec();
+    if !is_parquet {
+        return deal(&sizes, tasks)
+            .into_iter()
+            .map(|part| part.into_iter().map(|at| files[at].clone()).collect())
+            .collect();
+    }
+    let narrowed = |(at, bytes): (usize, std::ops::Range<u64>)| {
+        let (first, _) = files[at].range();
+        files[at].clone().with_range((first + bytes.start).cast_signed(), (first + bytes.end).cast_signed())
+    };
+    cut(&sizes, tasks).into_iter().map(|part| part.into_iter().map(narrowed).collect()).collect()
+}

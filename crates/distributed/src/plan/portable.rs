@@ -1,0 +1,229 @@
+//! Finds out whether a worker would get a plan unchanged, by serialising it and reading it back.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{ScalarValue, internal_datafusion_err, not_impl_err};
+use datafusion::error::Result;
+use datafusion::execution::object_store::ObjectStoreRegistry;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{FunctionRegistry, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::{AggregateUDF, ColumnarValue, HigherOrderUDF, ScalarUDF, WindowUDF};
+use datafusion::object_store::ObjectStore;
+use datafusion::object_store::memory::InMemory;
+use datafusion::physical_expr::expressions::Literal;
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_plan::memory::LazyMemoryExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, displayable};
+use datafusion_insert_new::hooks::workers::is_our_source;
+use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
+use datafusion_proto::physical_plan::to_proto::{
+    serialize_physical_expr, serialize_physical_expr_with_converter,
+};
+use datafusion_proto::physical_plan::{
+    PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalPlanNodeExt, PhysicalProtoConverterExtension,
+};
+use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
+use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalExtensionNode, PhysicalPlanNode};
+use prost::Message;
+use url::Url;
+
+use super::files;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// Protobuf limits nesting, and so many nodes may yet be put around the query's own.
+const NODES_TO_COME: usize = 6;
+
+/// The functions that a worker has.
+static LIKE_A_WORKER: LazyLock<Arc<TaskContext>> = LazyLock::new(|| {
+    let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(AnyStore)).build_arc();
+    SessionStateBuilder::new()
+        .with_default_features()
+        .with_runtime_env(runtime.unwrap_or_default())
+        .build()
+        .task_ctx()
+});
+
+/// Whether a worker would run `node` as this session does. Its inputs are known to pass.
+pub fn survives_the_journey(node: &Plan) -> bool {
+    let is_known_leaf = || files::scan_of(node.as_ref()).map_or(node.is::<LazyMemoryExec>(), files::is_plain);
+    if node.is::<ScalarSubqueryExec>() || (node.children().is_empty() && !is_known_leaf()) {
+        return false;
+    }
+    let journey = Journey { leaves_stay: !node.children().is_empty(), ..Journey::default() };
+    let arrived = journey.execution_plan_to_proto(node, &Builtins).and_then(|sent| {
+        let nested = (0..NODES_TO_COME).fold(sent.clone(), |input, _| extension(Vec::new(), vec![input]));
+        PhysicalPlanNode::decode(nested.encode_to_vec().as_slice())
+            .map_err(|e| internal_datafusion_err!("{e}"))?;
+        journey.arrive(&sent)
+    });
+    let shown = |node: &Plan| (displayable(node.as_ref()).one_line().to_string(), node.schema());
+    let shape = |node: &Plan| (node.fetch(), node.output_partitioning().partition_count());
+    // Serialising drops without a word what it does not know.
+    arrived.is_ok_and(|arrived| {
+        shape(&arrived) == shape(node) && (journey.has_subquery.get() || shown(&arrived) == shown(node))
+    })
+}
+
+/// `plan` with the value of each scalar subquery, which the coordinator has run by now, in its place.
+pub fn with_subqueries_settled(plan: Plan) -> Result<Transformed<Plan>> {
+    let journey = Journey { needs_values: true, ..Journey::default() };
+    let sent = journey.execution_plan_to_proto(&plan, &Builtins)?;
+    Ok(if journey.has_subquery.get() {
+        Transformed::yes(journey.arrive(&sent)?)
+    } else {
+        Transformed::no(plan)
+    })
+}
+
+pub fn pack_expression(expression: &Arc<dyn PhysicalExpr>) -> Option<Vec<u8>> {
+    let bytes = serialize_physical_expr(expression, &Builtins).ok()?.encode_to_vec();
+    PhysicalExprNode::decode(bytes.as_slice()).is_ok().then_some(bytes)
+}
+
+pub fn unpack_expression(
+    bytes: &[u8],
+    input: &Schema,
+    context: &TaskContext,
+) -> Result<Arc<dyn PhysicalExpr>> {
+    let sent = PhysicalExprNode::decode(bytes).map_err(|error| internal_datafusion_err!("{error}"))?;
+    parse_physical_expr(&sent, context, input, &Builtins)
+}
+
+/// One round trip. The nodes that need no testing stay behind, and are put back on arrival.
+#[derive(Default)]
+struct Journey {
+    leaves_stay: bool,
+    /// Otherwise a subquery that has not run stands as NULL.
+    needs_values: bool,
+    stayed: RefCell<Vec<Plan>>,
+    has_subquery: Cell<bool>,
+}
+
+impl Journey {
+    fn arrive(&self, sent: &PhysicalPlanNode) -> Result<Plan> {
+        self.proto_to_execution_plan(sent, &PhysicalPlanDecodeContext::new(&LIKE_A_WORKER, &Builtins))
+    }
+}
+
+impl PhysicalProtoConverterExtension for Journey {
+    fn execution_plan_to_proto(
+        &self,
+        plan: &Plan,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalPlanNode> {
+        if !(is_our_source(plan.as_ref()) || self.leaves_stay && plan.children().is_empty()) {
+            return PhysicalPlanNode::try_from_physical_plan_with_converter(Arc::clone(plan), codec, self);
+        }
+        let mut stayed = self.stayed.borrow_mut();
+        stayed.push(Arc::clone(plan));
+        Ok(extension((stayed.len() - 1).to_le_bytes().to_vec(), Vec::new()))
+    }
+
+    fn proto_to_execution_plan(
+        &self,
+        sent: &PhysicalPlanNode,
+        context: &PhysicalPlanDecodeContext<'_>,
+    ) -> Result<Plan> {
+        let Some(PhysicalPlanType::Extension(stand_in)) = &sent.physical_plan_type else {
+            return self.default_proto_to_execution_plan(sent, context);
+        };
+        let place = stand_in.node.as_slice().try_into().map(usize::from_le_bytes).ok();
+        place
+            .and_then(|place| self.stayed.borrow().get(place).cloned())
+            .ok_or_else(|| internal_datafusion_err!("a node is lost"))
+    }
+
+    fn physical_expr_to_proto(
+        &self,
+        expression: &Arc<dyn PhysicalExpr>,
+        codec: &dyn PhysicalExtensionCodec,
+    ) -> Result<PhysicalExprNode> {
+        if expression.downcast_ref::<ScalarSubqueryExpr>().is_none() {
+            return serialize_physical_expr_with_converter(expression, codec, self);
+        }
+        self.has_subquery.set(true);
+        let value = match expression.evaluate(&RecordBatch::new_empty(Arc::new(Schema::empty()))) {
+            Ok(ColumnarValue::Scalar(value)) => value,
+            _ if self.needs_values => return Err(internal_datafusion_err!("a subquery has not run")),
+            _ => ScalarValue::try_new_null(&expression.data_type(&Schema::empty())?)?,
+        };
+        serialize_physical_expr(&(Arc::new(Literal::new(value)) as _), codec)
+    }
+
+    fn proto_to_physical_expr(
+        &self,
+        sent: &PhysicalExprNode,
+        input: &Schema,
+        context: &PhysicalPlanDecodeContext<'_>,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        self.default_proto_to_physical_expr(sent, input, context)
+    }
+}
+
+fn extension(node: Vec<u8>, inputs: Vec<PhysicalPlanNode>) -> PhysicalPlanNode {
+    PhysicalPlanNode {
+        physical_plan_type: Some(PhysicalPlanType::Extension(PhysicalExtensionNode { node, inputs })),
+    }
+}
+
+/// Functions travel by name. This refuses one that a worker lacks, or knows as something else.
+#[derive(Debug)]
+struct Builtins;
+
+fn require_same(name: &str, ours: &dyn Any, theirs: &dyn Any) -> Result<()> {
+    if ours.type_id() == theirs.type_id() { Ok(()) } else { not_impl_err!("workers have another {name}") }
+}
+
+impl PhysicalExtensionCodec for Builtins {
+    fn try_decode(
+        &self,
+        _: &[u8],
+        _: &[Plan],
+        _: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Plan> {
+        not_impl_err!("workers have only DataFusion's own nodes")
+    }
+
+    fn try_encode(&self, node: Plan, _: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> Result<()> {
+        not_impl_err!("workers cannot run {}", node.name())
+    }
+
+    fn try_encode_udf(&self, ours: &ScalarUDF, _: &mut Vec<u8>) -> Result<()> {
+        require_same(ours.name(), ours.inner().as_ref(), LIKE_A_WORKER.udf(ours.name())?.inner().as_ref())
+    }
+
+    fn try_encode_udaf(&self, ours: &AggregateUDF, _: &mut Vec<u8>) -> Result<()> {
+        require_same(ours.name(), ours.inner().as_ref(), LIKE_A_WORKER.udaf(ours.name())?.inner().as_ref())
+    }
+
+    fn try_encode_udwf(&self, ours: &WindowUDF, _: &mut Vec<u8>) -> Result<()> {
+        require_same(ours.name(), ours.inner().as_ref(), LIKE_A_WORKER.udwf(ours.name())?.inner().as_ref())
+    }
+
+    fn try_encode_higher_order_function(&self, ours: &HigherOrderUDF, _: &mut Vec<u8>) -> Result<()> {
+        let theirs = LIKE_A_WORKER.higher_order_function(ours.name())?;
+        require_same(ours.name(), ours.inner().as_ref(), theirs.inner().as_ref())
+    }
+}
+
+/// Reading back a scan of Parquet asks for its store, which is then never used.
+#[derive(Debug)]
+struct AnyStore;
+
+impl ObjectStoreRegistry for AnyStore {
+    fn register_store(&self, _: &Url, _: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
+        None
+    }
+
+    fn get_store(&self, _: &Url) -> Result<Arc<dyn ObjectStore>> {
+        Ok(Arc::new(InMemory::new()))
+    }
+}

@@ -1,0 +1,139 @@
+//! Puts network boundaries into plans. The engine's planner cuts up the query; those above it are ours.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+use datafusion::prelude::SessionConfig;
+use datafusion_distributed::{
+    BroadcastExec, DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExec, DistributedExt,
+    DistributedLeafExec, NetworkBoundary, NetworkBoundaryExt, NetworkCoalesceExec, NetworkShuffleExec,
+    ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt, Stage,
+};
+use datafusion_insert_new::hooks::workers::{LanesExec, is_row_wise};
+
+use super::{files, portable};
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// Every stage then has one task, or one on each worker.
+pub fn configure(config: &mut SessionConfig, workers: usize) -> Result<()> {
+    config.set_distributed_desired_task_count_handler(move |event: DesiredTaskCountEvent<'_>| {
+        let tasks = match can_be_divided(event.plan) {
+            true if event.plan.children().is_empty() => DesiredTaskCountEventResponse::desired(workers),
+            true => return None,
+            false => DesiredTaskCountEventResponse::maximum(1),
+        };
+        Some(Ok(tasks))
+    });
+    config.set_distributed_scale_up_leaf_node_handler(|event: ScaleUpLeafNodeEvent<'_>| {
+        Some(divided(event.plan, event.task_count).map(ScaleUpLeafNodeEventResponse::new))
+    });
+    config.set_distributed_cardinality_effect_task_scale_factor(1.0)?;
+    // It would run a union's inputs on workers of its own choice, away from the rows that they read.
+    config.set_distributed_children_isolator_unions(false)
+}
+
+/// A node of one partition was planned to see all rows. The engine would divide it all the same,
+/// and give each task its own sum, limit or ranking.
+fn can_be_divided(node: &Plan) -> bool {
+    let (node, partitions) = (node.as_ref(), node.output_partitioning().partition_count());
+    match node.children()[..] {
+        [] => node.fetch().is_none() && (node.is::<LanesExec>() || files::scan_of(node).is_some()),
+        _ if partitions > 1 => true,
+        [input] if input.is::<BroadcastExec>() => true,
+        _ => {
+            let row_wise = node.is::<ProjectionExec>() || node.is::<FilterExec>() || node.is::<UnnestExec>();
+            node.fetch().is_none() && (row_wise || node.is::<CooperativeExec>() || is_row_wise(node))
+        }
+    }
+}
+
+fn divided(leaf: &Plan, tasks: usize) -> Result<Plan> {
+    let parts = match (leaf.downcast_ref::<LanesExec>(), files::scan_of(leaf.as_ref())) {
+        (Some(lanes), _) if tasks > 1 => lanes.by_worker(),
+        (_, Some(scan)) if tasks > 1 => files::by_task(scan, tasks),
+        _ => return Ok(Arc::clone(leaf)),
+    };
+    Ok(Arc::new(DistributedLeafExec::try_new(Arc::clone(leaf), parts)?))
+}
+
+/// See [`Link::shuffled`](datafusion_insert_new::hooks::workers::Link::shuffled).
+pub async fn shuffled(producer: Plan, config: &SessionConfig, runtime: &Arc<RuntimeEnv>) -> Result<Plan> {
+    let producer = producer.map_children(portable::with_subqueries_settled)?.data;
+    let (producer, tasks) = last_stage(producer, config, runtime).await?;
+    let (schema, last) = (producer.schema(), producer.schema().fields.len() - 1);
+    let by_bucket = Partitioning::Hash(vec![Arc::new(Column::new(schema.field(last).name(), last))], 1);
+    named(&NetworkShuffleExec::try_new(Arc::new(RepartitionExec::try_new(producer, by_bucket)?), tasks)?)
+}
+
+/// Has the engine plan as if to collect the rows here, and takes the stage that would send them.
+async fn last_stage(
+    producer: Plan,
+    config: &SessionConfig,
+    runtime: &Arc<RuntimeEnv>,
+) -> Result<(Plan, usize)> {
+    let state = SessionStateBuilder::new()
+        .with_config(config.clone())
+        .with_runtime_env(Arc::clone(runtime))
+        .with_query_planner(Arc::new(Planned(Arc::new(CoalescePartitionsExec::new(producer)))))
+        .with_distributed_planner()
+        .build();
+    let below = |plan: Plan| plan.children().first().map_or(Arc::clone(&plan), |&input| Arc::clone(input));
+    let planned = state.query_planner().create_physical_plan(&LogicalPlan::default(), &state).await?;
+    let collected = below(if planned.is::<DistributedExec>() { below(planned) } else { planned });
+    // The engine leaves out a boundary that has one task on each side.
+    Ok(match collected.as_network_boundary().map(|boundary| boundary.input_stage().task_count()) {
+        Some(tasks) => (below(collected), tasks),
+        None => (collected, 1),
+    })
+}
+
+/// What `producer` gives on each of so many `workers`, as partitions.
+pub fn gathered(producer: Plan, workers: usize) -> Result<Plan> {
+    named(&NetworkCoalesceExec::try_new(divided(&producer, workers)?, workers, 1)?)
+}
+
+/// Runs `plan` in so many `tasks`, and brings its rows to the coordinator.
+pub fn collected(plan: Plan, tasks: usize) -> Result<Plan> {
+    Ok(Arc::new(CoalescePartitionsExec::new(named(&NetworkCoalesceExec::try_new(plan, tasks, 1)?)?)))
+}
+
+pub fn task_count(plan: &Plan) -> usize {
+    let own = plan.as_network_boundary().map_or(0, |boundary| boundary.input_stage().task_count());
+    own + plan.children().into_iter().map(task_count).sum::<usize>()
+}
+
+/// Workers tell tasks apart by their stage's id.
+fn named(boundary: &dyn NetworkBoundary) -> Result<Plan> {
+    let mut stage = boundary.input_stage().clone();
+    if let Stage::Local(stage) = &mut stage {
+        stage.query_id = uuid::Uuid::new_v4();
+    }
+    Ok(boundary.with_input_stage(stage)?)
+}
+
+/// The engine's planner can only be given a physical plan by the planner that it wraps.
+#[derive(Debug)]
+struct Planned(Plan);
+
+#[async_trait]
+impl QueryPlanner for Planned {
+    async fn create_physical_plan(&self, _: &LogicalPlan, _: &dyn Session) -> Result<Plan> {
+        Ok(Arc::clone(&self.0))
+    }
+}

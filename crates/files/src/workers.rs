@@ -1,0 +1,86 @@
+//! Has workers make both passes over the files. Each file is read by one worker, whole.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::error::DataFusionError;
+use datafusion::execution::{SessionState, TaskContext};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_insert_new::Result;
+use datafusion_insert_new::hooks::workers::{Surveyors, deal};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::exec::FileScanExec;
+use crate::format::Format;
+use crate::input::Input;
+use crate::options::Options;
+use crate::plan::FilePlan;
+use crate::survey::{Survey, survey_all};
+
+/// `None` if one of them is a pipe.
+fn sizes<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Option<Vec<u64>> {
+    inputs.into_iter().map(Input::shared_size).collect()
+}
+
+/// The first pass, on workers if the statement has some and the files are worth it.
+pub async fn survey_anywhere(
+    state: &SessionState,
+    inputs: Vec<Input>,
+    format: Format,
+    options: &Arc<Options>,
+) -> Result<Arc<[Survey]>> {
+    let sizes = sizes(&inputs);
+    let surveyors =
+        sizes.as_ref().map(|sizes| Surveyors::of(state, sizes.iter().sum())).transpose()?.flatten();
+    let Some((surveyors, sizes)) = surveyors.zip(sizes) else {
+        return survey_all(inputs, format, options).await;
+    };
+    let work = |files: Vec<usize>| {
+        pack(&(files.into_iter().map(|file| &inputs[file]).collect_vec(), format, options))
+    };
+    let findings =
+        surveyors.survey(deal(&sizes, surveyors.count()).into_iter().map(work).try_collect()?).await?;
+    let surveys: Vec<Vec<Survey>> = findings.iter().map(|findings| unpack(findings)).try_collect()?;
+    Ok(surveys.into_iter().flatten().zip(inputs).map(|(survey, input)| Survey { input, ..survey }).collect())
+}
+
+pub async fn survey(work: &[u8], context: &TaskContext) -> Result<Vec<u8>> {
+    let (mut inputs, format, options): (Vec<Input>, Format, Options) = unpack(work)?;
+    inputs.iter_mut().try_for_each(|input| input.connect(context))?;
+    let options = Arc::new(Options { workers: context.session_config().target_partitions() + 1, ..options });
+    pack(&survey_all(inputs, format, &options).await?)
+}
+
+pub fn bytes_of(node: &dyn ExecutionPlan) -> Option<u64> {
+    Some(sizes(node.downcast_ref::<FileScanExec>()?.files.iter().map(|file| &file.input))?.iter().sum())
+}
+
+pub fn divide(node: &dyn ExecutionPlan, parts: usize) -> Option<Vec<Vec<u8>>> {
+    let files = &node.downcast_ref::<FileScanExec>()?.files;
+    let work = |part: Vec<usize>| {
+        pack(&(node.schema(), part.into_iter().map(|file| &files[file]).collect_vec())).ok()
+    };
+    deal(&sizes(files.iter().map(|file| &file.input))?, parts).into_iter().map(work).collect()
+}
+
+pub fn read(work: &[u8], context: Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let (schema, mut files): (SchemaRef, Vec<FilePlan>) = unpack(work)?;
+    files.iter_mut().try_for_each(|file| file.input.connect(&context))?;
+    let (files, at_once) =
+        (files.into_iter().map(Arc::new).collect(), context.session_config().target_partitions() + 1);
+    Ok(FileScanExec::new(String::new(), schema, files, at_once).execute(0, context)?.err_into().boxed())
+}
+
+/// MessagePack, since the evidence on a column holds floats that JSON has no spelling for.
+fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(rmp_serde::to_vec(value).map_err(|error| DataFusionError::External(error.into()))?)
+}
+
+fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    Ok(rmp_serde::from_slice(bytes).map_err(|error| DataFusionError::External(error.into()))?)
+}

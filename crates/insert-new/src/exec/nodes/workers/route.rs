@@ -1,0 +1,69 @@
+//! The node that prepares rows for a shuffle.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::error::Result as DataFusionResult;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::execution_plan::EmissionType;
+use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
+};
+
+use crate::exec::nodes::{describe, node_basics, only, output, properties};
+use crate::exec::run::attached;
+use crate::exec::spread::{Route, Visit};
+
+#[derive(Debug)]
+pub(in crate::exec) struct RouteExec {
+    input: Arc<dyn ExecutionPlan>,
+    pub(super) route: Route,
+    pub(super) shuffle: u32,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl RouteExec {
+    pub fn new(input: Arc<dyn ExecutionPlan>, route: Route, shuffle: u32, routed: SchemaRef) -> Self {
+        let properties =
+            properties(routed, input.output_partitioning().partition_count(), EmissionType::Incremental);
+        Self { input, route, shuffle, properties, metrics: ExecutionPlanMetricsSet::new() }
+    }
+}
+
+impl DisplayAs for RouteExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        describe(self, &format!("{:?}", self.route), format, f)
+    }
+}
+
+impl ExecutionPlan for RouteExec {
+    node_basics!();
+
+    fn name(&self) -> &str {
+        "RouteExec"
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+        Ok(Arc::new(Self::new(only(children)?, self.route, self.shuffle, self.schema())))
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> DataFusionResult<SendableRecordBatchStream> {
+        let routing = (self.route, self.shuffle, self.schema());
+        let rows = attached::<Visit>(&context)?.route(routing, &self.input, partition, context)?;
+        Ok(output(self.schema(), rows, BaselineMetrics::new(&self.metrics, partition)))
+    }
+}

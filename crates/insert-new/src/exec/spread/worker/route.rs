@@ -1,0 +1,95 @@
+//! Gives rows the bucket that they are shuffled by, and their place in the batch.
+//!
+//! A bucket is a range of the index's hash, so each shard looks up only its own part of an index.
+//! A place is the number of the row's stream, scaled to 24 bits, and then its number in that stream.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, UInt64Array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use super::Visit;
+use super::shard::Shard;
+use crate::Result;
+use crate::exec::nodes::conformed;
+use crate::exec::spool::Batches;
+use crate::exec::spread::Route;
+use crate::keys::{Keys, stable_hashes};
+
+/// The engine deals buckets to workers by a hash of its own, which is even only over many.
+const BUCKETS_PER_WORKER: u128 = 512;
+const STREAM_BITS: u32 = 24;
+
+/// `rows` is the schema after any conversion.
+pub(in crate::exec::spread) fn routed_schema(route: Route, rows: &Schema) -> SchemaRef {
+    let place = (!matches!(route, Route::Stored)).then(place_field);
+    let added = place.into_iter().chain([Field::new("shuffle bucket", DataType::UInt32, false)]);
+    Arc::new(Schema::new(rows.fields.iter().cloned().chain(added.map(Arc::new)).collect_vec()))
+}
+
+pub(super) fn place_field() -> Field {
+    Field::new("place in batch", DataType::UInt64, false)
+}
+
+pub(super) fn buckets(routed: &RecordBatch) -> &[u32] {
+    routed.column(routed.num_columns() - 1).as_primitive::<UInt32Type>().values()
+}
+
+/// Which 256th of the batch's streams a place is from. Each such stretch may need a file to spill to.
+pub(super) fn stretch_of(place: u64) -> u8 {
+    (place >> 56) as u8
+}
+
+impl Visit {
+    /// One partition of `input`, with the `routed` schema.
+    pub(in crate::exec) fn route(
+        &self,
+        (route, shuffle, routed): (Route, u32, SchemaRef),
+        input: &Arc<dyn ExecutionPlan>,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<Batches> {
+        let shard = self.shard()?;
+        // Each partition's files are cut into one stretch for each task.
+        let streams = (input.output_partitioning().partition_count() * self.tasks) as u64;
+        let stream = (partition * self.tasks + self.task) as u64;
+        let mut next = ((stream << STREAM_BITS) / streams) << (u64::BITS - STREAM_BITS);
+        let input = match route {
+            Route::Batch => conformed(&shard.load, Arc::clone(input)),
+            Route::Stored | Route::Unread => Arc::clone(input),
+        };
+        let label = move |batch: Result<RecordBatch>| {
+            let batch = batch?;
+            let (mut columns, rows) = (batch.columns().to_vec(), batch.num_rows() as u64);
+            if !matches!(route, Route::Stored) {
+                columns.push(Arc::new(UInt64Array::from_iter_values(next..next + rows)));
+                next += rows;
+            }
+            columns.push(shard.buckets(route, &batch)?);
+            *shard.sent.lock().entry(shuffle).or_default() += rows;
+            Ok(RecordBatch::try_new(Arc::clone(&routed), columns)?)
+        };
+        Ok(input.execute(partition, context)?.err_into().map(label).boxed())
+    }
+}
+
+impl Shard {
+    fn buckets(&self, route: Route, batch: &RecordBatch) -> Result<ArrayRef> {
+        let keys = &self.load.keys;
+        let hashes = match route {
+            Route::Batch => self.keys.hashes(&Keys::new(keys.iter().map(|&key| batch.column(key)))?),
+            Route::Stored => self.keys.hashes(&Keys::new(&batch.columns()[..keys.len()])?),
+            Route::Unread => {
+                let text = Keys::new([batch.column(1)])?;
+                stable_hashes(text.len(), text.columns.iter().zip([&DataType::Utf8]))
+            }
+        };
+        let buckets = BUCKETS_PER_WORKER * self.workers as u128;
+        let bucket = |hash: u64| ((u128::from(hash) * buckets) >> u64::BITS) as u32;
+        Ok(Arc::new(UInt32Array::from_iter_values(hashes.into_iter().map(bucket))))
+    }
+}
