@@ -13,7 +13,8 @@ RUSTDOC="$scratch/rustdoc" RUSTDOCFLAGS="-Z unstable-options --output-format jso
     cargo doc --workspace --lib --no-deps --locked --quiet
 cargo build --manifest-path scripts/list-api/Cargo.toml --target-dir "$target/list-api" --locked --quiet
 
-for pair in insert-new:datafusion_insert_new delta-sql:datafusion_delta_sql files:datafusion_file_readers; do
+for pair in insert-new:datafusion_insert_new delta-sql:datafusion_delta_sql files:datafusion_file_readers \
+    distributed:datafusion_insert_new_distributed; do
     listing="crates/${pair%:*}/public-api.txt"
     "$target/list-api/debug/list-api" "$target/doc/${pair#*:}.json" >"$scratch/now"
     if [[ "${1:-}" == --update ]]; then

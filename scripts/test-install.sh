@@ -21,10 +21,10 @@ library_from_package() {
     # A package does not inherit the workspace's profile.
     export CARGO_PROFILE_DEV_DEBUG=false
     cargo package --workspace --locked --exclude insert-new-sqllogictest --exclude insert-new-fuzz
-    tar -xzf "$(ls -t "$CARGO_TARGET_DIR"/package/datafusion-insert-new-*.crate | head -1)" -C "$scratch"
+    tar -xzf "$(ls -t "$CARGO_TARGET_DIR"/package/datafusion-insert-new-[0-9]*.crate | head -1)" -C "$scratch"
     cargo new --quiet --vcs none "$scratch/user"
     cd "$scratch/user"
-    cargo add --quiet --path "$scratch"/datafusion-insert-new-*
+    cargo add --quiet --path "$scratch"/datafusion-insert-new-[0-9]*
     cargo add --quiet datafusion@55 tokio --features tokio/macros,tokio/rt-multi-thread
     sed -n '/^```rust$/,/^```$/{/^```/!p}' "$checkout/README.md" >src/main.rs
     cargo run | tee run.out

@@ -1,7 +1,7 @@
 //! Runs each file in `sql-tests/` in a new session and a scratch folder of its own.
 //!
 //! Each runs twice: alone, and as `on_workers/FILE` with every INSERT NEW on two workers. A file
-//! called `workers_*` runs only there, and one called `alone_*` only alone.
+//! called `workers_*` runs only there.
 //!
 //! `--regenerate` rewrites the expected results instead of checking them.
 
@@ -37,7 +37,7 @@ fn main() -> Outcome<ExitCode> {
         let name = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let runs = match name.split('_').next() {
             Some("workers") => &[Run::OnWorkers][..],
-            _ if regenerate || name.starts_with("alone_") => &[Run::Alone],
+            _ if regenerate => &[Run::Alone],
             _ => &[Run::Alone, Run::AgainOnWorkers],
         };
         for &how in runs {

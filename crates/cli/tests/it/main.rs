@@ -22,3 +22,4 @@ mod stores;
 mod support;
 mod text;
 mod warehouse;
+mod workers;

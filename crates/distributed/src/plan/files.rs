@@ -1,12 +1,12 @@
 //! Divides DataFusion's scan of files among tasks.
 //!
-//! The engine's own way cuts compressed and quoted text at any byte, and loses the rows' order.
+//! The engine's own way cuts quoted text at any byte, and loses the rows' order.
 //! Here each partition's files are cut into consecutive stretches, one for each task.
 
 use std::sync::Arc;
 
 use datafusion::datasource::listing::PartitionedFile;
-use datafusion::datasource::physical_plan::{FileGroup, FileScanConfig, ParquetSource};
+use datafusion::datasource::physical_plan::{CsvSource, FileGroup, FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_insert_new::hooks::workers::{cut, deal};
@@ -19,9 +19,27 @@ pub fn scan_of(node: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
 /// False if it has parts that serialising would drop, or promises a partitioning that cutting would break.
 pub fn is_plain(scan: &FileScanConfig) -> bool {
     let mut files = scan.file_groups.iter().flat_map(|group| group.iter());
-    scan.expr_adapter_factory.is_none()
+    let is_whole = match (
+        scan.file_source.downcast_ref::<ParquetSource>(),
+        scan.file_source.downcast_ref::<CsvSource>(),
+    ) {
+        (Some(parquet), _) => parquet.table_parquet_options().crypto == Default::default(),
+        (_, Some(csv)) => csv.terminator().is_none() && !scan.file_compression_type.is_compressed(),
+        // A scan of JSON does not tell whether its files hold lines or an array.
+        _ => false,
+    };
+    is_whole
+        && scan.expr_adapter_factory.is_none()
         && scan.output_partitioning.is_none()
         && files.all(|file| file.extensions.is_empty())
+}
+
+/// A node's listing, less the hints on which row groups to read first. They are lost on the way,
+/// and do no harm, since a sort stays above such a scan.
+pub fn without_hints(listing: &str) -> String {
+    let listing = listing.replace(", reverse_row_groups=true", "");
+    let Some((before, hint)) = listing.split_once(", sort_order_for_reorder=[") else { return listing };
+    format!("{before}{}", hint.split_once(']').map_or(hint, |(_, after)| after))
 }
 
 pub fn by_task(scan: &FileScanConfig, tasks: usize) -> Vec<Arc<dyn ExecutionPlan>> {

@@ -63,8 +63,11 @@ pub fn survives_the_journey(node: &Plan) -> bool {
             .map_err(|e| internal_datafusion_err!("{e}"))?;
         journey.arrive(&sent)
     });
-    let shown = |node: &Plan| (displayable(node.as_ref()).one_line().to_string(), node.schema());
-    let shape = |node: &Plan| (node.fetch(), node.output_partitioning().partition_count());
+    let shown = |node: &Plan| files::without_hints(&displayable(node.as_ref()).one_line().to_string());
+    let shape = |node: &Plan| {
+        let types: Vec<_> = node.schema().fields.iter().map(|field| field.data_type().clone()).collect();
+        (types, node.fetch(), node.output_partitioning().partition_count())
+    };
     // Serialising drops without a word what it does not know.
     arrived.is_ok_and(|arrived| {
         shape(&arrived) == shape(node) && (journey.has_subquery.get() || shown(&arrived) == shown(node))

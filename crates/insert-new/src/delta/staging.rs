@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -23,6 +23,7 @@ use super::{Add, Snapshot, Table, Upload};
 use crate::{Error, Result, tasks};
 
 const CONCURRENT_REQUESTS: usize = 16;
+const NUMBERS_PER_DELEGATE: u64 = 1_000_000_000_000;
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Debug)]
@@ -31,10 +32,11 @@ pub(crate) struct Staging {
     /// In the name of every file, and in `commitInfo`.
     pub run: String,
     started: Instant,
-    /// Starts each file's number. Tells the run's writers apart, if it has several.
-    writer: String,
+
     delegates: Mutex<Vec<Arc<dyn Delegate>>>,
-    files_named: AtomicUsize,
+    next_number: AtomicU64,
+    /// A run's writers take turns with the numbers in its files' names.
+    writers: u64,
     paths: Mutex<BTreeSet<Path>>,
     prepared: OnceCell<()>,
     first_run: bool,
@@ -61,9 +63,14 @@ impl Staging {
         Arc::new(Self { first_run, ..Self::of_run(table, uuid::Uuid::new_v4().to_string()) })
     }
 
-    /// For a delegate. The run's own staging has prepared the folder, and gave it `number`.
-    pub fn on_behalf(table: &Arc<Table>, run: String, number: usize) -> Arc<Self> {
-        Arc::new(Self { writer: format!("{number:05}_"), prepared: ().into(), ..Self::of_run(table, run) })
+    /// For one of a delegate's `writers`. The run's own staging prepares the folder.
+    pub fn on_behalf(table: &Arc<Table>, run: String, first_number: u64, writers: u64) -> Arc<Self> {
+        Arc::new(Self {
+            next_number: first_number.into(),
+            writers,
+            prepared: ().into(),
+            ..Self::of_run(table, run)
+        })
     }
 
     fn of_run(table: &Arc<Table>, run: String) -> Self {
@@ -71,9 +78,9 @@ impl Staging {
             table: Arc::clone(table),
             run,
             started: Instant::now(),
-            writer: String::new(),
+            writers: 1,
             delegates: Mutex::default(),
-            files_named: AtomicUsize::new(0),
+            next_number: 0.into(),
             paths: Mutex::default(),
             prepared: OnceCell::new(),
             first_run: false,
@@ -82,10 +89,15 @@ impl Staging {
         }
     }
 
-    /// Lets `writers` other machines write for this run, and gives the first of their numbers.
-    pub fn delegate(&self, delegate: Arc<dyn Delegate>, writers: usize) -> usize {
+    /// Lets other machines write for this run, and gives the first of their files' numbers.
+    pub fn delegate(&self, delegate: Arc<dyn Delegate>) -> u64 {
         self.delegates.lock().push(delegate);
-        self.files_named.fetch_add(writers, Ordering::Relaxed)
+        self.next_number.fetch_add(NUMBERS_PER_DELEGATE, Ordering::Relaxed)
+    }
+
+    /// Whether announcing would make a folder, which would outlast a statement that fails.
+    pub fn would_make_folder(&self) -> bool {
+        self.first_run && self.table.store.is_local()
     }
 
     /// Prepares, and leaves the marker even in an existing table: a delegate that sees it sees our folder.
@@ -126,8 +138,8 @@ impl Staging {
     /// Starts a data file in `folder`, which is empty or ends in a slash.
     pub(super) async fn upload(self: &Arc<Self>, folder: &str, extension: &str) -> Result<Upload> {
         self.prepare().await?;
-        let number = self.files_named.fetch_add(1, Ordering::Relaxed);
-        let name = format!("{folder}part-{}{number:05}-{}.{extension}", self.writer, self.run);
+        let number = self.next_number.fetch_add(self.writers, Ordering::Relaxed);
+        let name = format!("{folder}part-{number:05}-{}.{extension}", self.run);
         let path = Path::parse(format!("{}/{name}", self.table.root))
             .map_err(|error| self.table.failed("name a file in", &error.into()))?;
         self.paths.lock().insert(path.clone());

@@ -25,5 +25,6 @@ mod proxy;
 mod sources;
 mod store;
 mod targets;
+mod workers;
 
 use store::{Cloud, Store};

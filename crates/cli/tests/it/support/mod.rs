@@ -3,11 +3,13 @@
 mod process;
 mod sandbox;
 mod terminal;
+mod workers;
 
 pub use process::{Finished, Process};
 pub use sandbox::{COMMAND, Sandbox};
 use serde_json::{Value, json};
 pub use terminal::{COLUMNS, PROMPT, Terminal};
+pub use workers::TOKEN;
 
 /// A statement that loads the keys `first..=last`.
 pub fn load(target: &str, first: u64, last: u64) -> String {

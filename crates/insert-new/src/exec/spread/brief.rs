@@ -20,8 +20,8 @@ use crate::policy::Policy;
 pub(super) struct Brief {
     pub load: PortableLoad,
     pub run: String,
-    /// Tells this worker's files from the others'.
-    pub writer: usize,
+    /// The number in the name of this worker's first file.
+    pub first_file: u64,
     pub workers: usize,
     /// The statement whose shard has the unreadable rows, if the query has run before.
     pub follows: Option<String>,

@@ -75,7 +75,10 @@ impl Crew {
     /// Gives how many files every worker can read at once.
     pub async fn open(&self, brief: &Brief) -> Result<usize> {
         let open = |worker| async move {
-            let order = Order::Open(Box::new(Brief { writer: brief.writer + worker, ..brief.clone() }));
+            let order = Order::Open(Box::new(Brief {
+                first_file: brief.first_file + worker as u64,
+                ..brief.clone()
+            }));
             let mut lease = self.execute(node(&order, None)?, Place::Worker(worker))?;
             let (_, readers) = OrderExec::answer(&lease.try_next().await?.ok_or_else(unanswered)?)?;
             self.leases.lock().push(lease);

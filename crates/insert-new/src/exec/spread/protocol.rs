@@ -22,6 +22,8 @@ pub(super) enum Order {
     Survey(Blob),
     /// Gives how many files the worker reads at once. The shard lives until the stream is dropped.
     Open(Box<Brief>),
+    /// Fails unless the run's marker is in the table's folder.
+    FindMarker,
     /// Adds the input to the rows of [`Rows::Received`] with this number.
     Receive(usize),
     /// Holds the input. Gives [`Arrival`] and [`Holding`].

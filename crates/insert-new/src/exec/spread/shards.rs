@@ -33,6 +33,8 @@ const FEW_ROWS: u64 = 100_000;
 pub(in crate::exec) struct Shards {
     crew: Arc<Crew>,
     node: OnWorkersExec,
+    /// Until the workers are known to see its folder.
+    unannounced: Option<Arc<Staging>>,
     load: Arc<Load>,
     base: Option<Arc<Snapshot>>,
     checked: Option<Arc<Snapshot>>,
@@ -59,16 +61,15 @@ impl Shards {
         let (load, spreading) = (&statement.load, &node.spreading);
         let portable = PortableLoad::of(load, snapshot.as_deref(), spreading.cluster.as_ref())?;
         let crew = Crew::connect(spreading, &statement.context).await?;
-        if !load.policy.dry_run {
-            staging.announce().await?;
-        }
+
         let (workers, follows) = (crew.size(), node.follows.clone());
-        let writer = staging.delegate(Arc::clone(&crew) as _, workers);
-        let brief = Brief { load: portable, run: staging.run.clone(), writer, workers, follows };
+        let first_file = staging.delegate(Arc::clone(&crew) as _);
+        let brief = Brief { load: portable, run: staging.run.clone(), first_file, workers, follows };
         let mut shards = Self {
             readers: crew.open(&brief).await?,
             crew,
             node: node.clone(),
+            unannounced: Some(Arc::clone(staging)),
             load: Arc::clone(load),
             base: snapshot.clone(),
             checked: None,
@@ -80,6 +81,9 @@ impl Shards {
             files: vec![Vec::new(); workers],
             writes_apart: false,
         };
+        if !load.policy.dry_run && !staging.would_make_folder() {
+            shards.require_same_folder().await?;
+        }
         shards.hold(statement).await?;
         match &snapshot {
             Some(snapshot) => shards.advance(snapshot).await?,
@@ -89,6 +93,15 @@ impl Shards {
             shards.restage(load, &[]).await?;
         }
         Ok(shards)
+    }
+
+    /// A copy of the table has the same log, but files written there would be lost.
+    async fn require_same_folder(&mut self) -> Result<()> {
+        if let Some(staging) = self.unannounced.take() {
+            staging.announce().await?;
+            self.crew.ask_all::<()>(&Order::FindMarker).await?;
+        }
+        Ok(())
     }
 
     async fn hold(&mut self, statement: &Statement) -> Result<()> {
@@ -235,11 +248,15 @@ impl Batch for Shards {
         self.files.iter_mut().for_each(|files| files.retain(|(add, _)| !vanished.contains(&add.path)));
         let lacks_rows = |&worker: &usize| rows_in(&self.files[worker]) != self.due_from(worker);
         let writers = (0..self.crew.size()).filter(lacks_rows).collect_vec();
-        self.crew.has_written.fetch_or(!writers.is_empty(), Relaxed);
+        if writers.is_empty() {
+            return Ok(false);
+        }
+        self.require_same_folder().await?;
+        self.crew.has_written.store(true, Relaxed);
         let written =
             try_join_all(writers.iter().map(|&worker| self.write(worker, vanished)).collect_vec()).await?;
         writers.iter().zip(written).for_each(|(&worker, files)| self.files[worker] = files);
-        Ok(!writers.is_empty())
+        Ok(true)
     }
 
     async fn redo(

@@ -53,10 +53,14 @@ impl Site {
     }
 
     fn shard(&self, statement: &str) -> Result<Arc<Shard>> {
-        let problem =
-            "no longer holds the statement's rows; it was restarted or cut off, so run the statement again";
-        self.shards.lock().get(statement).cloned().ok_or_else(|| worker_failed(problem.into(), true).into())
+        self.shards.lock().get(statement).cloned().ok_or_else(shard_is_gone)
     }
+}
+
+fn shard_is_gone() -> Error {
+    let problem =
+        "no longer holds the statement's rows; it was restarted or cut off, so run the statement again";
+    worker_failed(problem.into(), true).into()
 }
 
 /// One task on a worker. It must be an extension of that task's configuration.

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use arrow::array::AsArray;
+use arrow::datatypes::UInt64Type;
 use datafusion::execution::TaskContext;
 use futures::future::OptionFuture;
 use futures::{StreamExt, TryStreamExt};
@@ -10,8 +12,8 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::Site;
 use super::arrivals::{Arrivals, hold_in_order, renumbered};
+use super::{Site, shard_is_gone};
 use crate::delta::{Add, DataFile, IndexKeys, PortableFile, PortableSnapshot, Staging};
 use crate::exec::batch::Batch;
 use crate::exec::index::Index;
@@ -44,8 +46,9 @@ pub(super) struct Shard {
     context: Arc<TaskContext>,
     staging: Arc<Staging>,
     index: Option<Arc<Index>>,
-    /// The files that the coordinator has been told of, and so may have committed.
-    reported: Mutex<Vec<Add>>,
+    /// The files that the coordinator has been told of, and so may have committed. `None` once
+    /// the others are being removed.
+    reported: Mutex<Option<Vec<Add>>>,
 }
 
 #[derive(Default)]
@@ -77,18 +80,9 @@ impl State {
 impl Shard {
     pub async fn open(brief: Brief, site: &Site, context: &Arc<TaskContext>) -> Result<Self> {
         let load = brief.load.restore(&site.lake, site.unpack, context)?;
-        let staging = Staging::on_behalf(&load.table, brief.run, brief.writer);
-        let same_log = OptionFuture::from(load.base.as_deref().map(|base| load.table.has_version(base)));
-        // A copy of the table has the same log, but files written there would be lost.
-        if !(load.policy.dry_run || staging.is_announced().await?)
-            || same_log.await.transpose()? == Some(false)
-        {
-            let problem = format!(
-                "does not see the same table at '{}' as the coordinator; give both the same mount or the same \
-                 store settings, or SET insert_new.distribute = 'never'",
-                load.table
-            );
-            return Err(worker_failed(problem, false).into());
+        let staging = Staging::on_behalf(&load.table, brief.run, brief.first_file, brief.workers as u64);
+        if let Some(base) = &load.base {
+            require_same_table(&load, load.table.has_version(base).await?)?;
         }
         let mut state = State::default();
         if let Some(earlier) = brief.follows {
@@ -110,7 +104,7 @@ impl Shard {
             state: state.into(),
             context: Arc::clone(context),
             index: load.base.as_ref().map(index_at),
-            reported: Mutex::default(),
+            reported: Some(Vec::new()).into(),
             load,
             budget,
             staging,
@@ -124,6 +118,7 @@ impl Shard {
     pub async fn obey(&self, order: Order, input: Batches) -> Result<Value> {
         Ok(match order {
             Order::Open(_) | Order::Survey(_) => return Err(garbled("the order is not for a shard")),
+            Order::FindMarker => json!(require_same_table(&self.load, self.staging.is_announced().await?)?),
             Order::Receive(number) => json!(self.receive(number, input).await?),
             Order::Hold => json!(self.hold(input).await?),
             Order::CountSent(shuffle) => json!(self.sent.lock().remove(&shuffle).unwrap_or(0)),
@@ -145,7 +140,7 @@ impl Shard {
 
     /// Only the coordinator knows whether the reported files were committed, so those stay.
     pub async fn abandon(&self) {
-        let reported = self.reported.lock().clone();
+        let reported = self.reported.lock().take().unwrap_or_default();
         if let Some(warning) = self.staging.close(&reported.iter().collect_vec()).await {
             log::warn!("{warning}");
         }
@@ -185,13 +180,10 @@ impl Shard {
 
     /// Turns the examples' positions in this shard into their places in the whole batch.
     async fn place_examples(&self, held: &Spool, offence: &mut Offence) -> Result<()> {
-        use arrow::array::AsArray;
         let positions = offence.examples.iter().map(|example| example.place as u32).collect();
         let places: Vec<_> =
             select(held, positions, vec![self.load.conformer.schema.fields.len()]).try_collect().await?;
-        let places = places
-            .iter()
-            .flat_map(|batch| batch.column(0).as_primitive::<arrow::datatypes::UInt64Type>().values());
+        let places = places.iter().flat_map(|batch| batch.column(0).as_primitive::<UInt64Type>().values());
         offence.examples.iter_mut().zip(places).for_each(|(example, &place)| example.place = place);
         Ok(())
     }
@@ -269,7 +261,7 @@ impl Shard {
         let mut state = self.state.lock().await;
         let part = state.part()?;
         part.restage(&self.load, vanished).await?;
-        Ok(self.report(files_of(part)))
+        self.report(files_of(part))
     }
 
     async fn write_gathered(&self, input: Batches) -> Result<Files> {
@@ -277,12 +269,16 @@ impl Shard {
             .write(renumbered(input).boxed())
             .await?;
         self.staging.sync().await?;
-        Ok(self.report(files.into_iter().map(|file| (file.add, file.rows.len())).collect()))
+        self.report(files.into_iter().map(|file| (file.add, file.rows.len())).collect())
     }
 
-    fn report(&self, files: Files) -> Files {
-        self.reported.lock().extend(files.iter().map(|(add, _)| add.clone()));
-        files
+    fn report(&self, files: Files) -> Result<Files> {
+        self.reported
+            .lock()
+            .as_mut()
+            .ok_or_else(shard_is_gone)?
+            .extend(files.iter().map(|(add, _)| add.clone()));
+        Ok(files)
     }
 
     async fn cover_files(&self, added: Vec<Add>, version: u64) -> Result<Vec<String>> {
@@ -314,4 +310,13 @@ impl Shard {
 
 fn files_of(part: &Part) -> Files {
     part.files().into_iter().map(|(add, rows)| (add.clone(), rows)).collect()
+}
+
+fn require_same_table(load: &Load, is_same: bool) -> Result<()> {
+    let problem = format!(
+        "does not see the same table at '{}' as the coordinator; give both the same mount or the same \
+         store settings, or SET insert_new.distribute = 'never'",
+        load.table
+    );
+    if is_same { Ok(()) } else { Err(worker_failed(problem, false).into()) }
 }
