@@ -86,7 +86,7 @@ def measure(binary: str, base: Path, query: str, count: int, expected: int) -> R
         for worker in workers:
             worker.terminate()
             worker.wait()
-    stored = duckdb.read_parquet(DeltaTable(table).file_uris()).aggregate("count(*), count(DISTINCT id)").fetchone()
+    [stored] = duckdb.read_parquet(DeltaTable(table).file_uris()).aggregate("count(*), count(DISTINCT id)").fetchall()
     if stored != (expected, expected):
         raise SystemExit(f"{count} workers left {stored} rows and keys, not {expected}")
     return run

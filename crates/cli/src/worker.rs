@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
-use datafusion_insert_new_distributed::{RunningWorker, Worker, Workers};
+use datafusion_insert_new_distributed::{RunningWorker, Worker, WorkerPool};
 use tokio::runtime::Builder;
 
 use crate::arguments::parse_size;
@@ -31,11 +31,11 @@ pub struct WorkerList {
 }
 
 impl WorkerList {
-    pub fn workers(&self) -> Result<Option<Workers>, Failure> {
+    pub fn workers(&self) -> Result<Option<WorkerPool>, Failure> {
         if self.workers.is_empty() {
             return Ok(None);
         }
-        let mut workers = Workers::new(&self.workers, token()?);
+        let mut workers = WorkerPool::new(&self.workers, token()?);
         if let Some(path) = &self.tls_ca {
             workers = workers.tls_ca(read(path)?);
         }

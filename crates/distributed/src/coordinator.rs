@@ -25,14 +25,14 @@ use crate::plan::portable;
 /// addresses given here.
 #[derive(Clone)]
 #[must_use]
-pub struct Workers {
+pub struct WorkerPool {
     addresses: Vec<String>,
     token: String,
     authority: Option<Vec<u8>>,
     without_tls: bool,
 }
 
-impl Workers {
+impl WorkerPool {
     /// Each address is `HOST:PORT`. `token` is the secret that the workers were given.
     pub fn new(addresses: impl IntoIterator<Item = impl Into<String>>, token: impl Into<String>) -> Self {
         let addresses = addresses.into_iter().map(Into::into).collect();
@@ -62,6 +62,9 @@ impl Workers {
         let urls: Vec<Url> = self.addresses.iter().map(url).try_collect()?;
         match urls.iter().duplicates().next() {
             Some(twice) => refuse(&format!("worker {} is listed twice; keep one", address_of(twice))),
+            None if !urls.iter().map(is_loopback).all_equal() => refuse(
+                "the workers mix loopback and other addresses, but each must reach all; list them by their network addresses",
+            ),
             None if urls.is_empty() => refuse("the list of workers is empty; give at least one HOST:PORT"),
             None => Ok(urls),
         }
@@ -69,9 +72,9 @@ impl Workers {
 }
 
 /// The token is left out.
-impl fmt::Debug for Workers {
+impl fmt::Debug for WorkerPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Workers").field("addresses", &self.addresses).finish_non_exhaustive()
+        f.debug_struct("WorkerPool").field("addresses", &self.addresses).finish_non_exhaustive()
     }
 }
 
@@ -79,11 +82,11 @@ impl fmt::Debug for Workers {
 pub trait WorkersExt: SessionContextExt + Sized {
     /// Installs `INSERT NEW`, and runs its large statements on `workers`, in place of any that the
     /// session had. No worker is contacted until such a statement runs.
-    fn with_workers(self, workers: Workers) -> Result<Self, SetupError>;
+    fn with_workers(self, workers: WorkerPool) -> Result<Self, SetupError>;
 }
 
 impl WorkersExt for SessionContext {
-    fn with_workers(self, given: Workers) -> Result<Self, SetupError> {
+    fn with_workers(self, given: WorkerPool) -> Result<Self, SetupError> {
         let channels = Channels::new(Token::new(&given.token)?, given.authority.clone())?;
         Ok(workers::install(self, Arc::new(Engine { urls: given.urls()?, channels })))
     }

@@ -6,7 +6,7 @@
 //! ```
 //! use datafusion::prelude::SessionContext;
 //! use datafusion_insert_new::prelude::*;
-//! use datafusion_insert_new_distributed::{Worker, Workers, WorkersExt};
+//! use datafusion_insert_new_distributed::{Worker, WorkerPool, WorkersExt};
 //!
 //! # #[tokio::main]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -16,7 +16,7 @@
 //! let worker = Worker::new("a shared secret").listen("127.0.0.1:0").await?;
 //!
 //! // On the coordinator.
-//! let workers = Workers::new([worker.address().to_string()], "a shared secret");
+//! let workers = WorkerPool::new([worker.address().to_string()], "a shared secret");
 //! let ctx = SessionContext::new().with_workers(workers)?;
 //!
 //! ctx.run_sql("SET insert_new.distribute = 'always'").await?;
@@ -37,15 +37,13 @@ mod task_settings;
 mod tests;
 mod worker;
 
-pub use coordinator::{Workers, WorkersExt};
+pub use coordinator::{WorkerPool, WorkersExt};
 pub use worker::{RunningWorker, Worker};
 
-/// Coordinator and workers must agree on all of it. Raise the last number with any change to what
-/// they send each other, or to what a worker makes of it.
-const VERSION: &str = concat!("insert-new ", env!("CARGO_PKG_VERSION"), ", protocol 1");
-
+/// Coordinator and workers must agree on all of it.
 fn version() -> String {
-    format!("{VERSION}, DataFusion {}", datafusion::DATAFUSION_VERSION)
+    let (statement, engine) = (datafusion_insert_new::hooks::workers::VERSION, env!("CARGO_PKG_VERSION"));
+    format!("{statement}, workers {engine}, DataFusion {}", datafusion::DATAFUSION_VERSION)
 }
 
 /// An address, a token or a certificate that cannot be used.

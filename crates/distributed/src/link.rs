@@ -1,6 +1,7 @@
 //! Runs one statement's plans on the engine.
 
 use std::collections::HashMap;
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,8 @@ const BUFFERED_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct StatementLink {
+    statement: String,
+    timeout: Duration,
     urls: Vec<Url>,
     dialler: Dialler,
     config: SessionConfig,
@@ -54,11 +57,18 @@ impl StatementLink {
         settings.apply(config.options_mut())?;
         config.set_distributed_worker_resolver(Listed(urls.to_vec()));
         config.set_distributed_user_codec(Codec);
-        config.set_distributed_passthrough_headers(settings.to_headers()?)?;
+
         config.set_distributed_metrics_collection(false)?;
         config.set_distributed_worker_connection_buffer_budget_bytes(BUFFERED_BYTES)?;
         stages::configure(&mut config, urls.len())?;
-        Ok(Self { urls: urls.to_vec(), dialler, config, runtime: context.runtime_env() })
+        Ok(Self {
+            statement: statement.to_owned(),
+            timeout,
+            urls: urls.to_vec(),
+            dialler,
+            config,
+            runtime: context.runtime_env(),
+        })
     }
 }
 
@@ -91,7 +101,12 @@ impl Link for StatementLink {
         stages::gathered(producer, self.urls.len())
     }
 
-    fn execute(&self, plan: Arc<dyn ExecutionPlan>, place: Place) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        place: Place,
+        batch_rows: Option<NonZero<usize>>,
+    ) -> Result<SendableRecordBatchStream> {
         let (plan, first) = match place {
             Place::Coordinator => (plan, 0),
             Place::Worker(worker) => (stages::collected(plan, 1)?, worker),
@@ -99,6 +114,11 @@ impl Link for StatementLink {
         };
         let (launch, failure) = Launch::new(stages::task_count(&plan));
         let (mut config, urls) = (self.config.clone(), self.urls[first..].to_vec());
+        if let Some(rows) = batch_rows {
+            config = config.with_batch_size(rows.get());
+        }
+        let settings = TaskSettings::new(&self.statement, self.timeout, config.options());
+        config.set_distributed_passthrough_headers(settings.to_headers()?)?;
         config.set_distributed_channel_resolver(self.dialler.launching(launch));
         config.set_distributed_route_tasks_handler(move |stage: RouteTasksEvent<'_>| {
             Some(Ok(RouteTasksEventResponse::new(urls.iter().take(stage.task_count).cloned().collect())))

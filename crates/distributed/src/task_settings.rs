@@ -39,7 +39,7 @@ impl TaskSettings {
 
     pub fn to_headers(&self) -> Result<HeaderMap> {
         let json = serde_json::json!([self.statement, self.timeout, self.changed]).to_string();
-        let value = HeaderValue::try_from(json)
+        let value = HeaderValue::from_bytes(json.replace('\x7f', "\\u007f").as_bytes())
             .map_err(|_| exec_datafusion_err!("a setting cannot be sent to workers"))?;
         Ok(HeaderMap::from_iter([(HEADER, value)]))
     }

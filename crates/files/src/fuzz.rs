@@ -46,7 +46,7 @@ pub async fn read(
     let stored = async { store.put(&path, bytes.to_vec().into()).await.and(store.head(&path).await) };
     let meta = stored.await.map_err(|error| hooks::storage_error("store the file", &error))?;
     let (origin, options) =
-        (Origin::One(Input::stored("file", store, meta)), Options::parse(state, format, options)?);
+        (Origin::One(Box::new(Input::stored("file", store, meta))), Options::parse(state, format, options)?);
     let table = Source::open(state, origin, format, options, &HashSet::new()).await?.table(&Wants::new())?;
     Ok(collect(table.scan(state, None, &[], None).await?, Arc::default()).await?)
 }

@@ -84,7 +84,7 @@ impl FileReaders for Readers {
                     Some(format) => format,
                     None => Format::of_content(&input).await?,
                 };
-                (Origin::One(input), format)
+                (Origin::One(Box::new(input)), format)
             }
         };
         Ok(Some(Arc::new(Source::open(state, origin, format, options, request.spellings).await?)))

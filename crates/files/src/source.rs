@@ -25,7 +25,7 @@ use crate::workers::survey_anywhere;
 pub enum Origin {
     Listed(Box<Listing>),
     /// Such as a pipe, which cannot be listed.
-    One(Input),
+    One(Box<Input>),
 }
 
 #[derive(Debug, Clone)]
@@ -48,7 +48,7 @@ impl Source {
     ) -> Result<Self> {
         let inputs = match &origin {
             Origin::Listed(listing) => Input::listed(listing),
-            Origin::One(input) => vec![input.clone()],
+            Origin::One(input) => vec![Input::clone(input)],
         };
         let options = Arc::new(options);
         let surveys = survey_anywhere(state, inputs, format, &options).await?;

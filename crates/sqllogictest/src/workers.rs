@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use datafusion::prelude::SessionContext;
-use datafusion_insert_new_distributed::{RunningWorker, Worker, Workers, WorkersExt};
+use datafusion_insert_new_distributed::{RunningWorker, Worker, WorkerPool, WorkersExt};
 use sqllogictest::{DefaultColumnType, QueryExpect, Record, StatementExpect};
 
 use crate::Outcome;
@@ -26,7 +26,7 @@ impl Pair {
     /// `context`, with every INSERT NEW sent to these workers.
     pub fn serve(&self, context: SessionContext) -> Outcome<SessionContext> {
         let addresses = self.0.iter().map(|worker| worker.address().to_string());
-        let context = context.with_workers(Workers::new(addresses, TOKEN))?;
+        let context = context.with_workers(WorkerPool::new(addresses, TOKEN))?;
         context.state_ref().write().config_mut().options_mut().set("insert_new.distribute", "always")?;
         Ok(context)
     }

@@ -56,6 +56,35 @@ fn a_coordinator_that_is_killed_commits_nothing_and_its_workers_serve_the_next()
 }
 
 #[test]
+fn the_clean_up_after_a_dead_worker_takes_its_drafts_and_spares_what_was_committed() {
+    let sandbox = Sandbox::new().with_token();
+    let workers = [sandbox.start_worker(), sandbox.start_worker()];
+    let load = |last| {
+        format!(
+            "INSERT NEW INTO './t' KEYS (id) PARTITIONED BY (p) SELECT value AS id, 'a' AS p FROM generate_series(1, {last})"
+        )
+    };
+    sandbox.query(&load(10));
+    std::os::unix::fs::symlink("p=a", sandbox.path("t/latest")).unwrap();
+    sandbox.hold();
+    let before = sandbox.files("t/p=a");
+    let mut run = sandbox.start_on(&workers, &load(20));
+    let staged = || {
+        sandbox.files("t/p=a").into_iter().find(|file| file.ends_with(".parquet") && !before.contains(file))
+    };
+    run.run_until("a staged file", |_| staged().is_some());
+    let draft = format!("t/p=a/{}#1", staged().unwrap().replace("00000", "00001"));
+    sandbox.write(&draft, "half a file");
+    // Only the first worker writes so few rows, so the second is not missed until the clean-up.
+    workers[1].process.signal("KILL");
+    sandbox.release();
+
+    assert_eq!(run.wait().succeeded().rows(), [outcome(10, 10, 1)]);
+    sandbox.assert_keys("'./t'", 20);
+    assert!(!sandbox.path(&draft).exists());
+}
+
+#[test]
 fn a_worker_ends_cleanly_on_sigterm_and_prints_only_its_address() {
     let sandbox = Sandbox::new().with_token();
     let worker = sandbox.start_worker();

@@ -28,6 +28,10 @@ pub fn of_call(error: DataFusionError, url: &Url, stage: Stage) -> DataFusionErr
             url,
             "refused the token; give it and the coordinator the same INSERT_NEW_WORKER_TOKEN".into(),
         ),
+        _ if cause.contains("CaUsedAsEndEntity") => refusal(
+            url,
+            "shows an authority's certificate as its own; make one with basicConstraints=CA:FALSE".into(),
+        ),
         _ if cause.contains("certificate") => refusal(
             url,
             format!(
@@ -35,9 +39,22 @@ pub fn of_call(error: DataFusionError, url: &Url, stage: Stage) -> DataFusionErr
             ),
         ),
         (Code::Unimplemented, _) => refusal(url, "is some other server; check the address".into()),
+        (_, Stage::Greeting) if cause.contains("corrupt message") => refusal(
+            url,
+            format!("does not speak TLS ({cause}); start it with --tls-cert, or call it with --no-tls"),
+        ),
+        (_, Stage::Greeting) if cause.contains("frame with invalid size") => refusal(
+            url,
+            format!("speaks TLS, or is some other server ({cause}); give --tls-ca, or check the address"),
+        ),
         (_, Stage::Greeting) => {
             let tls = if url.scheme() == "https" { "with" } else { "without" };
-            outage(url, format!("cannot be reached ({cause}); check that it runs there, and {tls} TLS"))
+            outage(
+                url,
+                format!(
+                    "cannot be reached ({cause}); check that it runs there, and {tls} TLS as it is called"
+                ),
+            )
         }
         (_, Stage::Working) => outage(
             url,

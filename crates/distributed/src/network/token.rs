@@ -13,7 +13,7 @@ pub struct Token(HeaderValue);
 impl Token {
     /// Space around it is dropped, as a secret read from a file ends in a line break.
     pub fn new(secret: &str) -> Result<Self, SetupError> {
-        let header = HeaderValue::try_from(format!("Bearer {}", secret.trim())).ok();
+        let header = HeaderValue::from_bytes(format!("Bearer {}", secret.trim()).as_bytes()).ok();
         let mut header = header.filter(|_| !secret.trim().is_empty()).ok_or_else(|| {
             SetupError(
                 "the workers' token is empty or spans lines; make one with `openssl rand -hex 32`".into(),

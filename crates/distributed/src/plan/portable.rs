@@ -17,8 +17,8 @@ use datafusion::object_store::ObjectStore;
 use datafusion::object_store::memory::InMemory;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
-use datafusion::physical_plan::memory::LazyMemoryExec;
-use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, displayable};
 use datafusion_insert_new::hooks::workers::is_our_source;
 use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
@@ -40,6 +40,32 @@ type Plan = Arc<dyn ExecutionPlan>;
 /// Protobuf limits nesting, and so many nodes may yet be put around the query's own.
 const NODES_TO_COME: usize = 6;
 
+/// The nodes whose serialised forms were compared with their fields. Do so again for a new DataFusion.
+const KNOWN_NODES: [&str; 22] = [
+    "AggregateExec",
+    "BoundedWindowAggExec",
+    "BufferExec",
+    "CoalescePartitionsExec",
+    "CooperativeExec",
+    "CrossJoinExec",
+    "FilterExec",
+    "GlobalLimitExec",
+    "HashJoinExec",
+    "InterleaveExec",
+    "LazyMemoryExec",
+    "LocalLimitExec",
+    "NestedLoopJoinExec",
+    "ProjectionExec",
+    "RepartitionExec",
+    "SortExec",
+    "SortExec(TopK)",
+    "SortMergeJoinExec",
+    "SortPreservingMergeExec",
+    "UnionExec",
+    "UnnestExec",
+    "WindowAggExec",
+];
+
 /// The functions that a worker has.
 static LIKE_A_WORKER: LazyLock<Arc<TaskContext>> = LazyLock::new(|| {
     let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(AnyStore)).build_arc();
@@ -52,8 +78,7 @@ static LIKE_A_WORKER: LazyLock<Arc<TaskContext>> = LazyLock::new(|| {
 
 /// Whether a worker would run `node` as this session does. Its inputs are known to pass.
 pub fn survives_the_journey(node: &Plan) -> bool {
-    let is_known_leaf = || files::scan_of(node.as_ref()).map_or(node.is::<LazyMemoryExec>(), files::is_plain);
-    if node.is::<ScalarSubqueryExec>() || (node.children().is_empty() && !is_known_leaf()) {
+    if !files::scan_of(node.as_ref()).map_or(KNOWN_NODES.contains(&node.name()), files::is_plain) {
         return false;
     }
     let journey = Journey { leaves_stay: !node.children().is_empty(), ..Journey::default() };
@@ -66,12 +91,23 @@ pub fn survives_the_journey(node: &Plan) -> bool {
     let shown = |node: &Plan| files::without_hints(&displayable(node.as_ref()).one_line().to_string());
     let shape = |node: &Plan| {
         let types: Vec<_> = node.schema().fields.iter().map(|field| field.data_type().clone()).collect();
-        (types, node.fetch(), node.output_partitioning().partition_count())
+        (types, window_flags(node.as_ref()), node.fetch(), node.output_partitioning().partition_count())
     };
     // Serialising drops without a word what it does not know.
     arrived.is_ok_and(|arrived| {
         shape(&arrived) == shape(node) && (journey.has_subquery.get() || shown(&arrived) == shown(node))
     })
+}
+
+/// For each window function, how often it is reversed, ignores NULLs or has a `FILTER`. Serialising
+/// drops all three, no listing shows them, and the fields are private.
+fn window_flags(node: &dyn ExecutionPlan) -> Vec<[usize; 3]> {
+    let bounded = node.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
+    let functions = bounded.or(node.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr));
+    let flags = |text: String| {
+        ["is_reversed: true", "ignore_nulls: true", "filter: Some"].map(|flag| text.matches(flag).count())
+    };
+    functions.into_iter().flatten().map(|function| flags(format!("{function:?}"))).collect()
 }
 
 /// `plan` with the value of each scalar subquery, which the coordinator has run by now, in its place.

@@ -13,7 +13,7 @@ use tonic::transport::server::TcpIncoming;
 
 use super::world::{Machine, TOKEN, World, keys, rows};
 use crate::network::{Channels, Dialler, Token, parse_address};
-use crate::{Worker, Workers, WorkersExt};
+use crate::{Worker, WorkerPool, WorkersExt};
 
 /// Asserts that a load is refused for good in the name of `worker`, and leaves no file.
 async fn assert_refused(world: &World, worker: &str, words: &str) {
@@ -29,7 +29,7 @@ async fn another_token_is_refused() {
     let mut world = World::new(1).await;
     let address = world.workers[0].address.clone();
     for token in ["another", &TOKEN[..TOKEN.len() - 1], &format!("{TOKEN}s")] {
-        world.enlist(Workers::new([&address], token)).await;
+        world.enlist(WorkerPool::new([&address], token)).await;
         assert_refused(&world, &address, "token").await;
     }
 }
@@ -63,7 +63,7 @@ async fn a_worker_of_another_version_is_refused() {
     let service =
         datafusion_distributed::Worker::default().with_version("insert-new 0.0.1").into_worker_server();
     tokio::spawn(Server::builder().serve_with_incoming(service, incoming));
-    world.enlist(Workers::new([&world.workers[0].address, &old], TOKEN)).await;
+    world.enlist(WorkerPool::new([&world.workers[0].address, &old], TOKEN)).await;
     assert_refused(&world, &old, "another version (insert-new 0.0.1)").await;
 }
 
@@ -71,7 +71,7 @@ async fn a_worker_of_another_version_is_refused() {
 async fn a_worker_that_sees_another_table_or_a_copy_is_refused() {
     let mut world = World::new(1).await;
     let empty = Machine::start(&Arc::default(), Worker::new(TOKEN), 1 << 30).await;
-    world.enlist(Workers::new([&world.workers[0].address, &empty.address], TOKEN)).await;
+    world.enlist(WorkerPool::new([&world.workers[0].address, &empty.address], TOKEN)).await;
     assert_refused(&world, &empty.address, "does not see the same table").await;
     rows(&world.alone, &keys(1, 5)).await;
     assert_refused(&world, &empty.address, "does not see the same table").await;
@@ -79,15 +79,25 @@ async fn a_worker_that_sees_another_table_or_a_copy_is_refused() {
     assert!(matches!(world.load(&dry_run).await, Err(Error::Worker { .. })));
 
     let copy = Machine::start(&Arc::new(world.store.fork()), Worker::new(TOKEN), 1 << 30).await;
-    world.enlist(Workers::new([&world.workers[0].address, &copy.address], TOKEN)).await;
+    world.enlist(WorkerPool::new([&world.workers[0].address, &copy.address], TOKEN)).await;
     assert_refused(&world, &copy.address, "does not see the same table").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_that_sees_other_source_files_is_refused() {
+    let (mut world, other) = (World::new(0).await, World::new(1).await);
+    world.enlist(WorkerPool::new([&other.workers[0].address], TOKEN)).await;
+    rows(&world.alone, "COPY (SELECT 1 AS id) TO 'mem://lake/a.parquet'").await;
+    rows(&other.alone, "COPY (VALUES (2), (3)) TO 'mem://lake/a.parquet'").await;
+    let load = "INSERT NEW INTO 'mem://lake/t' KEYS (id) OPTIONS (dry_run = true) SELECT * FROM 'mem://lake/a.parquet'";
+    assert!(world.load(load).await.unwrap_err().to_string().contains("sees another file at 'a.parquet'"));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn one_worker_under_two_names_is_refused() {
     let mut world = World::new(1).await;
     let address = world.workers[0].address.clone();
-    world.enlist(Workers::new([address.replace("127.0.0.1", "localhost"), address], TOKEN)).await;
+    world.enlist(WorkerPool::new([address.replace("127.0.0.1", "localhost"), address], TOKEN)).await;
     assert!(world.load(&keys(1, 10)).await.unwrap_err().to_string().contains("listed twice"));
 }
 
@@ -105,12 +115,16 @@ async fn tls_joins_the_coordinator_to_workers_and_workers_to_each_other() {
     }
     let first = world.workers[0].address.clone();
 
-    world.enlist(Workers::new([&first], TOKEN).tls_ca(certificate().0)).await;
-    assert_refused(&world, &first, "is not trusted").await;
-    world.enlist(Workers::new([&first], TOKEN)).await;
-    assert!(world.load(&keys(1, 10)).await.unwrap_err().to_string().contains("without TLS"));
+    let plain = Machine::start(&world.store, Worker::new(TOKEN), 1 << 30).await;
+    world.enlist(WorkerPool::new([&plain.address], TOKEN).tls_ca(pem.clone())).await;
+    assert!(world.load(&keys(1, 10)).await.unwrap_err().to_string().contains("TLS"));
 
-    world.enlist(Workers::new([&first, &world.workers[1].address], TOKEN).tls_ca(pem)).await;
+    world.enlist(WorkerPool::new([&first], TOKEN).tls_ca(certificate().0)).await;
+    assert_refused(&world, &first, "is not trusted").await;
+    world.enlist(WorkerPool::new([&first], TOKEN)).await;
+    assert!(world.load(&keys(1, 10)).await.unwrap_err().to_string().contains("TLS"));
+
+    world.enlist(WorkerPool::new([&first, &world.workers[1].address], TOKEN).tls_ca(pem)).await;
     assert_eq!(world.load(&keys(1, 1000)).await.unwrap().inserted, 1000);
     world.assert_keys(1000).await;
 }
@@ -130,10 +144,11 @@ async fn a_setup_that_cannot_work_is_refused_at_once() {
         let error = worker.listen(address).await.unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
     }
-    let at = |addresses: &[&str]| Workers::new(addresses.iter().copied(), TOKEN);
+    let at = |addresses: &[&str]| WorkerPool::new(addresses.iter().copied(), TOKEN);
     for (workers, words) in [
         (at(&[]), "is empty"),
         (at(&["127.0.0.1"]), "HOST:PORT"),
+        (at(&["127.0.0.1:1", "worker.invalid:1"]), "mix loopback"),
         (at(&["http://127.0.0.1:1"]), "HOST:PORT"),
         (at(&["127.0.0.1:1", " 127.0.0.1:1"]), "listed twice"),
         (at(&["127.0.0.1:1"]).tls_ca("text"), "holds no certificate"),

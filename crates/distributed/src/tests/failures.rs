@@ -7,7 +7,7 @@ use datafusion_insert_new::prelude::*;
 use futures::channel::oneshot;
 
 use super::world::{MANY, T, TOKEN, World, keys, rows};
-use crate::Workers;
+use crate::WorkerPool;
 
 /// Never ends unless the workers let go of the statement's rows.
 async fn workers_are_idle(world: &World) {
@@ -39,7 +39,7 @@ async fn a_worker_that_dies_in_a_first_load_is_named_and_its_late_file_does_not_
     let run = marker.split('.').nth(1).unwrap();
     world.put(&format!("t/part-00001-{run}.snappy.parquet"), "late".into()).await;
 
-    world.enlist(Workers::new([&world.workers[0].address], TOKEN)).await;
+    world.enlist(WorkerPool::new([&world.workers[0].address], TOKEN)).await;
     assert_eq!(world.load(&keys(1, MANY)).await.unwrap().inserted, MANY);
 }
 
@@ -97,13 +97,20 @@ async fn cancelling_drops_a_task_that_waits_and_frees_the_shards() {
 #[tokio::test(flavor = "multi_thread")]
 async fn dropping_a_statement_stops_a_query_that_would_never_end() {
     let world = World::new(2).await;
-    let load = tokio::spawn(world.load(&keys(1, 1 << 60)));
-    while world.workers[1].runtime.memory_pool.reserved() == 0 {
-        assert!(!load.is_finished());
-        tokio::time::sleep(Duration::from_millis(5)).await;
+    // The second gives no row before its end, so it never notices that nobody listens.
+    let silent = format!(
+        "INSERT NEW INTO {T} KEYS (id) SELECT max(value) AS id FROM generate_series(1, {}) GROUP BY value % 1000",
+        1_u64 << 60
+    );
+    for sql in [keys(1, 1 << 60), silent] {
+        let load = tokio::spawn(world.load(&sql));
+        while world.workers[0].runtime.memory_pool.reserved() < 10_000 {
+            assert!(!load.is_finished());
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        load.abort();
+        eventually(workers_are_idle(&world)).await;
     }
-    load.abort();
-    eventually(workers_are_idle(&world)).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

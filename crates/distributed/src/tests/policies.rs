@@ -149,3 +149,18 @@ async fn workers_use_the_index_and_keep_it_complete() {
     }
     assert!(world.coordinator_view.read.lock().iter().all(|path| path.contains("_delta_log")));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn wide_rows_and_a_large_quarantine_stay_within_the_workers_memory() {
+    let world = World::with_memory(2, 24 << 20).await;
+    let wide = (0..3000).map(|id| format!("{id},{}\n", "wide ".repeat(2500))).join("");
+    world.put("wide/a.csv", format!("id,text\n{wide}")).await;
+    let load = "INSERT NEW INTO 'mem://lake/w' KEYS (id) SELECT * FROM 'mem://lake/wide' RETURNING id";
+    assert!(rows(&world.coordinator, load).await.into_iter().eq((0..3000).map(|id| id.to_string())));
+
+    let options =
+        "OPTIONS (null_keys = 'reject', invalid_rows = 'quarantine', quarantine_table = 'mem://lake/q')";
+    let query = "SELECT value AS id, nullif(value % 2, 0) AS odd FROM generate_series(1, 400000)";
+    let outcome = world.load(&format!("INSERT NEW INTO {T} KEYS (id, odd) {options} {query}")).await.unwrap();
+    assert_eq!((outcome.inserted, outcome.quarantined), (200_000, 200_000));
+}

@@ -9,7 +9,8 @@ use itertools::Itertools;
 
 use super::world::{T, World, rows};
 
-const SETUP: [&str; 10] = [
+const SETUP: [&str; 11] = [
+    "CREATE EXTERNAL TABLE sorted STORED AS PARQUET LOCATION 'mem://lake/sorted.parquet'",
     "CREATE EXTERNAL TABLE lines STORED AS JSON LOCATION 'mem://lake/j/'",
     "CREATE EXTERNAL TABLE quoted STORED AS CSV LOCATION 'mem://lake/quoted.csv' OPTIONS (format.newlines_in_values true)",
     "CREATE EXTERNAL TABLE p STORED AS PARQUET LOCATION 'mem://lake/p/'",
@@ -29,6 +30,7 @@ async fn world(workers: usize, settings: &[&str]) -> World {
     };
     let groups = "OPTIONS (format.max_row_group_size 100)";
     let mut writes = vec![
+        format!("COPY ({} ORDER BY g, id) TO 'mem://lake/sorted.parquet' {groups}", series(1, 20_000)),
         format!(
             "COPY (SELECT id, repeat(s || chr(10), 9) AS s FROM ({})) TO 'mem://lake/quoted.csv'",
             series(1, 1000)
@@ -91,6 +93,29 @@ const QUERIES: &[(&str, usize)] = &[
     ("SELECT DISTINCT g AS id FROM d", 0),
     ("SELECT id, row_number() OVER (ORDER BY id DESC) AS place FROM one", 0),
     ("SELECT id, lag(s) OVER (PARTITION BY g ORDER BY id) AS before FROM p", 0),
+    ("SELECT id, count(*) FILTER (WHERE g = 1) OVER (PARTITION BY id % 14) AS n FROM p", 1),
+    ("SELECT id, lag(nullif(g, 3)) IGNORE NULLS OVER (ORDER BY id) AS n FROM p", 1),
+    ("SELECT id, lag(id) OVER (ORDER BY id) AS a, row_number() OVER (ORDER BY id DESC) AS b FROM one", 1),
+    ("SELECT id, sum(id) OVER (PARTITION BY g, id % 5 ORDER BY id) AS n FROM p WHERE g = 1", 0),
+    ("SELECT id, sum(id) OVER (PARTITION BY g, s) AS n FROM c WHERE g = 1", 0),
+    ("SELECT id, count(*) AS n FROM p WHERE g = 1 GROUP BY g, id", 0),
+    ("SELECT id, rank() OVER (PARTITION BY id ORDER BY g) AS n FROM one", 0),
+    (
+        "SELECT g AS id, array_agg(s ORDER BY id DESC) AS a, first_value(s ORDER BY id) AS b FROM one GROUP BY g",
+        0,
+    ),
+    ("SELECT one.id, p.s FROM one JOIN p USING (id)", 0),
+    (
+        "SELECT id, sum(id) OVER () AS a, sum(id) OVER (PARTITION BY g) AS b, rank() OVER (PARTITION BY g ORDER BY s DESC) AS c FROM c",
+        0,
+    ),
+    (
+        "SELECT one.id, sum(p.g) OVER (PARTITION BY one.id, p.id ORDER BY p.s) AS n FROM one JOIN p USING (id)",
+        0,
+    ),
+    ("SELECT value AS id, sum(value) OVER (PARTITION BY value) AS n FROM generate_series(1, 20000)", 0),
+    ("SELECT value AS id, lag(value) OVER (ORDER BY value DESC) AS n FROM generate_series(1, 5)", 1),
+    ("SELECT id FROM sorted QUALIFY row_number() OVER (PARTITION BY g ORDER BY id) = 5", 0),
     ("SELECT * FROM p ORDER BY id DESC LIMIT 10 OFFSET 5", 0),
     ("SELECT count(*) AS id FROM (SELECT * FROM c WHERE g > 0 LIMIT 77)", 0),
     ("SELECT sum(1 + 0 * g) AS id FROM (SELECT * FROM one LIMIT 77)", 0),
@@ -143,7 +168,11 @@ async fn assert_alike(world: &World, queries: impl Iterator<Item = &'static (&'s
 
 #[tokio::test(flavor = "multi_thread")]
 async fn queries_give_the_same_rows_on_workers() {
-    assert_alike(&world(3, &["SET TIME ZONE 'Asia/Tokyo'"]).await, QUERIES.iter()).await;
+    assert_alike(
+        &world(3, &["SET TIME ZONE 'Asia/Tokyo'", "SET datafusion.format.null = '∅'"]).await,
+        QUERIES.iter(),
+    )
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -157,7 +186,11 @@ async fn joins_that_shuffle_or_sort_both_sides_give_the_same_rows() {
         "SET datafusion.optimizer.hash_join_single_partition_threshold = 0",
         "SET datafusion.optimizer.hash_join_single_partition_threshold_rows = 0",
     ];
-    for settings in [&shuffling[..], &["SET datafusion.optimizer.prefer_hash_join = false"]] {
+    let merging = [
+        "SET datafusion.optimizer.prefer_hash_join = false",
+        "SET datafusion.optimizer.prefer_existing_sort = true",
+    ];
+    for settings in [&shuffling[..], &merging[..1], &merging] {
         assert_alike(&world(2, settings).await, QUERIES.iter().filter(|(query, _)| query.contains("JOIN")))
             .await;
     }
@@ -178,6 +211,24 @@ async fn a_merge_of_long_sorted_partitions_does_not_starve() {
     let load =
         format!("INSERT NEW INTO {T} KEYS (id) SELECT * FROM 'mem://lake/p' ORDER BY id + 0 RETURNING id");
     assert!(rows(&world.coordinator, &load).await.into_iter().eq((1..=120_000).map(|id| id.to_string())));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_deepest_statements_that_the_library_admits_give_the_same_rows() {
+    let world = world(2, &[]).await;
+    let chain = (0..120).map(|id| format!("id + g = {id}")).join(" OR ");
+    let nested = (0..40).fold("id".to_owned(), |inner, _| format!("abs({inner})"));
+    let stacked = (0..18).fold("one".to_owned(), |inner, _| {
+        format!("(SELECT id, max(g) AS g FROM {inner} GROUP BY id LIMIT 5000)")
+    });
+    for query in [
+        format!("SELECT id FROM p WHERE {chain}"),
+        format!("SELECT {nested} AS id FROM p"),
+        format!("SELECT id FROM {stacked}"),
+    ] {
+        let load = format!("INSERT NEW INTO {T} KEYS (id) OPTIONS (dry_run = true) {query}");
+        assert_eq!(rows(&world.coordinator, &load).await, rows(&world.alone, &load).await);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

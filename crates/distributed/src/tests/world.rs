@@ -17,9 +17,9 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::store::View;
-use crate::{RunningWorker, Worker, Workers, WorkersExt};
+use crate::{RunningWorker, Worker, WorkerPool, WorkersExt};
 
-pub const TOKEN: &str = "for the tests";
+pub const TOKEN: &str = "för the tests";
 pub const T: &str = "'mem://lake/t'";
 /// Enough new rows that each worker writes its own.
 pub const MANY: u64 = 130_000;
@@ -81,13 +81,13 @@ impl World {
             world.workers.push(Machine::start(&world.store, Worker::new(TOKEN), memory).await);
         }
         if workers > 0 {
-            world.enlist(Workers::new(world.workers.iter().map(|worker| &worker.address), TOKEN)).await;
+            world.enlist(WorkerPool::new(world.workers.iter().map(|worker| &worker.address), TOKEN)).await;
         }
         world
     }
 
     /// Replaces the coordinator's workers.
-    pub async fn enlist(&mut self, workers: Workers) {
+    pub async fn enlist(&mut self, workers: WorkerPool) {
         self.coordinator = self.coordinator.clone().with_workers(workers).unwrap();
         rows(&self.coordinator, "SET insert_new.distribute = 'always'").await;
     }

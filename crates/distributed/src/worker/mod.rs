@@ -2,6 +2,7 @@
 
 mod gate;
 mod guard;
+mod same_files;
 mod sessions;
 
 use std::fmt;

@@ -40,23 +40,13 @@ impl Table {
             || features.any(|feature| REFUSED_BY_DELTA_RS.contains(&feature.to_string().as_str()))
         {
             let own = SnapshotTable::new(self, self.snapshot_to_read(version).await?);
-            return Ok(Arc::new(Shareable {
-                table: Arc::clone(self),
-                version,
-                inner: Arc::new(own),
-                skips_files: false,
-            }));
+            return Ok(Shareable::around(Arc::new(own), (self, version), false, session));
         }
         let mut builder = DeltaScanNext::builder().with_log_store(self.log_store()).with_snapshot(loaded);
         if let Some(state) = session.as_any().downcast_ref::<SessionState>() {
             builder = builder.with_session(Arc::new(state.clone()));
         }
-        Ok(Arc::new(Shareable {
-            table: Arc::clone(self),
-            version,
-            inner: Arc::new(builder.build().await?),
-            skips_files: true,
-        }))
+        Ok(Shareable::around(Arc::new(builder.build().await?), (self, version), true, session))
     }
 
     /// Without what binds only writers, so that it refuses no reader. It must never be written from.

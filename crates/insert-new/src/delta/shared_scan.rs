@@ -29,14 +29,14 @@ use super::{DataFile, Definition, Table};
 /// In a session's configuration while it plans a statement that may run on workers.
 pub(crate) struct ShareScans;
 
-/// One version of a table. Without [`ShareScans`] it plans just what `inner` does.
+/// One version of a table, opened with [`ShareScans`].
 #[derive(Debug)]
 pub(super) struct Shareable {
-    pub table: Arc<Table>,
-    pub version: u64,
-    pub inner: Arc<dyn TableProvider>,
+    table: Arc<Table>,
+    version: u64,
+    inner: Arc<dyn TableProvider>,
     /// Whether `inner` plans a scan of some files, and not always of all.
-    pub skips_files: bool,
+    skips_files: bool,
 }
 
 /// Which columns of which files a scan reads.
@@ -49,6 +49,19 @@ pub(crate) struct SharedScan {
 }
 
 impl Shareable {
+    /// `inner` itself, unless the session plans for workers.
+    pub fn around(
+        inner: Arc<dyn TableProvider>,
+        (table, version): (&Arc<Table>, u64),
+        skips_files: bool,
+        session: &dyn Session,
+    ) -> Arc<dyn TableProvider> {
+        match session.config().get_extension::<ShareScans>() {
+            Some(_) => Arc::new(Self { table: Arc::clone(table), version, inner, skips_files }),
+            None => inner,
+        }
+    }
+
     /// `None` if our reader might not give what `plan` does.
     async fn share(&self, plan: &Arc<dyn ExecutionPlan>) -> Option<SharedScan> {
         let snapshot = self.table.snapshot_to_read(self.version).await.ok()?;
@@ -112,12 +125,10 @@ impl TableProvider for Shareable {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let plan = self.inner.scan(session, projection, filters, limit).await?;
-        if session.config().get_extension::<ShareScans>().is_some()
-            && let Some(scan) = self.share(&plan).await
-        {
-            return Ok(Arc::new(DeltaSourceExec::new(Arc::new(scan), plan)));
-        }
-        Ok(plan)
+        Ok(match self.share(&plan).await {
+            Some(scan) => Arc::new(DeltaSourceExec::new(Arc::new(scan), plan)),
+            None => plan,
+        })
     }
 }
 

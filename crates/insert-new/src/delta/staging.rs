@@ -3,7 +3,7 @@
 //! A name is recorded before anything is written to it, and each upload runs as a task that is
 //! never aborted. So cleaning up can wait for every upload to end, and then miss nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -201,9 +201,11 @@ impl Staging {
         let confirmed = !join_all(delegates.iter().map(|others| others.close(keep))).await.contains(&false);
         let swept = if confirmed { Ok(()) } else { self.adopt_strays().await };
         let mut paths = std::mem::take(&mut *self.paths.lock());
-        for file in keep {
-            paths.remove(&self.table.file_path(&file.path).ok()?);
-        }
+        // By name, which is unique: through a link, a listing can show a file under a second path.
+        let kept =
+            keep.iter().map(|file| self.table.file_path(&file.path).ok()).collect::<Option<Vec<_>>>()?;
+        let kept: HashSet<_> = kept.iter().map(Path::filename).collect();
+        paths.retain(|path| !kept.contains(&path.filename()));
         let removals = stream::iter(paths).map(|path| async move { self.table.delete(&path).await });
         let results: Vec<_> = removals.buffer_unordered(CONCURRENT_REQUESTS).collect().await;
         let mut failure = results.into_iter().chain([swept]).find_map(Result::err);
@@ -217,6 +219,7 @@ impl Staging {
 
     /// Looks through the table's folder for the files of delegates that cannot remove their own.
     async fn adopt_strays(&self) -> Result<()> {
+        self.table.store.remove_drafts(&self.table.root, &self.run).await?;
         let mut files = self.table.store.objects.list(Some(&self.table.root));
         while let Some(file) = files.try_next().await.map_err(|error| self.table.failed("list", &error))? {
             if file.location.filename().and_then(run_of_file) == Some(&self.run) {

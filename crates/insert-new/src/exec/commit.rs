@@ -228,6 +228,7 @@ impl Commit {
             budget: Budget::new(context, Some(budget.files.limit)),
             cancellation: cancellation.clone(),
             is_fresh: false,
+            is_nested: true,
             load,
         };
         // A task of its own, so that it cleans up even if this statement is cancelled meanwhile.

@@ -10,7 +10,8 @@ use crate::SessionContextExt;
 use crate::exec::OnWorkersRule;
 use crate::exec::spread::InstalledCluster;
 pub use crate::exec::spread::{
-    Cluster, Link, Place, Site, Surveyors, UnpackExpression, Visit, blame, cut, deal, seal, worker_failed,
+    Cluster, Link, Place, Site, Surveyors, UnpackExpression, VERSION, Visit, blame, cut, deal, seal,
+    worker_failed,
 };
 pub use crate::exec::{LanesExec, is_our_source, is_row_wise, pack_node, unpack_node};
 

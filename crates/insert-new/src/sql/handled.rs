@@ -14,13 +14,14 @@ use sqlparser::ast::ObjectName;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::dialect::is_insert_new;
 use super::overlay::overlay;
 use super::statement::{Source, plan_source, plan_tokens};
 use super::{Destination, limits, params, parse};
 
 use crate::Result;
 use crate::hooks::{Command, Installed, TableHandle};
-use crate::plan::{Target, guess_notice};
+use crate::plan::{Target, for_workers, guess_notice};
 
 pub(crate) enum Planned {
     Plan(Box<LogicalPlan>),
@@ -41,6 +42,8 @@ pub(crate) async fn plan_sql(
     if let Some(command) = super::index::command(state, &tokens)? {
         return Ok(Planned::Command(command));
     }
+    let sharing = if is_insert_new(&tokens) { for_workers(state)? } else { None };
+    let state = sharing.as_ref().unwrap_or(state);
     let Some(installed) = state.config().get_extension::<Installed>() else {
         return Ok(Planned::Plan(plan_tokens(state, tokens, params).await?.into()));
     };

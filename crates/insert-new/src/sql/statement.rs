@@ -16,7 +16,7 @@ use super::sources::Sources;
 use super::{guards, literals, parse, stores};
 use crate::Result;
 use crate::error::invalid;
-use crate::plan::{Guess, Request, Target, UNNAMED, for_workers, logical_plan, named_columns, target_table};
+use crate::plan::{Guess, Request, Target, UNNAMED, logical_plan, named_columns, target_table};
 
 /// A query whose rows go into a table.
 pub(super) struct Source {
@@ -53,7 +53,6 @@ pub(super) async fn plan_source(
     planner.plan_source(query, async { Ok(destination) }).await
 }
 
-#[derive(Clone)]
 struct Planner<'a> {
     state: &'a SessionState,
     /// Values for the placeholders that are left, if any are.
@@ -148,9 +147,7 @@ impl<'a> Planner<'a> {
             let columns = base.map(|base| base.definition.columns.clone()).unwrap_or_default();
             Ok(Destination { columns, listed: request.columns.clone(), keys: request.keys.clone() })
         };
-        let sharing = for_workers(self.state)?;
-        let planner = Planner { state: sharing.as_ref().unwrap_or(self.state), ..self.clone() };
-        let Source { plan, named, guesses } = planner.plan_source(query, destination).await?;
+        let Source { plan, named, guesses } = self.plan_source(query, destination).await?;
         request.guesses = guesses;
         logical_plan(self.state, request, plan, named).await
     }

@@ -42,6 +42,26 @@ impl DurableDisk {
         blocking(move || fs::create_dir_all(folder)).await
     }
 
+    /// Listings hide drafts, so this walks the disk.
+    pub async fn remove_drafts(&self, folder: &Path, text: &str) -> Result<()> {
+        let (mut folders, text) = (vec![self.plain.path_to_filesystem(folder)?], text.to_owned());
+        let remove = move || {
+            while let Some(folder) = folders.pop() {
+                for entry in fs::read_dir(folder)? {
+                    let entry = entry?;
+                    let name = entry.file_name().to_string_lossy().into_owned();
+                    if entry.file_type()?.is_dir() {
+                        folders.push(entry.path());
+                    } else if name.contains(&text) && name.contains(".parquet#") {
+                        fs::remove_file(entry.path())?;
+                    }
+                }
+            }
+            Ok(())
+        };
+        blocking(remove).await
+    }
+
     pub async fn sync_folders(&self, folders: impl IntoIterator<Item = Path>) -> Result<()> {
         let files = folders.into_iter().map(|folder| self.plain.path_to_filesystem(&folder.join("_")));
         let files = files.collect::<Result<Vec<_>>>()?;

@@ -79,6 +79,14 @@ impl Store {
         disk.sync_folders(folders).await.map_err(|error| Error::storage("sync the table's folder", &error))
     }
 
+    /// Removes the unfinished files of a killed process that have `run` in their names.
+    pub async fn remove_drafts(&self, folder: &Path, run: &str) -> Result<()> {
+        let Some(disk) = &self.disk else { return Ok(()) };
+        disk.remove_drafts(folder, run)
+            .await
+            .map_err(|error| Error::storage("remove unfinished files", &error))
+    }
+
     pub async fn create_folder(&self, folder: &Path) -> Result<()> {
         let Some(disk) = &self.disk else { return Ok(()) };
         disk.create_folder(folder).await.map_err(|error| Error::storage("create the table's folder", &error))

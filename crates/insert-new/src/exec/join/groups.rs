@@ -1,9 +1,9 @@
 //! Groups the batch's rows by the values of some columns, within a memory limit.
 //!
 //! Usually all keys fit one hash table, which stays ready for the next probe. Otherwise the keys
-//! are scattered to disk by hash, and each shard is loaded in turn whenever it is needed. Repeats
+//! are scattered to disk by hash, and each slice is loaded in turn whenever it is needed. Repeats
 //! within one record batch are set aside before scattering, so that one very common key cannot
-//! overfill its shard.
+//! overfill its slice.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -23,8 +23,8 @@ use crate::exec::rows::{RowSet, positions, select};
 use crate::exec::spool::{Batches, Spool, SpoolWriter, compact};
 use crate::keys::{KeyColumn, KeyFilter, KeyTable, Keys};
 
-/// Each shard is an open file while keys are scattered.
-const MOST_SHARDS: usize = 256;
+/// Each slice is an open file while keys are scattered.
+const MOST_SLICES: usize = 256;
 
 /// Which held columns to group by.
 #[derive(Debug, Clone)]
@@ -39,8 +39,8 @@ pub(super) struct Groups {
     /// The rows that do not lead their group.
     pub repeats: RowSet,
     grouping: Grouping,
-    shards: Vec<Shelf>,
-    /// Pairs of a repeat that was set aside and the row that stands for it in a shard.
+    slices: Vec<Shelf>,
+    /// Pairs of a repeat that was set aside and the row that stands for it in a slice.
     set_aside: Spool,
     share: Share,
 }
@@ -53,11 +53,11 @@ pub(super) enum Source<'a> {
 }
 
 enum Shelf {
-    Memory(Arc<Shard>),
+    Memory(Arc<Slice>),
     Disk(Spool),
 }
 
-struct Shard {
+struct Slice {
     table: KeyTable,
     filter: Arc<KeyFilter>,
     positions: Positions,
@@ -93,7 +93,7 @@ impl Groups {
         let columns = grouping.columns.iter().copied().chain(grouping.rank_at).collect();
         let mut parts = select(held, rows, columns).map(move |batch| canonical(&batch?, from_disk)).boxed();
         let mut groups =
-            Self { repeats: RowSet::new(), grouping, shards: Vec::new(), set_aside: Spool::default(), share };
+            Self { repeats: RowSet::new(), grouping, slices: Vec::new(), set_aside: Spool::default(), share };
 
         let (lease, mut seen) = (groups.share.lease(), Vec::new());
         while let Some(part) = parts.try_next().await? {
@@ -102,21 +102,21 @@ impl Groups {
             seen.push(part);
             if !fits {
                 let rows_that_fit = seen.iter().map(RecordBatch::num_rows).sum::<usize>();
-                let shards = (total / rows_that_fit * 5 / 4 + 1).clamp(2, MOST_SHARDS);
-                groups.scatter(stream::iter(seen).map(Ok).chain(parts).boxed(), shards).await?;
+                let slices = (total / rows_that_fit * 5 / 4 + 1).clamp(2, MOST_SLICES);
+                groups.scatter(stream::iter(seen).map(Ok).chain(parts).boxed(), slices).await?;
                 drop(lease);
                 return groups.find_repeats().await;
             }
         }
         if !seen.is_empty() {
-            groups.shards.push(Shelf::Memory(groups.grouping.shard(seen, lease)?));
+            groups.slices.push(Shelf::Memory(groups.grouping.slice(seen, lease)?));
         }
         groups.find_repeats().await
     }
 
-    async fn scatter(&mut self, mut parts: Batches, shards: usize) -> Result<()> {
+    async fn scatter(&mut self, mut parts: Batches, slices: usize) -> Result<()> {
         let disk = self.share.nothing();
-        let mut writers = (0..shards).map(|_| SpoolWriter::new(&disk)).collect_vec();
+        let mut writers = (0..slices).map(|_| SpoolWriter::new(&disk)).collect_vec();
         let mut set_aside = SpoolWriter::new(&disk);
         while let Some(part) = parts.try_next().await? {
             let (keys, table) = self.grouping.table(&part)?;
@@ -130,43 +130,43 @@ impl Groups {
                 pairs.map(|(n, rows)| (n, Arc::new(UInt32Array::from(rows)) as _)),
             )?)?;
 
-            let mut members = vec![Vec::new(); shards];
+            let mut members = vec![Vec::new(); slices];
             for (row, hash) in keys.hashes().into_iter().enumerate().filter(|(row, _)| !is_repeat[*row]) {
-                // The hash table uses the lowest and the highest bits, so shards use the middle.
-                members[(hash >> 32) as usize % (1 << 24) % shards].push(row as u32);
+                // The hash table uses the lowest and the highest bits, so slices use the middle.
+                members[(hash >> 32) as usize % (1 << 24) % slices].push(row as u32);
             }
             for (writer, members) in writers.iter_mut().zip(members) {
                 writer.push(take_record_batch(&part, &UInt32Array::from(members))?)?;
             }
         }
         let spools: Vec<Spool> = writers.into_iter().map(SpoolWriter::finish).try_collect()?;
-        self.shards = spools.into_iter().filter(|spool| spool.rows > 0).map(Shelf::Disk).collect();
+        self.slices = spools.into_iter().filter(|spool| spool.rows > 0).map(Shelf::Disk).collect();
         self.set_aside = set_aside.finish()?;
         Ok(())
     }
 
     async fn find_repeats(mut self) -> Result<Self> {
-        for index in 0..self.shards.len() {
-            let shard = self.shard(index).await?;
-            self.repeats.extend(shard.table.repeat_rows().map(|row| shard.positions.value(row)));
+        for index in 0..self.slices.len() {
+            let slice = self.slice(index).await?;
+            self.repeats.extend(slice.table.repeat_rows().map(|row| slice.positions.value(row)));
         }
         Ok(self)
     }
 
     pub fn release(&mut self) {
-        self.shards.clear();
+        self.slices.clear();
     }
 
-    async fn shard(&self, index: usize) -> Result<Arc<Shard>> {
-        match &self.shards[index] {
-            Shelf::Memory(shard) => Ok(Arc::clone(shard)),
+    async fn slice(&self, index: usize) -> Result<Arc<Slice>> {
+        match &self.slices[index] {
+            Shelf::Memory(slice) => Ok(Arc::clone(slice)),
             Shelf::Disk(spool) => {
                 let (lease, mut parts, mut batches) = (self.share.lease(), Vec::new(), spool.read());
                 while let Some(part) = batches.try_next().await? {
                     lease.require(self.grouping.cost(&part))?;
                     parts.push(part);
                 }
-                self.grouping.shard(parts, lease)
+                self.grouping.slice(parts, lease)
             }
         }
     }
@@ -174,25 +174,25 @@ impl Groups {
     /// The stretches of `files` that could hold the values of a row.
     pub async fn wanted(&self, stored: &Stored, files: &[Arc<DataFile>]) -> Result<Vec<Wanted>> {
         let mut wanted = Vec::new();
-        for index in 0..self.shards.len() {
-            wanted.extend(stored.wanted(files, &self.shard(index).await?.filter).await?);
+        for index in 0..self.slices.len() {
+            wanted.extend(stored.wanted(files, &self.slice(index).await?.filter).await?);
         }
         Ok(wanted)
     }
 
     /// The rows whose values are among `stored`, which is read to its end.
     pub async fn find_among(&self, stored: Batches, cores: usize) -> Result<RowSet> {
-        let stored = Delivered::new(stored, self.shards.len(), cores, &self.share).await?;
+        let stored = Delivered::new(stored, self.slices.len(), cores, &self.share).await?;
         self.find(Source::Delivered(&stored)).await
     }
 
     /// The rows whose values are stored.
     pub async fn find(&self, source: Source<'_>) -> Result<RowSet> {
         let mut found = RowSet::new();
-        for index in (0..self.shards.len()).filter(|_| !matches!(source, Source::Files(_, []))) {
-            let shard = self.shard(index).await?;
-            let hits = Arc::new(Hits::new(shard.filter.keys().len(), shard.table.distinct()));
-            let (probed, marking) = (Arc::clone(&shard), Arc::clone(&hits));
+        for index in (0..self.slices.len()).filter(|_| !matches!(source, Source::Files(_, []))) {
+            let slice = self.slice(index).await?;
+            let hits = Arc::new(Hits::new(slice.filter.keys().len(), slice.table.distinct()));
+            let (probed, marking) = (Arc::clone(&slice), Arc::clone(&hits));
             let probe = move |batch: RecordBatch| {
                 let mut new = 0;
                 probed
@@ -201,20 +201,20 @@ impl Groups {
                 Ok(marking.missing.fetch_sub(new, Relaxed) > new)
             };
             match source {
-                Source::Files(stored, files) => stored.scan(files, &shard.filter, probe).await?,
+                Source::Files(stored, files) => stored.scan(files, &slice.filter, probe).await?,
                 Source::Delivered(stored) => stored.scan(probe).await?,
             }
-            if hits.missing.load(Relaxed) < shard.table.distinct() {
-                shard
+            if hits.missing.load(Relaxed) < slice.table.distinct() {
+                slice
                     .table
                     .repeats()
                     .filter(|(_, leader)| hits.has(*leader))
                     .for_each(|(row, _)| _ = hits.mark(row));
-                let mut in_shard = RowSet::new();
-                in_shard
-                    .append(hits.rows().map(|row| shard.positions.value(row)))
+                let mut in_slice = RowSet::new();
+                in_slice
+                    .append(hits.rows().map(|row| slice.positions.value(row)))
                     .map_err(|_| unordered())?;
-                found |= in_shard;
+                found |= in_slice;
             }
         }
         if !found.is_empty() {
@@ -229,10 +229,10 @@ impl Groups {
             return Ok(rows);
         }
         self.follow_set_aside(&mut rows, [0, 1]).await?;
-        for index in 0..self.shards.len() {
-            let shard = self.shard(index).await?;
+        for index in 0..self.slices.len() {
+            let slice = self.slice(index).await?;
             let pairs =
-                || shard.table.repeats().map(|(r, l)| (shard.positions.value(r), shard.positions.value(l)));
+                || slice.table.repeats().map(|(r, l)| (slice.positions.value(r), slice.positions.value(l)));
             follow(&mut rows, pairs());
             follow(&mut rows, pairs().map(|(repeat, leader)| (leader, repeat)));
         }
@@ -261,7 +261,7 @@ fn follow(rows: &mut RowSet, pairs: impl Iterator<Item = (u32, u32)>) {
 }
 
 fn unordered() -> crate::Error {
-    crate::Error::internal("a shard's rows are out of order")
+    crate::Error::internal("a slice's rows are out of order")
 }
 
 /// A numbered batch with its columns in canonical form. Columns read from disk share one
@@ -278,7 +278,7 @@ fn canonical(batch: &RecordBatch, copy: bool) -> Result<RecordBatch> {
 }
 
 impl Grouping {
-    /// The most memory that a part takes as a shard. Its columns are copied once, into one piece.
+    /// The most memory that a part takes as a slice. Its columns are copied once, into one piece.
     fn cost(&self, part: &RecordBatch) -> usize {
         2 * own_bytes(part)
             + part.num_rows() * (KeyTable::BYTES_PER_ROW + self.key_count * KeyFilter::BYTES_PER_VALUE)
@@ -291,17 +291,17 @@ impl Grouping {
     }
 
     /// `parts` is not empty.
-    fn shard(&self, parts: Vec<RecordBatch>, lease: Lease) -> Result<Arc<Shard>> {
+    fn slice(&self, parts: Vec<RecordBatch>, lease: Lease) -> Result<Arc<Slice>> {
         let whole = concat_batches(&parts[0].schema(), &parts)?;
         drop(parts);
         let (mut keys, table) = self.table(&whole)?;
         keys.columns.truncate(self.key_count);
         let (filter, positions) = (Arc::new(KeyFilter::new(keys)), Positions::new(positions(&whole)));
-        Ok(Arc::new(Shard { table, filter, positions, _lease: lease }))
+        Ok(Arc::new(Slice { table, filter, positions, _lease: lease }))
     }
 }
 
-/// The rows of a shard that were found, marked by many threads at once.
+/// The rows of a slice that were found, marked by many threads at once.
 struct Hits {
     words: Vec<AtomicU64>,
     /// Distinct keys not yet found. At zero, the scan can stop.

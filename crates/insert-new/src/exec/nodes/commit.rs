@@ -40,8 +40,16 @@ impl CommitExec {
         let watch = context.session_config().get_extension::<Watch>();
         let (wanted, cancellation) = Cancellation::new();
         let (load, plan, budget) = (self.load, self.input, Budget::new(&context, None));
-        let mut task =
-            Statement { load, plan, context, budget, cancellation, is_fresh: watch.is_some() }.spawn();
+        let mut task = Statement {
+            load,
+            plan,
+            context,
+            budget,
+            cancellation,
+            is_fresh: watch.is_some(),
+            is_nested: false,
+        }
+        .spawn();
         let finished = match &watch {
             None => tasks::detached(&mut task).await,
             Some(watch) => tokio::select! {

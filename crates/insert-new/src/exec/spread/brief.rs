@@ -23,6 +23,8 @@ pub(super) struct Brief {
     /// The number in the name of this worker's first file.
     pub first_file: u64,
     pub workers: usize,
+    /// Whether it stores the rejected rows of another statement, which holds most of the memory.
+    pub is_nested: bool,
     /// The statement whose shard has the unreadable rows, if the query has run before.
     pub follows: Option<String>,
 }

@@ -1,6 +1,7 @@
 //! What an engine must offer, and whether a session uses it.
 
 use std::fmt;
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,8 +52,13 @@ pub trait Link: fmt::Debug + Send + Sync {
     /// A node with a partition for what `producer` gives on each worker.
     fn gathered(&self, producer: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>>;
 
-    /// Runs a plan of one partition. Dropping the stream stops its tasks.
-    fn execute(&self, plan: Arc<dyn ExecutionPlan>, place: Place) -> Result<SendableRecordBatchStream>;
+    /// Runs a plan of one partition. Dropping the stream stops its tasks. `batch_rows` overrules the session's batch size.
+    fn execute(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        place: Place,
+        batch_rows: Option<NonZero<usize>>,
+    ) -> Result<SendableRecordBatchStream>;
 }
 
 /// Where the top of a plan runs.

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
@@ -43,12 +44,16 @@ pub(super) struct Crew {
     lost: Arc<Mutex<Vec<String>>>,
     /// Whether any worker may have begun a file.
     pub has_written: AtomicBool,
+    /// How many rows a merge may put in one batch. Zero leaves it to the session.
+    pub batch_rows: AtomicUsize,
 }
 
 /// What a shuffle came to, by worker.
 pub(super) struct Shuffled<T> {
     pub sent: Vec<u64>,
     pub received: Vec<u64>,
+    /// Of all workers, in memory.
+    pub bytes: u64,
     pub answers: Vec<T>,
 }
 
@@ -65,6 +70,7 @@ impl Crew {
             owners: Mutex::default(),
             lost: Arc::default(),
             has_written: false.into(),
+            batch_rows: 0.into(),
         }))
     }
 
@@ -125,7 +131,7 @@ impl Crew {
                 });
             }
         }
-        Ok(Shuffled { sent, received, answers })
+        Ok(Shuffled { sent, received, bytes: arrivals.iter().map(|arrival| arrival.bytes).sum(), answers })
     }
 
     /// The same `rows` on each worker.
@@ -150,7 +156,14 @@ impl Crew {
                 lost.lock().push(address.clone());
             }
         };
-        Ok(self.link.execute(plan, place).map_err(unseal)?.map_err(unseal).inspect_err(note).boxed())
+        let batch_rows = NonZero::new(self.batch_rows.load(Relaxed));
+        Ok(self
+            .link
+            .execute(plan, place, batch_rows)
+            .map_err(unseal)?
+            .map_err(unseal)
+            .inspect_err(note)
+            .boxed())
     }
 
     /// In the order of the workers.

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use datafusion::datasource::physical_plan::FileScanConfig;
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
+
 use datafusion::physical_plan::{
     ChildrenPropertiesMode, ExecutionPlan, ExecutionPlanProperties, Partitioning, ReplaceChildrenOptions,
     displayable,
@@ -20,6 +20,7 @@ use datafusion::physical_plan::{
 use itertools::Itertools;
 
 use super::brief::PortableLoad;
+use super::ordering::{in_order_for, keeping_order, sorted};
 use super::{Blob, Rows, Spreading, cut};
 use crate::delta::{DeltaSourceExec, PortableDefinition, PortableFile};
 use crate::exec::Load;
@@ -68,12 +69,14 @@ fn on_workers(spreading: &Spreading, plan: &Plan) -> Option<Plan> {
     if !inputs.is_empty() {
         let placed = inputs.iter().map(|input| on_workers(spreading, input)).collect_vec();
         placed.iter().find(|input| input.is_some())?;
-        let inputs =
-            placed.into_iter().zip(inputs).map(|(placed, input)| placed.or_else(|| handed_over(input)));
+        let inputs = placed
+            .into_iter()
+            .zip(inputs)
+            .map(|(placed, input)| in_order_for(plan, placed.or_else(|| handed_over(input))?));
         let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
         node = node.replace_children(inputs.collect::<Option<_>>()?, options).ok()?;
     }
-    spreading.cluster.can_run(&node).then_some(node)
+    spreading.cluster.can_run(&node).then(|| keeping_order(node))
 }
 
 /// The rows of `plan`, partitioned and ordered again as the node above was planned to get them.
@@ -87,7 +90,7 @@ fn handed_over(plan: &Plan) -> Option<Plan> {
         _ => {}
     }
     if let Some(order) = plan.output_ordering() {
-        node = Arc::new(SortExec::new(order.clone(), node).with_preserve_partitioning(true));
+        node = sorted(node, order.clone());
     }
     Some(node)
 }

@@ -15,7 +15,11 @@ use crate::exec::join::{Offence, Pass};
 use crate::exec::rows::RowSet;
 use crate::{Error, Result};
 
-/// Each is answered once, with the type that it names.
+/// Raise the last number with any change to what the two sides send each other, here or in the
+/// readers or the engine's crate, or to what a worker makes of it.
+pub const VERSION: &str = concat!("insert-new ", env!("CARGO_PKG_VERSION"), ", protocol 1");
+
+/// Each is answered once: with the type that it names, or with nothing.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
     /// Gives the readers' findings on some files, as a [`Blob`]. It needs no shard.
@@ -80,6 +84,7 @@ pub(super) type Files = Vec<(Add, u64)>;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Arrival {
     pub rows: u64,
+    pub bytes: u64,
     pub buckets: Vec<u32>,
 }
 

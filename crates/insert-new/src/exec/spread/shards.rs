@@ -29,6 +29,9 @@ use crate::{InvalidRows, Result};
 
 /// Fewer new rows are written by one worker, so that a small load does not leave a file on each.
 const FEW_ROWS: u64 = 100_000;
+/// The size of a batch of rows that are merged from all workers.
+const MERGED_BYTES: u64 = 1 << 20;
+const MOST_MERGED_ROWS: u64 = 8192;
 
 pub(in crate::exec) struct Shards {
     crew: Arc<Crew>,
@@ -64,7 +67,14 @@ impl Shards {
 
         let (workers, follows) = (crew.size(), node.follows.clone());
         let first_file = staging.delegate(Arc::clone(&crew) as _);
-        let brief = Brief { load: portable, run: staging.run.clone(), first_file, workers, follows };
+        let brief = Brief {
+            load: portable,
+            run: staging.run.clone(),
+            first_file,
+            workers,
+            is_nested: statement.is_nested,
+            follows,
+        };
         let mut shards = Self {
             readers: crew.open(&brief).await?,
             crew,
@@ -115,7 +125,10 @@ impl Shards {
         let held = self.crew.shuffle::<Holding>(query, route, &Order::Hold).await?;
         self.node.count("rows_read", held.sent);
         self.node.count("batch_rows", held.received.iter().copied());
-        refuse_empty(&self.load, held.received.iter().sum())?;
+        let rows = held.received.iter().sum();
+        refuse_empty(&self.load, rows)?;
+        let batch_rows = (MERGED_BYTES * rows / held.bytes.max(1)).clamp(1, MOST_MERGED_ROWS);
+        self.crew.batch_rows.store(batch_rows as usize, Relaxed);
         let (offences, indexes): (Vec<_>, Vec<_>) =
             held.answers.into_iter().map(|of| (of.offences, of.index)).unzip();
         refuse(&self.load, offences.into_iter().flatten())?;
@@ -243,6 +256,7 @@ impl Batch for Shards {
         self.judge().await
     }
 
+    /// The workers keep the load that they were briefed with, which writes rows alike.
     async fn restage(&mut self, _: &Load, vanished: &[String]) -> Result<bool> {
         self.writes_apart |= self.tally().inserted >= FEW_ROWS;
         self.files.iter_mut().for_each(|files| files.retain(|(add, _)| !vanished.contains(&add.path)));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::execution_plan::EmissionType;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::metrics::{BaselineMetrics, ExecutionPlanMetricsSet};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
@@ -29,6 +29,9 @@ impl RouteExec {
     pub fn new(input: Arc<dyn ExecutionPlan>, route: Route, shuffle: u32, routed: SchemaRef) -> Self {
         let properties =
             properties(routed, input.output_partitioning().partition_count(), EmissionType::Incremental);
+        // Otherwise the shuffle would regroup the batches by their rows, however wide those are.
+        let endless = Boundedness::Unbounded { requires_infinite_memory: false };
+        let properties = Arc::new(PlanProperties::clone(&properties).with_boundedness(endless));
         Self { input, route, shuffle, properties, metrics: ExecutionPlanMetricsSet::new() }
     }
 }

@@ -1,11 +1,9 @@
 //! Rows that come from other workers: counted, and put back in the order of the batch.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::BatchCoalescer;
 use arrow::datatypes::UInt64Type;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
@@ -13,15 +11,14 @@ use parking_lot::Mutex;
 
 use super::route::{buckets, stretch_of};
 use crate::Result;
-use crate::exec::memory::Share;
+use crate::exec::conform::MOST_ROWS;
+use crate::exec::memory::{Share, own_bytes};
 use crate::exec::rows::numbered_schema;
-use crate::exec::spool::{Batches, Spool, SpoolWriter};
+use crate::exec::spool::{Batches, Spool, SpoolWriter, compact};
 use crate::exec::spread::protocol::Arrival;
 
-const BATCH_ROWS: usize = 8192;
-
 #[derive(Clone, Default)]
-pub(super) struct Arrivals(Arc<Mutex<(u64, Vec<bool>)>>);
+pub(super) struct Arrivals(Arc<Mutex<(Arrival, Vec<bool>)>>);
 
 impl Arrivals {
     /// Gives the shuffled rows without their buckets.
@@ -32,8 +29,9 @@ impl Arrivals {
     }
 
     fn count(&self, mut batch: RecordBatch) -> RecordBatch {
-        let (rows, seen) = &mut *self.0.lock();
-        *rows += batch.num_rows() as u64;
+        let (total, seen) = &mut *self.0.lock();
+        total.rows += batch.num_rows() as u64;
+        total.bytes += own_bytes(&batch) as u64;
         let buckets = buckets(&batch);
         seen.resize(seen.len().max(buckets.iter().max().map_or(0, |&last| last as usize + 1)), false);
         buckets.iter().for_each(|&bucket| seen[bucket as usize] = true);
@@ -42,9 +40,10 @@ impl Arrivals {
     }
 
     pub fn total(&self) -> Arrival {
-        let (rows, seen) = &*self.0.lock();
+        let (total, seen) = &*self.0.lock();
         Arrival {
-            rows: *rows,
+            rows: total.rows,
+            bytes: total.bytes,
             buckets: seen.iter().positions(|&seen| seen).map(|bucket| bucket as u32).collect(),
         }
     }
@@ -53,28 +52,22 @@ impl Arrivals {
 /// Holds rows that end in their places. Each sender's come in order, so they are kept apart by
 /// sender, and nothing needs sorting. Later loads skip row groups by that order.
 pub(super) async fn hold_in_order(mut rows: Batches, memory: &Share) -> Result<Spool> {
-    let mut stretches = BTreeMap::<u8, (BatchCoalescer, SpoolWriter)>::new();
+    let mut stretches = BTreeMap::<u8, SpoolWriter>::new();
     while let Some(batch) = rows.try_next().await? {
         let places = batch.column(batch.num_columns() - 1).as_primitive::<UInt64Type>().values();
+        // What this worker sends to itself still shares its text with the rows of the others.
+        let shares_text = batch.get_array_memory_size() > own_bytes(&batch) / 2 * 3;
         let mut start = 0;
-        for run in places.chunk_by(|a, b| stretch_of(*a) == stretch_of(*b)) {
-            let (pending, spool) = match stretches.entry(stretch_of(run[0])) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
-                    new.insert((BatchCoalescer::new(batch.schema(), BATCH_ROWS), SpoolWriter::new(memory)))
-                }
-            };
-            pending.push_batch(batch.slice(start, run.len()))?;
+        for run in
+            places.chunk_by(|a, b| stretch_of(*a) == stretch_of(*b)).flat_map(|run| run.chunks(MOST_ROWS))
+        {
+            let rows = batch.slice(start, run.len());
+            let spool = stretches.entry(stretch_of(run[0])).or_insert_with(|| SpoolWriter::new(memory));
+            spool.push(if shares_text { compact(&rows)? } else { rows })?;
             start += run.len();
-            std::iter::from_fn(|| pending.next_completed_batch()).try_for_each(|full| spool.push(full))?;
         }
     }
-    let finish = |(mut pending, mut spool): (BatchCoalescer, SpoolWriter)| {
-        pending.finish_buffered_batch()?;
-        pending.next_completed_batch().into_iter().try_for_each(|last| spool.push(last))?;
-        spool.finish()
-    };
-    Ok(Spool::concat(stretches.into_values().map(finish).collect::<Result<Vec<_>>>()?))
+    Ok(Spool::concat(stretches.into_values().map(SpoolWriter::finish).collect::<Result<Vec<_>>>()?))
 }
 
 /// Rows that end in their places, as the numbered batches that a writer takes.

@@ -4,6 +4,7 @@ mod arrivals;
 mod route;
 mod rows;
 mod shard;
+mod sizes;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -12,11 +13,13 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use datafusion::execution::TaskContext;
 use datafusion::execution::object_store::ObjectStoreRegistry;
-use datafusion::physical_plan::PhysicalExpr;
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
+use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, future};
+use futures::{FutureExt, StreamExt, future};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
 pub(super) use self::route::routed_schema;
 pub(super) use self::rows::new_rows_schema;
@@ -25,9 +28,11 @@ use super::brief::Brief;
 use super::protocol::Order;
 use super::{Blob, garbled, worker_failed};
 use crate::delta::{Lake, OnDemand};
+use crate::exec::nodes::OrderExec;
 use crate::exec::run::attached;
 use crate::exec::spool::Batches;
 use crate::hooks::InstalledReaders;
+use crate::patience::Cancellation;
 use crate::{Error, Result};
 
 /// The inverse of [`Cluster::pack_expression`](super::Cluster::pack_expression).
@@ -80,6 +85,18 @@ impl Visit {
         self.site.shard(&self.statement)
     }
 
+    /// Completes when the statement that `task` is part of has ended. `None` for an order that
+    /// comes before there is a shard.
+    pub fn ending(&self, task: &dyn ExecutionPlan) -> Option<BoxFuture<'static, ()>> {
+        match self.shard() {
+            Ok(shard) => {
+                let ended = shard.ended.clone();
+                Some(async move { ended.cancelled().await }.boxed())
+            }
+            Err(_) => (!task.is::<OrderExec>()).then(|| future::ready(()).boxed()),
+        }
+    }
+
     /// Gives the answer to `order`.
     pub(in crate::exec) async fn obey(
         &self,
@@ -98,7 +115,8 @@ impl Visit {
     }
 
     async fn open(&self, brief: Brief, context: &Arc<TaskContext>) -> Result<BoxStream<'static, Value>> {
-        let shard = Arc::new(Shard::open(brief, &self.site, context).await?);
+        let (_wanted, ended) = Cancellation::new();
+        let shard = Arc::new(Shard::open(brief, &self.site, context, ended).await?);
         let readers = json!(shard.cores());
         match self.site.shards.lock().entry(self.statement.clone()) {
             Entry::Vacant(place) => place.insert(shard),
@@ -107,7 +125,7 @@ impl Visit {
                 return Err(Error::from(worker_failed(problem.into(), false)));
             }
         };
-        let lease = Lease { site: Arc::clone(&self.site), statement: self.statement.clone() };
+        let lease = Lease { site: Arc::clone(&self.site), statement: self.statement.clone(), _wanted };
         let open = async move {
             let _lease = lease;
             future::pending().await
@@ -120,6 +138,8 @@ impl Visit {
 struct Lease {
     site: Arc<Site>,
     statement: String,
+    /// Stops the statement's tasks.
+    _wanted: watch::Sender<()>,
 }
 
 impl Drop for Lease {

@@ -14,6 +14,7 @@ use itertools::Itertools;
 
 use super::Visit;
 use super::shard::Shard;
+use super::sizes::resized;
 use crate::Result;
 use crate::exec::nodes::conformed;
 use crate::exec::spool::Batches;
@@ -23,6 +24,9 @@ use crate::keys::{Keys, stable_hashes};
 /// The engine deals buckets to workers by a hash of its own, which is even only over many.
 const BUCKETS_PER_WORKER: u128 = 512;
 const STREAM_BITS: u32 = 24;
+/// A batch is split into one message for each worker.
+const BYTES_PER_MESSAGE: usize = 512 << 10;
+const MOST_BYTES_AT_ONCE: usize = 8 << 20;
 
 /// `rows` is the schema after any conversion.
 pub(in crate::exec::spread) fn routed_schema(route: Route, rows: &Schema) -> SchemaRef {
@@ -62,6 +66,7 @@ impl Visit {
             Route::Batch => conformed(&shard.load, Arc::clone(input)),
             Route::Stored | Route::Unread => Arc::clone(input),
         };
+        let bytes = (BYTES_PER_MESSAGE * shard.workers).min(MOST_BYTES_AT_ONCE);
         let label = move |batch: Result<RecordBatch>| {
             let batch = batch?;
             let (mut columns, rows) = (batch.columns().to_vec(), batch.num_rows() as u64);
@@ -73,7 +78,7 @@ impl Visit {
             *shard.sent.lock().entry(shuffle).or_default() += rows;
             Ok(RecordBatch::try_new(Arc::clone(&routed), columns)?)
         };
-        Ok(input.execute(partition, context)?.err_into().map(label).boxed())
+        Ok(resized(input.execute(partition, context)?.err_into().boxed(), bytes).map(label).boxed())
     }
 }
 

@@ -36,6 +36,7 @@ pub(super) struct Shard {
     pub budget: Budget,
     pub keys: IndexKeys,
     pub workers: usize,
+    pub ended: Cancellation,
     /// Takes what this worker's readers cannot read, for whichever shard it belongs to.
     pub unread: Option<Arc<Unread>>,
     pub set_aside: Mutex<Spool>,
@@ -78,7 +79,12 @@ impl State {
 }
 
 impl Shard {
-    pub async fn open(brief: Brief, site: &Site, context: &Arc<TaskContext>) -> Result<Self> {
+    pub async fn open(
+        brief: Brief,
+        site: &Site,
+        context: &Arc<TaskContext>,
+        ended: Cancellation,
+    ) -> Result<Self> {
         let load = brief.load.restore(&site.lake, site.unpack, context)?;
         let staging = Staging::on_behalf(&load.table, brief.run, brief.first_file, brief.workers as u64);
         if let Some(base) = &load.base {
@@ -91,12 +97,14 @@ impl Shard {
             earlier.part()?.release_keys();
             state.inherited = earlier.part()?.unread.clone();
         }
-        let budget = Budget::new(context, None);
+        let whole = Budget::new(context, None);
+        let budget = if brief.is_nested { Budget::new(context, Some(whole.files.limit)) } else { whole };
         let index_at = |base| Index::new(&load.table, base, (&load.definition, &load.keys), context, &budget);
         let quarantines = load.policy.invalid_rows == InvalidRows::Quarantine;
         Ok(Self {
             keys: IndexKeys::new(&load.definition, &load.keys),
             workers: brief.workers,
+            ended,
             unread: quarantines.then(|| Arc::new(Unread::new(&budget.held))),
             set_aside: Mutex::default(),
             received: Mutex::default(),
@@ -297,9 +305,8 @@ impl Shard {
         self.state.lock().await.part()?.release_keys();
         let (index, checked) =
             (index.rebased(base.restore(&self.load.table)?), checked.restore(&self.load.table)?);
-        // This is cancelled by being dropped.
-        let (_wanted, never) = Cancellation::new();
-        index.follow(&checked, &added.iter().collect_vec(), &never).await;
+
+        index.follow(&checked, &added.iter().collect_vec(), &self.ended).await;
         Ok(index.take_warnings())
     }
 
