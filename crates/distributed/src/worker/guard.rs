@@ -3,7 +3,7 @@
 //! The engine keeps only the text of our errors, and ends a stream that panics as if it were
 //! complete. It also keeps a finished task's plan in a cache, and with it the plan's memory and any
 //! work that the plan has spawned. So the guard holds the plan out of the engine's sight, and lets go
-//! of it when the statement ends.
+//! of it when the statement ends. Each leaf has a guard too, for a node that works long without yielding.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -31,32 +31,38 @@ pub fn guard_task(task: WorkerPlanRewriteEvent<'_>) -> Result<WorkerPlanRewriteE
         .session_config
         .get_extension::<Visit>()
         .ok_or_else(|| internal_datafusion_err!("the task has no statement"))?;
-    let guarded = |plan: Plan| Arc::new(GuardExec::new(plan, &visit)) as Plan;
-    // The engine replaces such a head with one that fits the receivers.
-    let plan = match task.plan.is::<RepartitionExec>() || task.plan.is::<BroadcastExec>() {
-        true => task.plan.map_children(|input| Ok(Transformed::yes(guarded(input))))?.data,
-        false => guarded(task.plan),
+    let Some(ended) = visit.ending(task.plan.as_ref()).map(FutureExt::shared) else {
+        let guard = GuardExec::new(task.plan, future::pending().boxed().shared(), usize::MAX);
+        return Ok(WorkerPlanRewriteEventResponse::new(Arc::new(guard)));
     };
+    let guard_leaf = |node: Plan| match node.children().is_empty() {
+        // A join that spills runs its input again.
+        true => Ok(Transformed::yes(Arc::new(GuardExec::new(node, ended.clone(), usize::MAX)) as Plan)),
+        false => Ok(Transformed::no(node)),
+    };
+    let guard_top = |plan: Plan| {
+        let partitions = plan.properties().partitioning.partition_count();
+        let guard = GuardExec::new(plan.transform_up(guard_leaf)?.data, ended.clone(), partitions);
+        let held = Arc::clone(&guard.plan);
+        tokio::spawn(ended.clone().map(move |()| drop(held.lock().take())));
+        Ok(Transformed::yes(Arc::new(guard) as Plan))
+    };
+    // The engine replaces such a head with one that fits the receivers.
+    let has_head = task.plan.is::<RepartitionExec>() || task.plan.is::<BroadcastExec>();
+    let plan = if has_head { task.plan.map_children(guard_top)? } else { guard_top(task.plan)? }.data;
     Ok(WorkerPlanRewriteEventResponse::new(plan))
 }
 
 struct GuardExec {
-    /// With the number of partitions yet to start. Their streams then keep what they need.
+    /// It is let go after so many more starts. Their streams then keep what they need.
     plan: Arc<Mutex<Option<(Plan, usize)>>>,
     properties: Arc<PlanProperties>,
     ended: Shared<BoxFuture<'static, ()>>,
 }
 
 impl GuardExec {
-    fn new(plan: Plan, visit: &Visit) -> Self {
-        let (properties, ending) = (Arc::clone(plan.properties()), visit.ending(plan.as_ref()));
-        let plan = Arc::new(Mutex::new(Some((plan, properties.partitioning.partition_count()))));
-        let Some(ended) = ending.map(FutureExt::shared) else {
-            return Self { plan, properties, ended: future::pending().boxed().shared() };
-        };
-        let held = Arc::clone(&plan);
-        tokio::spawn(ended.clone().map(move |()| drop(held.lock().take())));
-        Self { plan, properties, ended }
+    fn new(plan: Plan, ended: Shared<BoxFuture<'static, ()>>, starts: usize) -> Self {
+        Self { properties: Arc::clone(plan.properties()), plan: Arc::new(Some((plan, starts)).into()), ended }
     }
 
     fn start(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -64,7 +70,7 @@ impl GuardExec {
         let (plan, waiting) = held.take().ok_or_else(stopped)?;
         *held = (waiting > 1).then(|| (Arc::clone(&plan), waiting - 1));
         drop(held);
-        let checked = require_same_files(&plan, partition, context.runtime_env());
+        let checked = require_same_files(plan.as_ref(), partition, context.runtime_env());
         let rows = plan.execute(partition, context)?;
         let rows = stream::once(async move { checked.await.map(|()| rows) }).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))

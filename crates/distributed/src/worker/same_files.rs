@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use datafusion::datasource::listing::PartitionedFile;
 use datafusion::error::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::object_store::{ObjectMeta, ObjectStoreExt};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion_insert_new::hooks::workers::worker_failed;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
@@ -17,25 +18,22 @@ const LOOKS_AT_ONCE: usize = 16;
 /// A listing and a look at one object may round its time differently.
 const TIME_SLACK_MILLISECONDS: i64 = 1000;
 
-/// Looks at one partition's share of the files that `plan` reads.
+/// Looks at the files of one partition, if `node` is a scan.
 pub fn require_same_files(
-    plan: &Arc<dyn ExecutionPlan>,
+    node: &dyn ExecutionPlan,
     partition: usize,
     runtime: Arc<RuntimeEnv>,
 ) -> BoxFuture<'static, Result<()>> {
-    let share =
-        listed_files(plan).into_iter().skip(partition).step_by(plan.output_partitioning().partition_count());
-    let looks =
-        stream::iter(share).map(move |(store, listed)| require_same(Arc::clone(&runtime), store, listed));
-    looks.buffer_unordered(LOOKS_AT_ONCE).try_for_each(future::ok).boxed()
-}
-
-fn listed_files(plan: &Arc<dyn ExecutionPlan>) -> Vec<(ObjectStoreUrl, ObjectMeta)> {
-    let Some(scan) = scan_of(plan.as_ref()) else {
-        return plan.children().into_iter().flat_map(listed_files).collect();
-    };
-    let files = scan.file_groups.iter().flat_map(|group| group.iter());
-    files.map(|file| (scan.object_store_url.clone(), file.object_meta.clone())).collect()
+    let listed = scan_of(node)
+        .and_then(|scan| Some((scan.object_store_url.clone(), scan.file_groups.get(partition)?.clone())));
+    let Some((store, files)) = listed else { return future::ok(()).boxed() };
+    let look =
+        move |file: PartitionedFile| require_same(Arc::clone(&runtime), store.clone(), file.object_meta);
+    stream::iter(files.into_inner())
+        .map(look)
+        .buffer_unordered(LOOKS_AT_ONCE)
+        .try_for_each(future::ok)
+        .boxed()
 }
 
 async fn require_same(runtime: Arc<RuntimeEnv>, store: ObjectStoreUrl, listed: ObjectMeta) -> Result<()> {
