@@ -113,7 +113,9 @@ def main() -> None:
             query = write_batch(folder / f"{size}-{extension}", rows // 2, rows * size, extension)
             expected = rows // 2 + rows * size
             local = measure(args.bin, base, query, 0, expected)
-            print(f"\n{rows * size:,} rows of {extension}, alone: {local.coordinator_peak:.0f} MiB, {local.seconds:.1f} s")
+            print(
+                f"\n{rows * size:,} rows of {extension}, alone: {local.coordinator_peak:.0f} MiB, {local.seconds:.1f} s"
+            )
             for count in counts:
                 report(measure(args.bin, base, query, count, expected), local, f"{count} worker(s)")
 

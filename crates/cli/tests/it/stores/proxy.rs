@@ -51,17 +51,20 @@ fn relay(mut client: &TcpStream, server: &str, decide: impl Fn(&str) -> Relay) -
     let mut request = BufReader::new(client);
     let head = request.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let mut head: Vec<String> = head.collect();
+    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    // Before deciding, so that a request which is held up can outlive its sender.
+    let mut body = Vec::new();
+    request.take(length.unwrap_or(0)).read_to_end(&mut body)?;
     let decision = head.first().map_or(Relay::Never, |line| decide(line));
     match decision {
         Relay::Never => return Ok(()),
         Relay::Unconditionally => head.retain(|line| !line.starts_with("if-none-match:")),
         Relay::Faithfully | Relay::LosingTheReply => {}
     }
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
 
     // In one piece: a server that refuses early would reset the connection on a body that came late.
     let mut whole = format!("{}\r\nconnection: close\r\n\r\n", head.join("\r\n")).into_bytes();
-    request.take(length.unwrap_or(0)).read_to_end(&mut whole)?;
+    whole.extend(body);
     let mut server = TcpStream::connect(server)?;
     server.write_all(&whole)?;
 

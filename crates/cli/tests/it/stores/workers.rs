@@ -5,7 +5,7 @@ use std::sync::{Mutex, mpsc};
 use super::Store;
 use super::proxy::{Relay, proxy};
 use super::store::WRONG_KEY;
-use crate::support::{load, outcome};
+use crate::support::{load, outcome, wait_until};
 
 on_each_store!(
     a_worker_killed_during_the_write_commits_nothing_and_a_rerun_completes_the_load,
@@ -48,7 +48,7 @@ fn a_worker_killed_during_the_write_commits_nothing_and_a_rerun_completes_the_lo
 
     // Its upload lands after the clean-up.
     drop(writing);
-    while store.files().len() < 2 {}
+    wait_until("the late upload", || store.files().len() == 2);
     workers[1] = sandbox.start_worker();
     assert_eq!(
         sandbox.start_on(&workers, &load(&table, 1, ROWS)).wait().succeeded().rows(),

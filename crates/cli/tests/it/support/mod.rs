@@ -5,7 +5,7 @@ mod sandbox;
 mod terminal;
 mod workers;
 
-pub use process::{Finished, Process};
+pub use process::{Finished, Process, wait_until};
 pub use sandbox::{COMMAND, Sandbox};
 use serde_json::{Value, json};
 pub use terminal::{COLUMNS, PROMPT, Terminal};

@@ -12,7 +12,7 @@ use serde_json::Value;
 const HANG: Duration = Duration::from_secs(300);
 
 #[track_caller]
-pub(super) fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
+pub fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
     let started = Instant::now();
     while !happened() {
         assert!(started.elapsed() < HANG, "gave up waiting for {what}");
