@@ -41,7 +41,7 @@ pub fn of_call(error: DataFusionError, url: &Url, stage: Stage) -> DataFusionErr
         (Code::Unimplemented, _) => refusal(url, "is some other server; check the address".into()),
         (_, Stage::Greeting) if cause.contains("corrupt message") => refusal(
             url,
-            format!("does not speak TLS ({cause}); start it with --tls-cert, or call it with --no-tls"),
+            format!("does not speak TLS ({cause}); start it with --tls-cert, or call it without TLS"),
         ),
         (_, Stage::Greeting) if cause.contains("frame with invalid size") => refusal(
             url,
@@ -52,7 +52,7 @@ pub fn of_call(error: DataFusionError, url: &Url, stage: Stage) -> DataFusionErr
             outage(
                 url,
                 format!(
-                    "cannot be reached ({cause}); check that it runs there, and {tls} TLS as it is called"
+                    "cannot be reached ({cause}); it was called {tls} TLS, so check that it runs there that way"
                 ),
             )
         }
