@@ -30,8 +30,7 @@ const BUFFERED_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
 pub struct StatementLink {
-    statement: String,
-    timeout: Duration,
+    settings: TaskSettings,
     urls: Vec<Url>,
     dialler: Dialler,
     config: SessionConfig,
@@ -61,14 +60,7 @@ impl StatementLink {
         config.set_distributed_metrics_collection(false)?;
         config.set_distributed_worker_connection_buffer_budget_bytes(BUFFERED_BYTES)?;
         stages::configure(&mut config, urls.len())?;
-        Ok(Self {
-            statement: statement.to_owned(),
-            timeout,
-            urls: urls.to_vec(),
-            dialler,
-            config,
-            runtime: context.runtime_env(),
-        })
+        Ok(Self { settings, urls: urls.to_vec(), dialler, config, runtime: context.runtime_env() })
     }
 }
 
@@ -114,10 +106,11 @@ impl Link for StatementLink {
         };
         let (launch, failure) = Launch::new(stages::task_count(&plan));
         let (mut config, urls) = (self.config.clone(), self.urls[first..].to_vec());
+        let mut settings = self.settings.clone();
         if let Some(rows) = batch_rows {
             config = config.with_batch_size(rows.get());
+            settings.set_batch_size(rows.get());
         }
-        let settings = TaskSettings::new(&self.statement, self.timeout, config.options());
         config.set_distributed_passthrough_headers(settings.to_headers()?)?;
         config.set_distributed_channel_resolver(self.dialler.launching(launch));
         config.set_distributed_route_tasks_handler(move |stage: RouteTasksEvent<'_>| {

@@ -14,7 +14,7 @@ const SHARED: [&str; 3] = ["datafusion.execution.", "datafusion.format.", "dataf
 const OWN: [&str; 2] =
     ["datafusion.execution.target_partitions", "datafusion.execution.planning_concurrency"];
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct TaskSettings {
     pub statement: String,
     /// How long a peer may stay silent.
@@ -31,6 +31,11 @@ impl TaskSettings {
             session.entries().into_iter().filter(|entry| is_shared(&entry.key) && !defaults.contains(entry));
         let changed = changed.filter_map(|entry| Some((entry.key, entry.value?))).collect();
         Self { statement: statement.to_owned(), timeout, changed }
+    }
+
+    /// Settings apply in order, so this overrules the session's.
+    pub fn set_batch_size(&mut self, rows: usize) {
+        self.changed.push(("datafusion.execution.batch_size".into(), rows.to_string()));
     }
 
     pub fn apply(&self, options: &mut ConfigOptions) -> Result<()> {

@@ -5,6 +5,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
+use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -84,7 +85,7 @@ impl Options {
             quote: Some(b'"'),
             keep_case: !config.sql_parser.enable_ident_normalization,
             zone: hooks::session_zone(config)?,
-            workers: state.config().target_partitions() + 1,
+            workers: chunks_at_once(state.config()),
             ..Self::default()
         })
     }
@@ -171,6 +172,11 @@ impl Options {
         }
         Ok(())
     }
+}
+
+/// One for each core, and one that is being read.
+pub fn chunks_at_once(config: &SessionConfig) -> usize {
+    config.target_partitions() + 1
 }
 
 /// The options of `read_csv` or `read_json`.

@@ -34,7 +34,5 @@ impl Problem {
 
 /// Text from a file as a message shows it: short, in quotes, and harmless to a terminal.
 pub fn quoted(text: &str) -> String {
-    let printable = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    let shown: String = text.chars().take(LONGEST_QUOTE).map(printable).collect();
-    format!("'{shown}{}'", if text.chars().nth(LONGEST_QUOTE).is_some() { "..." } else { "" })
+    format!("'{}'", hooks::excerpt(text, LONGEST_QUOTE))
 }

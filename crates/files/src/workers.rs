@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use crate::exec::FileScanExec;
 use crate::format::Format;
 use crate::input::Input;
-use crate::options::Options;
+use crate::options::{Options, chunks_at_once};
 use crate::plan::FilePlan;
 use crate::survey::{Survey, survey_all};
 
@@ -52,7 +52,7 @@ pub async fn survey_anywhere(
 pub async fn survey(work: &[u8], context: &TaskContext) -> Result<Vec<u8>> {
     let (mut inputs, format, options): (Vec<Input>, Format, Options) = unpack(work)?;
     inputs.iter_mut().try_for_each(|input| input.connect(context))?;
-    let options = Arc::new(Options { workers: context.session_config().target_partitions() + 1, ..options });
+    let options = Arc::new(Options { workers: chunks_at_once(context.session_config()), ..options });
     pack(&survey_all(inputs, format, &options).await?)
 }
 
@@ -72,7 +72,7 @@ pub fn read(work: &[u8], context: Arc<TaskContext>) -> Result<BoxStream<'static,
     let (schema, mut files): (SchemaRef, Vec<FilePlan>) = unpack(work)?;
     files.iter_mut().try_for_each(|file| file.input.connect(&context))?;
     let (files, at_once) =
-        (files.into_iter().map(Arc::new).collect(), context.session_config().target_partitions() + 1);
+        (files.into_iter().map(Arc::new).collect(), chunks_at_once(context.session_config()));
     Ok(FileScanExec::new(String::new(), schema, files, at_once).execute(0, context)?.err_into().boxed())
 }
 

@@ -44,6 +44,7 @@ mod policy;
 mod rejection;
 mod settings;
 mod sql;
+mod stock_nodes;
 mod tasks;
 #[cfg(test)]
 mod tests;

@@ -136,3 +136,10 @@ impl fmt::Display for ColumnValue {
         write!(f, "{} = {}", self.column, self.value)
     }
 }
+
+/// A value as a message shows it: at most `longest` characters of it, and harmless to a terminal.
+pub fn excerpt(text: &str, longest: usize) -> String {
+    let printable = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    let shown: String = text.chars().take(longest).map(printable).collect();
+    if text.chars().nth(longest).is_some() { shown + "..." } else { shown }
+}

@@ -12,10 +12,6 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_insert_new::hooks::workers::{cut, deal};
 use itertools::Itertools;
 
-pub fn scan_of(node: &dyn ExecutionPlan) -> Option<&FileScanConfig> {
-    node.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref()
-}
-
 /// False if it has parts that serialising would drop, or promises a partitioning that cutting would break.
 pub fn is_plain(scan: &FileScanConfig) -> bool {
     let mut files = scan.file_groups.iter().flat_map(|group| group.iter());

@@ -13,8 +13,6 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion_insert_new::hooks::workers::{pack_node, unpack_node};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 
-pub use self::files::scan_of;
-
 /// Serialises the nodes of `INSERT NEW`.
 #[derive(Debug)]
 pub struct Codec;

@@ -18,9 +18,8 @@ use datafusion::object_store::memory::InMemory;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, displayable};
-use datafusion_insert_new::hooks::workers::is_our_source;
+use datafusion_insert_new::hooks::workers::{is_our_source, scan_of, window_functions};
 use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
 use datafusion_proto::physical_plan::to_proto::{
     serialize_physical_expr, serialize_physical_expr_with_converter,
@@ -78,7 +77,7 @@ static LIKE_A_WORKER: LazyLock<Arc<TaskContext>> = LazyLock::new(|| {
 
 /// Whether a worker would run `node` as this session does. Its inputs are known to pass.
 pub fn survives_the_journey(node: &Plan) -> bool {
-    if !files::scan_of(node.as_ref()).map_or(KNOWN_NODES.contains(&node.name()), files::is_plain) {
+    if !scan_of(node.as_ref()).map_or(KNOWN_NODES.contains(&node.name()), files::is_plain) {
         return false;
     }
     let journey = Journey { leaves_stay: !node.children().is_empty(), ..Journey::default() };
@@ -102,12 +101,10 @@ pub fn survives_the_journey(node: &Plan) -> bool {
 /// For each window function, how often it is reversed, ignores NULLs or has a `FILTER`. Serialising
 /// drops all three, no listing shows them, and the fields are private.
 fn window_flags(node: &dyn ExecutionPlan) -> Vec<[usize; 3]> {
-    let bounded = node.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
-    let functions = bounded.or(node.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr));
     let flags = |text: String| {
         ["is_reversed: true", "ignore_nulls: true", "filter: Some"].map(|flag| text.matches(flag).count())
     };
-    functions.into_iter().flatten().map(|function| flags(format!("{function:?}"))).collect()
+    window_functions(node).iter().map(|function| flags(format!("{function:?}"))).collect()
 }
 
 /// `plan` with the value of each scalar subquery, which the coordinator has run by now, in its place.

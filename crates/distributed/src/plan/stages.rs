@@ -24,7 +24,7 @@ use datafusion_distributed::{
     DistributedLeafExec, NetworkBoundary, NetworkBoundaryExt, NetworkCoalesceExec, NetworkShuffleExec,
     ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt, Stage,
 };
-use datafusion_insert_new::hooks::workers::{LanesExec, is_row_wise};
+use datafusion_insert_new::hooks::workers::{LanesExec, is_row_wise, scan_of};
 
 use super::{files, portable};
 
@@ -53,7 +53,7 @@ pub fn configure(config: &mut SessionConfig, workers: usize) -> Result<()> {
 fn can_be_divided(node: &Plan) -> bool {
     let (node, partitions) = (node.as_ref(), node.output_partitioning().partition_count());
     match node.children()[..] {
-        [] => node.fetch().is_none() && (node.is::<LanesExec>() || files::scan_of(node).is_some()),
+        [] => node.fetch().is_none() && (node.is::<LanesExec>() || scan_of(node).is_some()),
         _ if partitions > 1 => true,
         [input] if input.is::<BroadcastExec>() => true,
         _ => {
@@ -64,7 +64,7 @@ fn can_be_divided(node: &Plan) -> bool {
 }
 
 fn divided(leaf: &Plan, tasks: usize) -> Result<Plan> {
-    let parts = match (leaf.downcast_ref::<LanesExec>(), files::scan_of(leaf.as_ref())) {
+    let parts = match (leaf.downcast_ref::<LanesExec>(), scan_of(leaf.as_ref())) {
         (Some(lanes), _) if tasks > 1 => lanes.by_worker(),
         (_, Some(scan)) if tasks > 1 => files::by_task(scan, tasks),
         _ => return Ok(Arc::clone(leaf)),

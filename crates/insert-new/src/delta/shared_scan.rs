@@ -12,8 +12,6 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::datasource::physical_plan::FileScanConfig;
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
@@ -25,6 +23,7 @@ use datafusion::physical_plan::{
 };
 
 use super::{DataFile, Definition, Table};
+use crate::stock_nodes::scan_of;
 
 /// In a session's configuration while it plans a statement that may run on workers.
 pub(crate) struct ShareScans;
@@ -89,7 +88,7 @@ impl Shareable {
 /// `None` if `plan` has a leaf that reads no file.
 fn planned_files(plan: &Arc<dyn ExecutionPlan>) -> Option<HashSet<Path>> {
     if plan.children().is_empty() {
-        let scan = plan.downcast_ref::<DataSourceExec>()?.data_source().downcast_ref::<FileScanConfig>()?;
+        let scan = scan_of(plan.as_ref())?;
         return Some(
             scan.file_groups.iter().flat_map(|group| group.iter()).map(|file| file.path().clone()).collect(),
         );

@@ -64,6 +64,11 @@ impl Snapshot {
         self.files[shared..].iter().filter(|file| !known.contains(file.id.as_str())).cloned().collect()
     }
 
+    /// The size of its live files.
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.size()).sum()
+    }
+
     /// Whether a live file has `text` in its path.
     pub fn has_file_named(&self, text: &str) -> bool {
         self.files.iter().any(|file| file.add.path.contains(text))

@@ -218,17 +218,17 @@ impl Commit {
 
     /// Stores the rejected rows before the commit that counts them, so that no crash loses one.
     async fn quarantine(&mut self) -> Result<()> {
-        let Statement { load, context, budget, cancellation, .. } = &self.statement;
+        let Statement { load, context, cancellation, .. } = &self.statement;
         let Some(load) = load.quarantine.clone().filter(|_| self.batch.tally().owes_quarantine) else {
             return Ok(());
         };
         let statement = Statement {
             plan: self.batch.quarantine_plan(&self.statement, &load)?,
             context: Arc::clone(context),
-            budget: Budget::new(context, Some(budget.files.limit)),
+            budget: Budget::nested(context),
             cancellation: cancellation.clone(),
             is_fresh: false,
-            is_nested: true,
+
             load,
         };
         // A task of its own, so that it cleans up even if this statement is cancelled meanwhile.
@@ -266,10 +266,9 @@ impl Commit {
     }
 
     fn index_would_help(&self) -> bool {
-        let files = self.batch.checked().into_iter().flat_map(|checked| &checked.files);
         let read = self.batch.read();
         self.batch.lacks_index()
-            && read.bytes > files.map(|file| file.size()).sum::<u64>() / 2
+            && read.bytes > self.batch.checked().map_or(0, |checked| checked.bytes()) / 2
             && read.rows > ROWS_PER_KEY * self.batch.tally().rows
     }
 

@@ -27,15 +27,23 @@ pub(super) struct Budget {
     /// For reading the table and then for writing to it, which never overlap.
     pub files: Share,
     pub readers: usize,
+    pub is_nested: bool,
 }
 
 impl Budget {
-    /// `most` caps the budget of a statement that runs inside another.
-    pub fn new(context: &TaskContext, most: Option<usize>) -> Self {
-        let total = most.unwrap_or(match context.memory_pool().memory_limit() {
-            MemoryLimit::Finite(limit) => limit,
-            _ => usize::MAX,
-        });
+    pub fn new(context: &TaskContext) -> Self {
+        match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(limit) => Self::dividing(limit, context),
+            _ => Self::dividing(usize::MAX, context),
+        }
+    }
+
+    /// For a statement that runs inside another, in that one's share for files.
+    pub fn nested(context: &TaskContext) -> Self {
+        Self { is_nested: true, ..Self::dividing(Self::new(context).files.limit, context) }
+    }
+
+    fn dividing(total: usize, context: &TaskContext) -> Self {
         let share = |name, eighths| Share {
             name,
             limit: total / 8 * eighths,
@@ -47,6 +55,7 @@ impl Budget {
             keys: share("InsertNew keys", 3),
             files: share("InsertNew files", 2),
             readers: (total / 8 * 3 / BYTES_PER_READER).max(1),
+            is_nested: false,
         }
     }
 }

@@ -69,7 +69,7 @@ impl PlainRows {
     async fn stage(&self, staging: &Arc<Staging>) -> Result<Vec<StagedFile>> {
         let mut rows = self.conformed()?;
         let Some(first) = rows.try_next().await? else { return Ok(Vec::new()) };
-        let writer = Writer::new(&self.load, staging, &Budget::new(&self.context, None).files);
+        let writer = Writer::new(&self.load, staging, &Budget::new(&self.context).files);
         writer.write(stream::iter([Ok(first)]).chain(rows).boxed()).await
     }
 }

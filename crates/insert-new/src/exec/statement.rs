@@ -29,8 +29,6 @@ pub(super) struct Statement {
     pub cancellation: Cancellation,
     /// Whether `load` was resolved just now, so that refreshing at once would be wasted.
     pub is_fresh: bool,
-    /// Whether it stores the rejected rows of another statement.
-    pub is_nested: bool,
 }
 
 pub(super) struct Finished {

@@ -31,6 +31,7 @@ use crate::Result;
 pub use crate::delta::{LoggedCommit, Revision};
 use crate::error::invalid;
 pub use crate::exec::{Unread, UnreadRow, conversion_reason, session_zone};
+pub use crate::rejection::excerpt;
 pub use crate::sql::{Destination, ListedFile, Listing, SourceQuery, Statement};
 pub use crate::sql::{MOST_STATEMENT_BYTES, allow_deep_statements, statement_too_long};
 

@@ -14,6 +14,7 @@ pub use crate::exec::spread::{
     worker_failed,
 };
 pub use crate::exec::{LanesExec, is_our_source, is_row_wise, pack_node, unpack_node};
+pub use crate::stock_nodes::{scan_of, window_functions};
 
 /// Installs `INSERT NEW`, and replaces the session's workers.
 pub fn install(context: SessionContext, cluster: Arc<dyn Cluster>) -> SessionContext {

@@ -52,7 +52,7 @@ pub(crate) async fn create_index(
     leaves_existing: bool,
     context: &TaskContext,
 ) -> Result<IndexStatus> {
-    let (definition, budget) = (Arc::clone(&snapshot.definition), Budget::new(context, None));
+    let (definition, budget) = (Arc::clone(&snapshot.definition), Budget::new(context));
     let at = |snapshot| Index::new(table, &snapshot, (&definition, keys), context, &budget);
     let mut index = at(snapshot);
     index.refresh().await?;
@@ -128,7 +128,7 @@ pub(crate) async fn indexes(
     snapshot: &Arc<Snapshot>,
     context: &TaskContext,
 ) -> Result<Vec<IndexStatus>> {
-    let (definition, budget, mut all) = (&snapshot.definition, Budget::new(context, None), Vec::new());
+    let (definition, budget, mut all) = (&snapshot.definition, Budget::new(context), Vec::new());
     for (folder, Declared { columns, .. }) in declared_indexes(table).await? {
         let names = columns.iter().map(|column| column.current_name(definition).clone()).collect_vec();
         all.push(

@@ -19,6 +19,7 @@ use crate::exec::Load;
 use crate::exec::rows::{RowSet, numbered_schema, positions, select};
 use crate::exec::spool::Spool;
 use crate::keys::{KeyFilter, Keys};
+use crate::rejection::excerpt;
 
 const LONGEST_VALUE: usize = 80;
 
@@ -115,11 +116,7 @@ fn example(load: &Load, sample: &RecordBatch, row: usize) -> Example {
 fn value(load: &Load, column: usize, array: &ArrayRef, row: usize) -> (String, String) {
     let text = ArrayFormatter::try_new(array, &FormatOptions::new().with_null("NULL"))
         .map_or_else(|error| error.to_string(), |shown| shown.value(row).to_string());
-    let printable = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    let mut shown: String = text.chars().take(LONGEST_VALUE).map(printable).collect();
-    if text.chars().nth(LONGEST_VALUE).is_some() {
-        shown += "...";
-    }
+    let shown = excerpt(&text, LONGEST_VALUE);
     let value = match array.data_type() {
         _ if array.logical_nulls().is_some_and(|nulls| nulls.is_null(row)) => "NULL".to_owned(),
         quoted if quoted.is_string() || quoted.is_temporal() => format!("'{}'", shown.replace('\'', "''")),

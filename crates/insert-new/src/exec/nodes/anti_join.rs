@@ -15,10 +15,10 @@ use futures::future::OptionFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::{describe, node_basics, output, properties};
+use super::{describe, node_basics, output, properties, stored_sides};
 use crate::exec::Load;
 use crate::exec::index::Index;
-use crate::exec::join::{Join, Stored, refuse, refuse_empty, screen};
+use crate::exec::join::{Join, refuse, refuse_empty, screen};
 use crate::exec::rows::numbered_schema;
 use crate::exec::run::{Run, attached};
 use crate::exec::spool::{Batches, Spool, SpoolWriter};
@@ -57,13 +57,8 @@ impl AntiJoinExec {
         refuse_empty(load, held.rows as u64)?;
         let (valid, offences) = screen(load, &held).await?;
         refuse(load, offences)?;
-        let stored = |leaf, columns: &[usize]| {
-            Stored::new(leaf, load.scan(columns), index.clone(), &context, &run.budget)
-        };
-        let stored_rows = self.inputs.get(2).map(|leaf| stored(leaf, &load.keys_and_compared()));
-        let mut join =
-            Join::new(load, (held, valid), (stored(&self.inputs[1], &load.keys), stored_rows), &run.budget)
-                .await?;
+        let sides = stored_sides(load, &self.inputs[1..], index.as_ref(), &context, &run.budget);
+        let mut join = Join::new(load, (held, valid), sides, &run.budget).await?;
         join.advance(run.snapshot.clone()).await?;
         let files = join.checked.as_ref().map_or(0, |snapshot| snapshot.files.len());
         metric().counter("files_read", 0).add(join.read().files);

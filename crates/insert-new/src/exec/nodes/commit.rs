@@ -39,17 +39,9 @@ impl CommitExec {
     async fn result(self, context: Arc<TaskContext>) -> Result<Batches> {
         let watch = context.session_config().get_extension::<Watch>();
         let (wanted, cancellation) = Cancellation::new();
-        let (load, plan, budget) = (self.load, self.input, Budget::new(&context, None));
-        let mut task = Statement {
-            load,
-            plan,
-            context,
-            budget,
-            cancellation,
-            is_fresh: watch.is_some(),
-            is_nested: false,
-        }
-        .spawn();
+        let (load, plan, budget) = (self.load, self.input, Budget::new(&context));
+        let mut task =
+            Statement { load, plan, context, budget, cancellation, is_fresh: watch.is_some() }.spawn();
         let finished = match &watch {
             None => tasks::detached(&mut task).await,
             Some(watch) => tokio::select! {

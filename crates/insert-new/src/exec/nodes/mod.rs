@@ -62,12 +62,16 @@ pub(super) fn staging_plan(
 }
 
 fn below_commit(load: &Arc<Load>, batch: ConformExec, config: &SessionConfig) -> Arc<dyn ExecutionPlan> {
-    let stored = |columns| {
-        Arc::new(StoredExec::new(load, columns, config.target_partitions())) as Arc<dyn ExecutionPlan>
-    };
-    let mut inputs = vec![Arc::new(batch) as Arc<dyn ExecutionPlan>, stored(load.keys.clone())];
-    inputs.extend(load.judges_conflicts().then(|| stored(load.keys_and_compared())));
+    let inputs = [vec![Arc::new(batch) as Arc<dyn ExecutionPlan>], stored_leaves(load, config)].concat();
     Arc::new(WriteExec::new(load, Arc::new(AntiJoinExec::new(load, inputs))))
+}
+
+/// The leaf for the stored keys and, if conflicts are judged, the one for the stored rows.
+pub(super) fn stored_leaves(load: &Arc<Load>, config: &SessionConfig) -> Vec<Arc<dyn ExecutionPlan>> {
+    let passes = [Pass::Keys].into_iter().chain(load.judges_conflicts().then_some(Pass::Values));
+    passes
+        .map(|pass| Arc::new(StoredExec::new(load, pass.columns(load), config.target_partitions())) as _)
+        .collect()
 }
 
 /// The rows of `source`, converted and checked.
@@ -75,19 +79,17 @@ pub(super) fn conformed(load: &Arc<Load>, source: Arc<dyn ExecutionPlan>) -> Arc
     Arc::new(ConformExec::new(load, source, false))
 }
 
-/// The scans of a join that no plan holds.
+/// The join's handles on `leaves`, which come from [`stored_leaves`].
 pub(super) fn stored_sides(
-    load: &Arc<Load>,
+    load: &Load,
+    leaves: &[Arc<dyn ExecutionPlan>],
     index: Option<&Arc<Index>>,
     context: &Arc<TaskContext>,
     budget: &Budget,
 ) -> (Stored, Option<Stored>) {
-    let side = |pass: Pass| {
-        let (columns, partitions) = (pass.columns(load), context.session_config().target_partitions());
-        let leaf: Arc<dyn ExecutionPlan> = Arc::new(StoredExec::new(load, columns.clone(), partitions));
-        Stored::new(&leaf, load.scan(&columns), index.cloned(), context, budget)
-    };
-    (side(Pass::Keys), load.judges_conflicts().then(|| side(Pass::Values)))
+    let side =
+        |leaf, pass: Pass| Stored::new(leaf, load.scan(&pass.columns(load)), index.cloned(), context, budget);
+    (side(&leaves[0], Pass::Keys), leaves.get(1).map(|leaf| side(leaf, Pass::Values)))
 }
 
 /// The query's own plan, at the bottom of ours.

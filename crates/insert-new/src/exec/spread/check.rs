@@ -7,7 +7,6 @@ use itertools::Itertools;
 
 use super::crew::Crew;
 use super::protocol::{Choice, Order};
-use super::worker::routed_schema;
 use super::{Blob, Route, Rows, cut};
 use crate::Result;
 use crate::delta::{DataFile, PortableFile};
@@ -54,10 +53,12 @@ impl Check<'_> {
         let (workers, schema) = (self.crew.size(), self.load.scan(&pass.columns(self.load)).schema());
         let lanes = cut(&sizes, workers * self.readers).into_iter();
         let lanes = lanes.map(|lane| lane.into_iter().map(stored).collect()).collect::<Result<_>>()?;
-        let route = (Route::Stored, routed_schema(Route::Stored, &schema));
-        let (rows, order) =
-            (Arc::new(LanesExec::new(schema, lanes, workers)), Order::Probe { check: self.number, pass });
-        let probed = self.crew.shuffle::<bool>(rows, route, &order).await?;
+
+        let (rows, order) = (
+            Arc::new(LanesExec::new(Arc::clone(&schema), lanes, workers)),
+            Order::Probe { check: self.number, pass },
+        );
+        let probed = self.crew.shuffle::<bool>(rows, Route::Stored, &schema, &order).await?;
         let bytes = wanted.iter().map(|(.., bytes)| bytes).sum();
         Ok(Passed {
             found_any: probed.answers.contains(&true),

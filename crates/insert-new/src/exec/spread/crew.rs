@@ -6,7 +6,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalSortExpr;
@@ -22,6 +22,7 @@ use serde::de::DeserializeOwned;
 use super::brief::Brief;
 use super::fault::unseal;
 use super::protocol::{Arrival, Order};
+use super::worker::routed_schema;
 use super::{Link, Place, Route, Rows, Spreading, garbled};
 use crate::delta::{Add, Delegate};
 use crate::exec::nodes::{LanesExec, OrderExec, RouteExec};
@@ -106,14 +107,15 @@ impl Crew {
         self.answers(node(order, None)?, Place::Everywhere, self.size()).await
     }
 
-    /// Feeds each worker's `order` with its share of `rows`. `routed` is their schema on the way.
+    /// Feeds each worker's `order` with its share of `rows`. `schema` is theirs after any conversion.
     pub async fn shuffle<T: DeserializeOwned>(
         &self,
         rows: Plan,
-        (route, routed): (Route, SchemaRef),
+        route: Route,
+        schema: &Schema,
         order: &Order,
     ) -> Result<Shuffled<T>> {
-        let shuffle = self.shuffles.fetch_add(1, Relaxed);
+        let (shuffle, routed) = (self.shuffles.fetch_add(1, Relaxed), routed_schema(route, schema));
         let input = self.link.shuffled(Arc::new(RouteExec::new(rows, route, shuffle, routed))).await?;
         let answers = self.answers(node(order, Some(input))?, Place::Everywhere, self.size()).await?;
         let (arrivals, answers): (Vec<Arrival>, _) = answers.into_iter().unzip();

@@ -41,16 +41,11 @@ impl<'a> HandOver<'a> {
     /// `plan`, with each such part replaced by the rows that it gave.
     pub fn query<'b>(&'b self, plan: &'b Plan) -> BoxFuture<'b, Result<Plan>> {
         let replace = async move {
+            if let (true, [input]) = (plan.is::<OnCoordinatorExec>(), &plan.children()[..]) {
+                return self.run(input).await;
+            }
             let mut inputs = Vec::new();
             for input in plan.children() {
-                if plan.is::<OnCoordinatorExec>() {
-                    let partitions =
-                        execute_stream_partitioned(Arc::clone(input), Arc::clone(&self.context))?;
-                    let schema = plan.schema();
-                    let sent = partitions.into_iter().map(|rows| self.send(&schema, rows.err_into().boxed()));
-                    let lanes = try_join_all(sent).await?.into_iter().flat_map(|rows| self.on_first(rows));
-                    return Ok(Arc::new(LanesExec::new(schema, lanes.collect(), self.crew.size())) as Plan);
-                }
                 inputs.push(self.query(input).await?);
             }
             if inputs.is_empty() {
@@ -60,6 +55,15 @@ impl<'a> HandOver<'a> {
             Ok(Arc::clone(plan).replace_children(inputs, options)?)
         };
         replace.boxed()
+    }
+
+    /// Runs `part`, and gives the leaf that reads its rows on the first worker.
+    async fn run(&self, part: &Plan) -> Result<Plan> {
+        let (schema, partitions) =
+            (part.schema(), execute_stream_partitioned(Arc::clone(part), Arc::clone(&self.context))?);
+        let sent = partitions.into_iter().map(|rows| self.send(&schema, rows.err_into().boxed()));
+        let lanes = try_join_all(sent).await?.into_iter().flat_map(|rows| self.on_first(rows));
+        Ok(Arc::new(LanesExec::new(schema, lanes.collect(), self.crew.size())))
     }
 
     /// One partition's lanes.

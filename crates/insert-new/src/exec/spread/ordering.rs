@@ -9,8 +9,9 @@ use std::sync::Arc;
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+
+use crate::stock_nodes::window_functions;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -30,9 +31,7 @@ pub(super) fn keeping_order(node: Plan) -> Plan {
 
 /// `input`, in the order that `node` demands if that is a window. `None` if it cannot be spelt out.
 pub(super) fn in_order_for(node: &Plan, input: Plan) -> Option<Plan> {
-    let bounded = node.downcast_ref::<BoundedWindowAggExec>().map(BoundedWindowAggExec::window_expr);
-    let functions = bounded.or(node.downcast_ref::<WindowAggExec>().map(WindowAggExec::window_expr));
-    let Some(window) = functions.and_then(<[_]>::first) else { return Some(input) };
+    let Some(window) = window_functions(node.as_ref()).first() else { return Some(input) };
     let planned = *node.children().first()?;
     let (partitions, _) =
         planned.equivalence_properties().find_longest_permutation(window.partition_by()).ok()?;

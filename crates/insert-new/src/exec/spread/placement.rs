@@ -9,8 +9,6 @@
 
 use std::sync::Arc;
 
-use datafusion::datasource::physical_plan::FileScanConfig;
-use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 
 use datafusion::physical_plan::{
@@ -25,12 +23,13 @@ use super::{Blob, Rows, Spreading, cut};
 use crate::delta::{DeltaSourceExec, PortableDefinition, PortableFile};
 use crate::exec::Load;
 use crate::exec::nodes::{LanesExec, OnCoordinatorExec};
+use crate::stock_nodes::scan_of;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 /// `query` as the workers run it, or `None` if the statement stays on the coordinator.
 pub(in crate::exec) fn place(spreading: &Spreading, load: &Load, query: &Plan) -> Option<Plan> {
-    let table = load.base.iter().flat_map(|base| &base.files).map(|file| file.size()).sum();
+    let table = load.base.as_ref().map_or(0, |base| base.bytes());
     if !spreading.pays(file_bytes(spreading, query), table) {
         return None;
     }
@@ -45,13 +44,13 @@ pub(in crate::exec) fn place(spreading: &Spreading, load: &Load, query: &Plan) -
 }
 
 fn file_bytes(spreading: &Spreading, plan: &Plan) -> u64 {
-    if let Some(scan) = plan.downcast_ref::<DataSourceExec>() {
-        let files = scan
-            .data_source()
-            .downcast_ref::<FileScanConfig>()
-            .into_iter()
-            .flat_map(|scan| &scan.file_groups);
-        return files.flat_map(|group| group.iter()).map(|file| file.effective_size()).sum();
+    if let Some(scan) = scan_of(plan.as_ref()) {
+        return scan
+            .file_groups
+            .iter()
+            .flat_map(|group| group.iter())
+            .map(|file| file.effective_size())
+            .sum();
     }
     if let Some(delta) = plan.downcast_ref::<DeltaSourceExec>() {
         return delta.scan.files.iter().map(|file| file.size()).sum();

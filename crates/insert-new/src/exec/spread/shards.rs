@@ -14,7 +14,7 @@ use super::check::Check;
 use super::crew::{Crew, require_all};
 use super::hand_over::HandOver;
 use super::protocol::{Files, Holding, IndexState, Judgement, Order};
-use super::worker::{new_rows_schema, routed_schema};
+use super::worker::new_rows_schema;
 use super::{Place, Route, Rows};
 use crate::delta::{Add, DataFile, PortableSnapshot, Snapshot, Staging};
 use crate::exec::batch::{Batch, Tally};
@@ -72,7 +72,7 @@ impl Shards {
             run: staging.run.clone(),
             first_file,
             workers,
-            is_nested: statement.is_nested,
+            is_nested: statement.budget.is_nested,
             follows,
         };
         let mut shards = Self {
@@ -121,8 +121,11 @@ impl Shards {
         let context = if quarantines { attach(context, Arc::clone(&unread)) } else { Arc::clone(context) };
         let hand_over = HandOver::new(&self.crew, context);
         let query = hand_over.query(&self.node.query).await?;
-        let route = (Route::Batch, routed_schema(Route::Batch, &self.load.conformer.schema));
-        let held = self.crew.shuffle::<Holding>(query, route, &Order::Hold).await?;
+
+        let held = self
+            .crew
+            .shuffle::<Holding>(query, Route::Batch, &self.load.conformer.schema, &Order::Hold)
+            .await?;
         self.node.count("rows_read", held.sent);
         self.node.count("batch_rows", held.received.iter().copied());
         let rows = held.received.iter().sum();
@@ -141,9 +144,9 @@ impl Shards {
             let theirs: Vec<u64> = self.crew.ask_all(&Order::CountUnread).await?;
             if ours.is_some() || theirs.iter().any(|&rows| rows > 0) {
                 let lanes = [vec![vec![Rows::Unread]; workers], hand_over.on_first(ours)].concat();
-                let route = (Route::Unread, routed_schema(Route::Unread, &schema));
-                let rows = Arc::new(LanesExec::new(schema, lanes, workers));
-                self.crew.shuffle::<()>(rows, route, &Order::HoldUnread).await?;
+
+                let rows = Arc::new(LanesExec::new(Arc::clone(&schema), lanes, workers));
+                self.crew.shuffle::<()>(rows, Route::Unread, &schema, &Order::HoldUnread).await?;
             }
         }
         Ok(())

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::AsArray;
 use arrow::datatypes::UInt64Type;
 use datafusion::execution::TaskContext;
+use futures::TryStreamExt;
 use futures::future::OptionFuture;
-use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ use crate::exec::batch::Batch;
 use crate::exec::index::Index;
 use crate::exec::join::{Found, Join, Offence, Pass, screen};
 use crate::exec::memory::Budget;
-use crate::exec::nodes::stored_sides;
+use crate::exec::nodes::{stored_leaves, stored_sides};
 use crate::exec::part::Part;
 use crate::exec::rows::{RowSet, select};
 use crate::exec::spool::{Batches, Spool, SpoolWriter};
@@ -97,8 +97,7 @@ impl Shard {
             earlier.part()?.release_keys();
             state.inherited = earlier.part()?.unread.clone();
         }
-        let whole = Budget::new(context, None);
-        let budget = if brief.is_nested { Budget::new(context, Some(whole.files.limit)) } else { whole };
+        let budget = if brief.is_nested { Budget::nested(context) } else { Budget::new(context) };
         let index_at = |base| Index::new(&load.table, base, (&load.definition, &load.keys), context, &budget);
         let quarantines = load.policy.invalid_rows == InvalidRows::Quarantine;
         Ok(Self {
@@ -172,7 +171,8 @@ impl Shard {
             self.place_examples(&held, offence).await?;
         }
         if offences.is_empty() {
-            let sides = stored_sides(&self.load, self.index.as_ref(), &self.context, &self.budget);
+            let leaves = stored_leaves(&self.load, self.context.session_config());
+            let sides = stored_sides(&self.load, &leaves, self.index.as_ref(), &self.context, &self.budget);
             let join = Join::new(&self.load, (held, valid), sides, &self.budget).await?;
             let (mut part, mut state) =
                 (Part::new(join, &self.staging, &self.budget), self.state.lock().await);
@@ -273,9 +273,8 @@ impl Shard {
     }
 
     async fn write_gathered(&self, input: Batches) -> Result<Files> {
-        let files = Writer::new(&self.load, &self.staging, &self.budget.files)
-            .write(renumbered(input).boxed())
-            .await?;
+        let files =
+            Writer::new(&self.load, &self.staging, &self.budget.files).write(renumbered(input)).await?;
         self.staging.sync().await?;
         self.report(files.into_iter().map(|file| (file.add, file.rows.len())).collect())
     }
