@@ -2,13 +2,9 @@
 
 use std::io::{self, Cursor, Read};
 
-use bytes::{Buf, Bytes};
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 use datafusion::object_store;
 use datafusion_insert_new::{Error, Result, hooks};
-use futures::StreamExt;
-use futures::stream::BoxStream;
-use tokio::runtime::Handle;
 
 use crate::problem::Problem;
 
@@ -56,29 +52,4 @@ pub fn unreadable(name: &str, error: &io::Error) -> Error {
         "the file cannot be read to its end ({error}); it may be damaged or cut short, so fetch it again"
     );
     Problem::whole(text).of(name)
-}
-
-/// An object's bytes, for a thread that may block.
-pub struct Download {
-    stream: futures::stream::Fuse<BoxStream<'static, object_store::Result<Bytes>>>,
-    unread: Bytes,
-    runtime: Handle,
-}
-
-impl Download {
-    pub fn new(stream: BoxStream<'static, object_store::Result<Bytes>>) -> Self {
-        Self { stream: stream.fuse(), unread: Bytes::new(), runtime: Handle::current() }
-    }
-}
-
-impl Read for Download {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.unread.is_empty() {
-            match self.runtime.block_on(self.stream.next()) {
-                Some(bytes) => self.unread = bytes.map_err(io::Error::other)?,
-                None => return Ok(0),
-            }
-        }
-        (&mut self.unread).reader().read(buffer)
-    }
 }

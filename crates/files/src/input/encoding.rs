@@ -42,6 +42,8 @@ fn unmarked(head: &[u8]) -> &'static Encoding {
     }
 }
 
+/// Transcodes to UTF-8 and stops at the first malformed sequence. `encoding_rs_io` would write U+FFFD
+/// there, which cannot be told from a U+FFFD that the file really holds.
 struct Decoding {
     source: BufReader<Reader>,
     /// `None` once the text has ended.

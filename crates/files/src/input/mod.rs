@@ -9,7 +9,7 @@ mod lines;
 mod pipes;
 mod text;
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
@@ -21,10 +21,11 @@ use datafusion::object_store::{self, GetOptions, GetResultPayload, ObjectMeta, O
 use datafusion_insert_new::Result;
 use datafusion_insert_new::hooks::{self, Listing};
 use encoding_rs::Encoding;
+use futures::{StreamExt, TryStreamExt};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use self::bytes::Download;
 pub use self::bytes::WORKBOOK;
 pub use self::encoding::NOT_UTF8;
 pub use self::lines::{count_lines, last_line_end, line_end};
@@ -145,7 +146,11 @@ impl Input {
         let options = GetOptions { if_match: meta.e_tag.clone(), ..GetOptions::default() };
         match store.get_opts(&meta.location, options).await.map(|result| result.payload) {
             Ok(GetResultPayload::File(file, _)) => Ok(Box::new(file.take(meta.size))),
-            Ok(GetResultPayload::Stream(stream)) => Ok(Box::new(Download::new(stream))),
+            Ok(GetResultPayload::Stream(stream)) => {
+                // Fused, because decompressors read again after the end.
+                let stream = stream.map_err(io::Error::other).fuse();
+                Ok(Box::new(SyncIoBridge::new(StreamReader::new(stream))))
+            }
             Err(object_store::Error::Precondition { .. }) => Err(Problem::whole(CHANGED).of(&self.name)),
             Err(error) => Err(hooks::storage_error(&format!("read '{}'", self.name), &error)),
         }

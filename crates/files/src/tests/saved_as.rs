@@ -1,8 +1,18 @@
 //! One table, saved in many ways.
 
 use std::io::Write;
+use std::sync::Arc;
+
+use datafusion::assert_batches_eq;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::object_store::ObjectStoreExt;
+use datafusion::object_store::chunked::ChunkedStore;
+use datafusion::object_store::memory::InMemory;
+use datafusion::prelude::SessionContext;
+use datafusion_insert_new::prelude::*;
 
 use super::query;
+use crate::FileReadersExt;
 
 const CLEAN: &str = "code,city,fare\n007,Málaga,1212.5\n7,\"Köln, \"\"Süd\"\"\nNord\",3.25\n";
 const TABLE: &str =
@@ -110,6 +120,54 @@ async fn a_named_encoding_is_used() {
     let bytes = encoding_rs::WINDOWS_1251.encode("city\nМосква\n").0;
     let table = query(&[("f", &bytes)], "SELECT * FROM read_csv('{}/f', encoding => 'windows-1251')").await;
     assert_eq!(table.unwrap(), "city STRING | Москва");
+}
+
+#[tokio::test]
+async fn a_replacement_character_in_the_file_is_data() {
+    const TEXT: &str = "note\na\u{fffd}b\n";
+    let forms: [(&str, Vec<u8>); 4] = [
+        ("utf-8", TEXT.into()),
+        ("utf-16le", utf16(TEXT, u16::to_le_bytes)),
+        ("utf-16be", utf16(TEXT, u16::to_be_bytes)),
+        ("gb18030", encoding_rs::GB18030.encode(TEXT).0.into()),
+    ];
+    for (encoding, bytes) in forms {
+        let sql = format!("SELECT * FROM read_csv('{{}}/f', encoding => '{encoding}')");
+        let table = query(&[("f", &bytes)], &sql).await;
+        assert_eq!(table.as_deref(), Ok("note STRING | a\u{fffd}b"), "{encoding}");
+    }
+}
+
+#[tokio::test]
+async fn a_malformed_sequence_is_an_error_that_names_its_line() {
+    const START: &str = "note\n\u{fffd}\n";
+    let little = |text| utf16(text, u16::to_le_bytes);
+    let big = |text| utf16(text, u16::to_be_bytes);
+    let forms = [
+        ("utf-8", [START.as_bytes(), b"\xff\nb\n"].concat()),
+        ("utf-16le", [little(START), vec![0, 0xd8], little("\n\u{fffd}\n")].concat()),
+        ("utf-16be", [big(START), vec![0xdc, 0], big("\nb\n")].concat()),
+        ("utf-16le", [little(START), vec![b'b']].concat()),
+        ("shift_jis", b"note\na\n\x81\nb\n".into()),
+    ];
+    for (encoding, bytes) in forms {
+        let sql = format!("SELECT * FROM read_csv('{{}}/f', encoding => '{encoding}')");
+        let error = query(&[("f", &bytes)], &sql).await.unwrap_err();
+        assert!(error.contains("line 3: the text is not valid in its encoding"), "{encoding}: {error}");
+    }
+}
+
+#[tokio::test]
+async fn a_store_may_stream_a_file_in_small_pieces() {
+    let store = Arc::new(ChunkedStore::new(Arc::new(InMemory::new()), 3));
+    let bytes = gzip(&utf16("city,day\nKöln,1969-12-31\n", u16::to_le_bytes));
+    store.put(&"f.csv.gz".into(), bytes.into()).await.unwrap();
+    let context = SessionContext::new().with_file_readers();
+    context.register_object_store(ObjectStoreUrl::parse("memory://bucket").unwrap().as_ref(), store);
+    let frame = context.run_sql("SELECT * FROM 'memory://bucket/f.csv.gz'").await.unwrap();
+    let rule = "+------+------------+";
+    let expected = [rule, "| city | day        |", rule, "| Köln | 1969-12-31 |", rule];
+    assert_batches_eq!(expected, &frame.collect().await.unwrap());
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{FixedOffset, NaiveDate, NaiveDateTime};
 use datafusion_insert_new::{Result, hooks};
 
-use super::date::{Moment, days_since_1970};
+use super::date::Moment;
 use super::number::{Mark, Number};
 use super::reading::Scalar;
 use super::words::{Word, is_missing};
@@ -98,7 +98,7 @@ impl<'a> ScalarBuilder<'a> {
                 Some(number) => number.to_f64(text, mark).filter(|value| value.is_finite())?,
                 None => not_finite(text)?,
             }),
-            Values::Date(values) => values.append_value(days_since_1970(time(text, reading)?.0.date())),
+            Values::Date(values) => values.append_value(time(text, reading)?.0.date().to_epoch_days()),
             Values::Micros(values) => {
                 let (time, offset) = time(text, reading)?;
                 values.append_value(

@@ -26,7 +26,6 @@ const MONTHS: [&str; 12] = [
 ];
 /// As POSIX has it, 69 is 1969 and 68 is 2068.
 const FIRST_SHORT_YEAR: u32 = 69;
-const DAYS_BEFORE_1970: i32 = 719_163;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Moment {
@@ -214,8 +213,4 @@ impl Moment {
         };
         NaiveDate::from_ymd_opt((year + century).cast_signed(), month, day).filter(|date| date.year() > 0)
     }
-}
-
-pub fn days_since_1970(date: NaiveDate) -> i32 {
-    date.num_days_from_ce() - DAYS_BEFORE_1970
 }
