@@ -21,9 +21,9 @@ use datafusion_insert_new::Error;
 use datafusion_insert_new::hooks::Unread;
 use futures::{StreamExt, TryStreamExt, future, stream};
 
+use crate::batch::read_chunk;
 use crate::input::{Chunk, blocking};
 use crate::plan::FilePlan;
-use crate::rows::read_chunk;
 
 #[derive(Debug)]
 pub struct FileScanExec {
@@ -97,7 +97,7 @@ impl ExecutionPlan for FileScanExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (metrics, unread) = (BaselineMetrics::new(&self.metrics, partition), Unread::of(&context));
         let open = |file: Arc<FilePlan>| async move {
-            let chunks = file.input.open(file.encoding).await?.chunks(file.layout.clone(), file.chunk_bytes);
+            let chunks = file.layout.chunks(file.input.open(file.encoding).await?, file.chunk_bytes);
             Ok::<_, Error>(chunks.map_ok(move |chunk| (Arc::clone(&file), chunk)))
         };
         let time = metrics.elapsed_compute().clone();

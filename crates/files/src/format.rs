@@ -1,15 +1,11 @@
-//! The two formats, and what the rest of the crate needs of either.
-
-use std::sync::Arc;
+//! The two formats, and how a file's format is chosen.
 
 use datafusion_insert_new::Result;
 use datafusion_insert_new::hooks::{ListedFile, Listing};
 use serde::{Deserialize, Serialize};
 
-use crate::input::{Chunk, Input, WORKBOOK};
+use crate::input::{Input, WORKBOOK};
 use crate::problem::Problem;
-use crate::rows::Rows;
-use crate::{csv, json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
@@ -51,55 +47,14 @@ impl Format {
 
     /// For a pipe, which has no name to go by.
     pub async fn of_content(input: &Input) -> Result<Self> {
-        let is_json = input.open(None).await?.with(|text| Ok(json::is_json(text.sample(0)?.text))).await?.1;
+        let is_json = input.open(None).await?.with(|text| Ok(looks_like_json(text.sample(0)?.text))).await?.1;
         Ok(if is_json { Self::Json } else { Self::Csv })
     }
 }
 
-/// How the records of one file are laid out.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub enum Layout {
-    Csv(Arc<csv::Layout>),
-    Json(Arc<json::Layout>),
-}
-
-impl Layout {
-    /// The bytes that stand before the first record.
-    pub fn start(&self) -> usize {
-        match self {
-            Self::Csv(layout) => layout.start,
-            Self::Json(layout) => layout.start,
-        }
-    }
-
-    /// The length of the whole records that `bytes` starts with.
-    pub fn cut(&self, bytes: &[u8]) -> usize {
-        match self {
-            Self::Csv(layout) => layout.dialect.cut(bytes),
-            Self::Json(layout) => layout.style.cut(bytes),
-        }
-    }
-
-    pub fn read(&self, chunk: &Chunk, rows: &mut Rows<'_>) -> Result<(), Problem> {
-        match self {
-            Self::Csv(layout) => csv::read(layout, chunk, rows),
-            Self::Json(layout) => json::read(layout, chunk, rows),
-        }
-    }
-
-    /// What `record` has in the file's `column`-th column, as written.
-    pub fn value(&self, record: &str, column: usize) -> Option<String> {
-        match self {
-            Self::Csv(layout) => csv::values(layout, record).into_iter().nth(column)?,
-            Self::Json(layout) => json::value(layout, record, column),
-        }
-    }
-
-    /// A record that has the file's columns, as a JSON object.
-    pub fn to_json(&self, record: &str) -> String {
-        match self {
-            Self::Csv(layout) => csv::to_json(layout, record),
-            Self::Json(_) => json::compact(record),
-        }
-    }
+/// Whether text without a name is JSON. A CSV header may start with `[id]`.
+fn looks_like_json(text: &str) -> bool {
+    let text = text.trim_ascii_start();
+    text.starts_with('{')
+        || text.strip_prefix('[').is_some_and(|rest| rest.trim_ascii_start().starts_with(['{', ']']))
 }

@@ -12,10 +12,11 @@ use datafusion_insert_new::Result;
 use datafusion_insert_new::hooks::{self, FileSource, Wants};
 
 use crate::csv::{Dialect, Record, Records};
+use crate::file_set::Origin;
 use crate::format::Format;
 use crate::input::Input;
 use crate::options::Options;
-use crate::source::{Origin, Source};
+use crate::source::Source;
 
 const COMMAS: Dialect = Dialect { delimiter: b',', quote: Some(b'"'), escape: None };
 

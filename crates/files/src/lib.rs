@@ -27,6 +27,10 @@
 //! What a reader passes over or assumes, such as a title or an encoding, goes to the `log` crate
 //! as a warning.
 
+// A module imports only those that come before it here:
+//   problem, portable, values, input, format, options, rows, infer, csv, json, layout, survey,
+//   plan, batch, exec, workers, file_set, table, source, session, fuzz
+
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
 
 /// An `Error::InvalidStatement` with a formatted message.
@@ -34,15 +38,18 @@ macro_rules! invalid {
     ($($message:tt)*) => { datafusion_insert_new::Error::invalid_statement(format!($($message)*)) };
 }
 
-mod columns;
+mod batch;
 mod csv;
 mod exec;
+mod file_set;
 mod format;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
+mod infer;
 mod input;
 mod json;
+mod layout;
 mod options;
 mod plan;
 mod portable;
@@ -60,6 +67,3 @@ mod workers;
 #[doc(hidden)]
 pub use options::option_names;
 pub use session::FileReadersExt;
-
-/// The most columns of a file, and the most distinct fields at any depth of JSON.
-const MOST_COLUMNS: usize = 16_384;

@@ -34,6 +34,8 @@ const OF_CSV: [&str; 12] = [
     "skip_last",
     "trim",
 ];
+/// The most columns of a file, and the most distinct fields at any depth of JSON.
+pub const MOST_COLUMNS: usize = 16_384;
 /// Such rows are held in memory.
 const MOST_SKIPPED_ROWS: usize = 100;
 /// Keeps the parser of types shallow.

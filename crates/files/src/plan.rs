@@ -9,17 +9,43 @@ use datafusion_insert_new::hooks::conversion_reason;
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 
-use crate::columns::ColumnBuilder;
-use crate::format::{Format, Layout};
+use crate::format::Format;
 use crate::input::{CHUNK_BYTES, Input};
-use crate::options::OddRows;
+use crate::layout::Layout;
+use crate::options::{OddRows, Options};
 use crate::problem::{Problem, quoted};
 use crate::survey::{Seat, Survey};
-use crate::table::{Column, FileTable, Role};
-use crate::values::{Reading, Setting};
+use crate::values::{ColumnBuilder, Reading, Setting};
 
 /// Up to this many columns that a row need not spell, a chunk has its full size.
 const FREE_COLUMNS: usize = 24;
+
+/// What the plans of all files in one scan share.
+pub struct ScanConfig<'a> {
+    pub format: Format,
+    pub options: &'a Options,
+    pub table_schema: &'a SchemaRef,
+    /// One for each field of `table_schema`.
+    pub columns: &'a [Column],
+    pub projection: &'a [usize],
+    pub projected_schema: &'a SchemaRef,
+}
+
+#[derive(Debug)]
+pub struct Column {
+    pub role: Role,
+    /// Whether the user or the target chose its type.
+    pub is_declared: bool,
+    pub is_key: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A column of the files, by its name in lower case.
+    Own(String),
+    File,
+    Line,
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FilePlan {
@@ -50,17 +76,13 @@ pub enum Fill {
 }
 
 impl FilePlan {
-    /// `None` for a file with nothing in it. `schema` has the columns at `projection`.
-    pub fn new(
-        table: &FileTable,
-        survey: &Survey,
-        (projection, schema): (&[usize], &SchemaRef),
-        warn: &mut dyn FnMut(String),
-    ) -> Result<Option<Self>> {
+    /// `None` for a file with nothing in it.
+    pub fn new(scan: &ScanConfig<'_>, survey: &Survey, warn: &mut dyn FnMut(String)) -> Result<Option<Self>> {
         let Some(mut layout) = survey.layout.clone() else { return Ok(None) };
+        let schema = scan.projected_schema;
         let mut fills = Vec::new();
-        for (&index, field) in projection.iter().zip(&schema.fields) {
-            fills.push(fill(table, survey, (&table.columns[index], field), warn)?);
+        for (&index, field) in scan.projection.iter().zip(&schema.fields) {
+            fills.push(fill(scan, survey, (&scan.columns[index], field), warn)?);
         }
         if let Layout::Csv(csv) = &mut layout
             && csv.odd.treatment == OddRows::Reject
@@ -68,7 +90,7 @@ impl FilePlan {
                 .odd
                 .units
                 .as_ref()
-                .is_some_and(|(_, columns)| columns.iter().all(|&at| is_declared_text(table, &csv.names[at])))
+                .is_some_and(|(_, columns)| columns.iter().all(|&at| is_declared_text(scan, &csv.names[at])))
         {
             warn(
                 "its first row has words where the others have numbers or dates, and was read as data; \
@@ -77,14 +99,14 @@ impl FilePlan {
             );
             Arc::make_mut(csv).odd.units = None;
         }
-        let unspelt = match (&layout, table.source.options.pad_rows) {
+        let unspelt = match (&layout, scan.options.pad_rows) {
             (Layout::Csv(_), false) => fills.iter().filter(|fill| !matches!(fill, Fill::Own { .. })).count(),
             _ => schema.flattened_fields().len(),
         };
         Ok(Some(Self {
             input: survey.input.clone(),
             encoding: survey.encoding,
-            format: table.source.format,
+            format: scan.format,
             schema: Arc::clone(schema),
             chunk_bytes: (CHUNK_BYTES * FREE_COLUMNS / unspelt.max(FREE_COLUMNS)).max(1024),
             rows: survey.rows,
@@ -94,20 +116,20 @@ impl FilePlan {
     }
 }
 
-fn is_declared_text(table: &FileTable, name: &str) -> bool {
+fn is_declared_text(scan: &ScanConfig<'_>, name: &str) -> bool {
     let role = Role::Own(name.to_lowercase());
-    let mut columns = table.columns.iter().zip(&table.schema.fields);
+    let mut columns = scan.columns.iter().zip(&scan.table_schema.fields);
     columns.any(|(column, field)| column.role == role && column.is_declared && field.data_type().is_string())
 }
 
 fn fill(
-    table: &FileTable,
+    scan: &ScanConfig<'_>,
     survey: &Survey,
     (column, field): (&Column, &Field),
     warn: &mut dyn FnMut(String),
 ) -> Result<Fill> {
     let (file, name, data_type, options) =
-        (&survey.input.name, field.name(), field.data_type(), &table.source.options);
+        (&survey.input.name, field.name(), field.data_type(), scan.options);
     let own = match &column.role {
         Role::Own(key) => survey.columns.get(key),
         Role::File => return Ok(Fill::Constant(Arc::new(StringViewArray::from_iter_values([file])))),
@@ -119,13 +141,13 @@ fn fill(
                 format!("it has no column {name}, which is a key; correct its header, or leave the file out");
             return Err(Problem::whole(problem).of(file));
         }
-        if survey.rows > 0 && table.source.format == Format::Csv {
+        if survey.rows > 0 && scan.format == Format::Csv {
             warn(format!("it has no column {name}, so that is NULL in its rows"));
         }
         return Ok(Fill::Constant(new_null_array(data_type, 1)));
     };
     if let (Some(padded), DataType::Utf8View, Format::Csv, None) =
-        (&own.node.scalars.padded, data_type, table.source.format, options.trim)
+        (&own.node.scalars.padded, data_type, scan.format, options.trim)
     {
         let (text, line) = (quoted(&padded.text), padded.line);
         warn(format!(

@@ -11,10 +11,11 @@ use datafusion_insert_new::hooks::{self, FileReaders, FileRequest, FileSource};
 use datafusion_insert_new::{Result, SessionContextExt};
 use futures::stream::BoxStream;
 
+use crate::file_set::Origin;
 use crate::format::Format;
 use crate::input::{Input, Pipes};
 use crate::options::Options;
-use crate::source::{Origin, Source};
+use crate::source::Source;
 use crate::workers;
 
 /// Adds the readers to a [`SessionContext`]. Only this crate can implement it, so it may gain methods.

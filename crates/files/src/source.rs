@@ -7,33 +7,21 @@ use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{self, Basis, FileSource, Listing, Wanted, Wants};
+use datafusion_insert_new::hooks::{self, Basis, FileSource, Wanted, Wants};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use crate::MOST_COLUMNS;
+use crate::file_set::{FileSet, Origin};
 use crate::format::Format;
-use crate::input::Input;
-use crate::options::Options;
+use crate::options::{MOST_COLUMNS, Options};
+use crate::plan::{Column, Role};
 use crate::problem::Problem;
-use crate::survey::{Survey, survey_all};
-use crate::table::{Column, FileTable, Role};
+use crate::table::FileTable;
 use crate::values::type_of;
-use crate::workers::survey_anywhere;
-
-#[derive(Debug, Clone)]
-pub enum Origin {
-    Listed(Box<Listing>),
-    /// Such as a pipe, which cannot be listed.
-    One(Box<Input>),
-}
 
 #[derive(Debug, Clone)]
 pub struct Source {
-    origin: Origin,
-    pub format: Format,
-    pub options: Arc<Options>,
-    surveys: Arc<[Survey]>,
+    files: FileSet,
     /// What the query calls each column, by its name in lower case.
     names: Arc<IndexMap<String, String>>,
 }
@@ -46,49 +34,28 @@ impl Source {
         options: Options,
         spellings: &HashSet<String>,
     ) -> Result<Self> {
-        let inputs = match &origin {
-            Origin::Listed(listing) => Input::listed(listing),
-            Origin::One(input) => vec![Input::clone(input)],
-        };
-        let options = Arc::new(options);
-        let surveys = survey_anywhere(state, inputs, format, &options).await?;
+        let files = FileSet::open(state, origin, format, options).await?;
         let mut names = IndexMap::new();
-        for (key, column) in surveys.iter().flat_map(|survey| &survey.columns) {
-            names.entry(key.clone()).or_insert_with(|| spelling(&column.name, spellings, options.keep_case));
+        for (key, column) in files.surveys.iter().flat_map(|survey| &survey.columns) {
+            names
+                .entry(key.clone())
+                .or_insert_with(|| spelling(&column.name, spellings, files.options.keep_case));
         }
-        let source = Self { origin, format, options, surveys, names: names.into() };
+        let source = Self { files, names: names.into() };
         source.check_names().map(|()| source)
     }
 
-    pub fn path(&self) -> &str {
-        match &self.origin {
-            Origin::Listed(listing) => &listing.path,
-            Origin::One(input) => &input.name,
-        }
-    }
-
-    /// A view outlives the files that it was planned on.
-    pub async fn current_surveys(&self) -> Result<Arc<[Survey]>> {
-        if let Origin::Listed(listing) = &self.origin {
-            let now = listing.again().await?;
-            if now.files != listing.files {
-                return survey_all(Input::listed(&now), self.format, &self.options).await;
-            }
-        }
-        Ok(Arc::clone(&self.surveys))
-    }
-
     fn check_names(&self) -> Result<()> {
-        let (function, options) = (self.format.function(), &self.options);
+        let (function, options) = (self.files.format.function(), &self.files.options);
         if self.names.len() > MOST_COLUMNS {
             let problem = format!(
                 "the files have more than the limit of {MOST_COLUMNS} columns between them; read fewer at once"
             );
-            return Err(Problem::whole(problem).of(self.path()));
+            return Err(Problem::whole(problem).of(self.files.path()));
         }
         // A member that no object happens to have is as good as one that is always null.
         let is_unknown = |name: &&String| {
-            self.format == Format::Csv
+            self.files.format == Format::Csv
                 && !self.names.is_empty()
                 && !self.names.contains_key(&name.to_lowercase())
         };
@@ -96,7 +63,7 @@ impl Source {
             let choices = hooks::choices(name, self.names.values());
             return Err(invalid!(
                 "{function}: types names {name}, which is not a column of '{}'; {choices}",
-                self.path()
+                self.files.path()
             ));
         }
         let own = self
@@ -116,13 +83,16 @@ impl Source {
 
     /// What the user's options make of a column.
     fn declared(&self, key: &str) -> Option<&DataType> {
-        let typed = self.options.types.iter().find(|(name, _)| name.to_lowercase() == key);
-        typed.map(|(_, data_type)| data_type).or(self.options.all_text.then_some(&DataType::Utf8View))
+        let typed = self.files.options.types.iter().find(|(name, _)| name.to_lowercase() == key);
+        typed.map(|(_, data_type)| data_type).or(self.files.options.all_text.then_some(&DataType::Utf8View))
     }
 
     fn type_of(&self, key: &str, declared: Option<&DataType>) -> (DataType, bool) {
-        let files =
-            self.surveys.iter().filter_map(|survey| Some((&survey.columns.get(key)?.node, survey.habits)));
+        let files = self
+            .files
+            .surveys
+            .iter()
+            .filter_map(|survey| Some((&survey.columns.get(key)?.node, survey.habits)));
         type_of(&files.collect_vec(), declared)
     }
 }
@@ -130,8 +100,8 @@ impl Source {
 impl FileSource for Source {
     fn table(&self, wants: &Wants) -> Result<Arc<dyn TableProvider>> {
         let added = [
-            (&self.options.file_column, Role::File, DataType::Utf8View),
-            (&self.options.line_column, Role::Line, DataType::Int64),
+            (&self.files.options.file_column, Role::File, DataType::Utf8View),
+            (&self.files.options.line_column, Role::Line, DataType::Int64),
         ];
         let added = added
             .into_iter()
@@ -142,12 +112,12 @@ impl FileSource for Source {
         let lent = wants.keys().filter(|name| {
             self.names.is_empty() && added.iter().all(|(own, ..)| own.to_lowercase() != **name)
         });
-        for name in self.options.types.iter().map(|(name, _)| name).chain(lent) {
+        for name in self.files.options.types.iter().map(|(name, _)| name).chain(lent) {
             names.entry(name.to_lowercase()).or_insert_with(|| name.clone());
         }
         if names.is_empty() {
             let problem = "it has no rows and no header, so its columns are unknown; check the export, or give them with types => 'id BIGINT, ...'";
-            return Err(Problem::whole(problem).of(self.path()));
+            return Err(Problem::whole(problem).of(self.files.path()));
         }
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
         for (key, name) in names {
@@ -160,15 +130,15 @@ impl FileSource for Source {
             fields.push(Field::new(name, data_type, true));
             columns.push(Column { role, is_declared: true, is_key: false });
         }
-        Ok(Arc::new(FileTable { source: self.clone(), schema: Arc::new(Schema::new(fields)), columns }))
+        Ok(Arc::new(FileTable { files: self.files.clone(), schema: Arc::new(Schema::new(fields)), columns }))
     }
 
     fn basis_of_guess(&self, column: &str) -> Option<Basis> {
         let key = column.to_lowercase();
         (self.names.contains_key(&key) && self.declared(&key).is_none()).then(|| Basis {
-            path: self.path().to_owned(),
-            function: self.format.function(),
-            has_rows: self.surveys.iter().any(|survey| survey.rows > 0),
+            path: self.files.path().to_owned(),
+            function: self.files.format.function(),
+            has_rows: self.files.surveys.iter().any(|survey| survey.rows > 0),
             is_verbatim: self.type_of(&key, None).1,
         })
     }

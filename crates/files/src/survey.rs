@@ -8,22 +8,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::format::{Format, Layout};
+use crate::format::Format;
+use crate::infer::Findings;
 use crate::input::{Input, NOT_UTF8};
+use crate::layout::Layout;
 use crate::options::Options;
 use crate::values::{Evidence, Habits, Node};
 use crate::{csv, json};
-
-#[derive(Default)]
-pub struct Findings {
-    /// `None` for a file with nothing in it.
-    pub layout: Option<Layout>,
-    /// Each with its position in the file.
-    pub columns: Vec<(String, usize, Node)>,
-    pub rows: u64,
-    /// What was assumed, and how to confirm it.
-    pub warnings: Vec<String>,
-}
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Survey {
@@ -76,7 +67,12 @@ async fn survey(input: Input, format: Format, options: &Arc<Options>) -> Result<
         _ => None,
     };
     warnings.extend(layout.is_none().then(|| "the file is empty, without even a header".to_owned()));
-    let habits = Habits::new(options, delimiter, columns.iter().map(|(.., node)| &node.scalars));
+    let habits = Habits::new(
+        options.decimal,
+        options.date_order,
+        delimiter,
+        columns.iter().map(|(.., node)| &node.scalars),
+    );
     let own = columns.into_iter().map(|(name, position, node)| FileColumn {
         name,
         node,
@@ -98,10 +94,14 @@ async fn findings(
     encoding: Option<&'static Encoding>,
     format: Format,
     options: &Arc<Options>,
-) -> Result<Findings> {
+) -> Result<Findings<Layout>> {
     let text = input.open(encoding).await?;
-    match format {
-        Format::Csv => csv::survey(text, &input.name, options).await,
-        Format::Json => json::survey(text, &input.name, options).await,
-    }
+    Ok(match format {
+        Format::Csv => {
+            csv::survey(text, &input.name, options).await?.map_layout(|csv| Layout::Csv(csv.into()))
+        }
+        Format::Json => {
+            json::survey(text, &input.name, options).await?.map_layout(|json| Layout::Json(json.into()))
+        }
+    })
 }

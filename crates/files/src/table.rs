@@ -12,30 +12,14 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::exec::FileScanExec;
-use crate::plan::FilePlan;
-use crate::source::Source;
+use crate::file_set::FileSet;
+use crate::plan::{Column, FilePlan, ScanConfig};
 
 #[derive(Debug)]
 pub struct FileTable {
-    pub source: Source,
+    pub files: FileSet,
     pub schema: SchemaRef,
     pub columns: Vec<Column>,
-}
-
-#[derive(Debug)]
-pub struct Column {
-    pub role: Role,
-    /// Whether the user or the target chose its type.
-    pub is_declared: bool,
-    pub is_key: bool,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Role {
-    /// A column of the files, by its name in lower case.
-    Own(String),
-    File,
-    Line,
 }
 
 #[async_trait]
@@ -58,25 +42,33 @@ impl TableProvider for FileTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
         let (schema, surveys) =
-            (Arc::new(self.schema.project(&projection)?), self.source.current_surveys().await?);
+            (Arc::new(self.schema.project(&projection)?), self.files.current_surveys().await?);
+        let scan = ScanConfig {
+            format: self.files.format,
+            options: &self.files.options,
+            table_schema: &self.schema,
+            columns: &self.columns,
+            projection: &projection,
+            projected_schema: &schema,
+        };
         // A folder of a thousand like files must not make a thousand warnings.
         let (mut plans, mut warnings) = (Vec::new(), IndexMap::<String, (&str, usize)>::new());
         for survey in surveys.iter() {
             let mut warn = |warning| warnings.entry(warning).or_insert((&survey.input.name, 0)).1 += 1;
             survey.warnings.iter().cloned().for_each(&mut warn);
-            plans.extend(FilePlan::new(self, survey, (&projection, &schema), &mut warn)?.map(Arc::new));
+            plans.extend(FilePlan::new(&scan, survey, &mut warn)?.map(Arc::new));
         }
         for (warning, (file, count)) in warnings {
             let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
             log::warn!("'{file}'{others}: {warning}");
         }
-        let (source, columns) = (&self.source, schema.fields.iter().map(|field| field.name()).join(", "));
+        let columns = schema.fields.iter().map(|field| field.name()).join(", ");
         let details = format!(
             "{}('{}'), files={}, columns=[{columns}]",
-            source.format.function(),
-            source.path(),
+            self.files.format.function(),
+            self.files.path(),
             plans.len()
         );
-        Ok(Arc::new(FileScanExec::new(details, schema, plans, source.options.workers)))
+        Ok(Arc::new(FileScanExec::new(details, schema, plans, self.files.options.workers)))
     }
 }

@@ -1,14 +1,15 @@
 //! The layout of a file, as its first lines and the user's options give it.
 
+use datafusion_insert_new::Result;
+use futures::stream::BoxStream;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::header::{Finding, Sample, is_padded, reach};
 use super::odd::OddRows;
 use super::records::{Dialect, Field, Record};
-use crate::MOST_COLUMNS;
-use crate::input::line_end;
-use crate::options::Options;
+use crate::input::{Chunk, Text, line_end};
+use crate::options::{MOST_COLUMNS, Options};
 use crate::problem::{Problem, quoted};
 
 /// In a tie, a tab wins: no value holds one by chance in every row.
@@ -89,6 +90,11 @@ impl Layout {
             names,
             header,
         }))
+    }
+
+    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk>> {
+        let dialect = self.dialect;
+        text.chunks(self.start, move |bytes| dialect.cut(bytes), size)
     }
 
     pub fn with_odd_rows(&self, odd: OddRows) -> Self {

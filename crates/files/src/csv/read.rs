@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::Layout;
+use super::layout::Layout;
 use super::records::{Record, Records};
 use crate::input::Chunk;
 use crate::options::OddRows;

@@ -10,6 +10,7 @@ use memchr::memchr;
 use serde::{Deserialize, Serialize};
 
 use crate::input::{count_lines, last_line_end, line_end};
+use crate::options::MOST_COLUMNS;
 use crate::problem::Problem;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,7 +46,7 @@ impl Field<'_> {
 impl Record<'_> {
     #[inline]
     pub fn is_blank(&self) -> bool {
-        self.fields.iter().all(Field::is_blank) && self.fields.len() <= crate::MOST_COLUMNS
+        self.fields.iter().all(Field::is_blank) && self.fields.len() <= MOST_COLUMNS
     }
 
     pub fn to_owned(&self) -> Record<'static> {
@@ -174,7 +175,7 @@ impl<'a> Records<'a> {
                     std::mem::replace(&mut self.at, find(bytes, first, [dialect.delimiter, b'\n', b'\r']));
                 Field { text: self.text[start..self.at].into(), is_quoted: false }
             };
-            if record.fields.len() <= crate::MOST_COLUMNS {
+            if record.fields.len() <= MOST_COLUMNS {
                 record.fields.push(field);
             }
             if bytes.get(self.at) != Some(&dialect.delimiter) {

@@ -5,16 +5,15 @@ use std::sync::Arc;
 use datafusion_insert_new::Result;
 use futures::TryStreamExt;
 
-use super::Layout;
+use super::layout::Layout;
 use super::tally::{Settled, Tally};
-use crate::format;
+use crate::infer::Findings;
 use crate::input::{CHUNK_BYTES, Chunk, LONGEST_SAMPLE, Sample, Text, blocking};
 use crate::options::Options;
 use crate::problem::Problem;
-use crate::survey::Findings;
 use crate::values::Evidence;
 
-pub async fn survey(text: Text, name: &str, options: &Arc<Options>) -> Result<Findings> {
+pub async fn survey(text: Text, name: &str, options: &Arc<Options>) -> Result<Findings<Layout>> {
     let (file, given) = (name.to_owned(), Arc::clone(options));
     let detect = move |text: &mut Text| {
         let Sample { text, is_whole } = text.sample(given.skip.unwrap_or(0))?;
@@ -32,14 +31,16 @@ pub async fn survey(text: Text, name: &str, options: &Arc<Options>) -> Result<Fi
         }
         Ok(layout)
     };
-    let (text, Some(layout)) = text.with(detect).await? else { return Ok(Findings::default()) };
+    let (text, Some(layout)) = text.with(detect).await? else {
+        return Ok(Findings { layout: None, columns: Vec::new(), rows: 0, warnings: Vec::new() });
+    };
     let layout = Arc::new(layout);
 
     let tally = |chunk: Chunk| {
         let (layout, options, file) = (Arc::clone(&layout), Arc::clone(options), name.to_owned());
         blocking(move || Tally::of(&layout, &chunk, &options).map_err(|problem| problem.of(&file)))
     };
-    let chunks = text.chunks(format::Layout::Csv(Arc::clone(&layout)), CHUNK_BYTES);
+    let chunks = layout.chunks(text, CHUNK_BYTES);
     let (mut tallies, mut all) = (chunks.map_ok(tally).try_buffered(options.workers), Tally::new(&layout));
     while let Some(tally) = tallies.try_next().await? {
         all.merge(tally, &layout, options);
@@ -58,7 +59,7 @@ pub async fn survey(text: Text, name: &str, options: &Arc<Options>) -> Result<Fi
     let columns = columns.filter(|(index, (_, evidence))| !is_spacer(*index, evidence));
     Ok(Findings {
         columns: columns.map(|(index, (name, evidence))| (name.clone(), index, evidence.into())).collect(),
-        layout: Some(format::Layout::Csv(Arc::new(layout.with_odd_rows(odd)))),
+        layout: Some(layout.with_odd_rows(odd)),
         rows: body.rows,
         warnings,
     })

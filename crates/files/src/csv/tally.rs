@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::Layout;
+use super::layout::Layout;
 use super::odd::{Group, OddRows, Oddity, Verdict, label, repeats};
 use super::records::{Record, Records};
 use crate::input::Chunk;

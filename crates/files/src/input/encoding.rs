@@ -6,7 +6,7 @@ use datafusion_insert_new::Result;
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use super::bytes::{Reader, peek, unreadable};
-use super::count_lines;
+use super::lines::count_lines;
 use crate::problem::Problem;
 
 pub const NOT_UTF8: &str =

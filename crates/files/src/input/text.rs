@@ -2,12 +2,14 @@
 
 use std::io::Read;
 
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::DataFusionError;
 use datafusion_insert_new::Result;
 use futures::stream::{self, BoxStream, StreamExt};
 
 use super::bytes::{Reader, unreadable};
-use super::{NOT_UTF8, blocking, count_lines, last_line_end};
-use crate::format::Layout;
+use super::encoding::NOT_UTF8;
+use super::lines::{count_lines, last_line_end};
 use crate::problem::Problem;
 
 pub const CHUNK_BYTES: usize = 1 << 20;
@@ -86,13 +88,19 @@ impl Text {
         Ok(Sample { text, is_whole: self.has_ended })
     }
 
-    /// The records in chunks of about `size` bytes. The last one may be empty.
-    pub fn chunks(self, layout: Layout, size: usize) -> BoxStream<'static, Result<Chunk>> {
+    /// The text from byte `start` on, in chunks of about `size` bytes. The last one may be empty.
+    /// `cut` gives the length of the whole records at the start of a slice.
+    pub fn chunks(
+        self,
+        start: usize,
+        cut: impl Fn(&[u8]) -> usize + Clone + Send + 'static,
+        size: usize,
+    ) -> BoxStream<'static, Result<Chunk>> {
         let next = move |text: Option<Self>| {
-            let layout = layout.clone();
+            let cut = cut.clone();
             async move {
                 let Some(text) = text else { return Ok(None) };
-                let (text, chunk) = text.with(move |text| text.next_chunk(&layout, size)).await?;
+                let (text, chunk) = text.with(move |text| text.next_chunk(start, cut, size)).await?;
                 let rest = (!chunk.is_last).then_some(text);
                 Ok(Some((chunk, rest)))
             }
@@ -100,19 +108,15 @@ impl Text {
         stream::try_unfold(Some(self), next).boxed()
     }
 
-    fn next_chunk(&mut self, layout: &Layout, mut size: usize) -> Result<Chunk> {
+    fn next_chunk(&mut self, start: usize, cut: impl Fn(&[u8]) -> usize, mut size: usize) -> Result<Chunk> {
         if self.offset == 0 {
-            self.fill(layout.start())?;
-            self.take(layout.start().min(self.pending.len()));
+            self.fill(start)?;
+            self.take(start.min(self.pending.len()));
         }
         loop {
             self.fill(size)?;
             let seen = &self.pending[..size.min(self.pending.len())];
-            match if self.has_ended && seen.len() == self.pending.len() {
-                seen.len()
-            } else {
-                layout.cut(seen)
-            } {
+            match if self.has_ended && seen.len() == self.pending.len() { seen.len() } else { cut(seen) } {
                 0 if self.pending.is_empty() => return Ok(self.take(0)),
                 0 if size >= LONGEST_RECORD => {
                     let problem = format!(
@@ -151,4 +155,9 @@ impl Text {
         }
         Ok(())
     }
+}
+
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    let joined = SpawnedTask::spawn_blocking(work).join_unwind().await;
+    joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }

@@ -2,11 +2,11 @@
 
 use serde_json::value::RawValue;
 
-use super::value::Members;
-use super::{Layout, Value};
+use super::records::Layout;
 use crate::input::{CHANGED, Chunk};
 use crate::problem::Problem;
 use crate::rows::{Flaw, Rows};
+use crate::values::json::{Members, Value};
 
 /// Absent members take memory too, and an array of `{}` can stand for very many.
 const MOST_VALUES_IN_CHUNK: usize = 1 << 26;

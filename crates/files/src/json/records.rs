@@ -1,14 +1,34 @@
 //! Splits JSON text into the objects that are its rows.
 
+use datafusion_insert_new::Result;
+use futures::stream::BoxStream;
+use indexmap::IndexSet;
 use memchr::memchr2;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Deserializer;
 
-use super::value::Members;
-use crate::input::{Chunk, count_lines, last_line_end, line_end};
+use crate::input::{Chunk, Text, count_lines, last_line_end, line_end};
 use crate::problem::Problem;
 use crate::rows::{Flaw, Place};
+use crate::values::json::Members;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Layout {
+    pub style: Style,
+    /// The bytes that stand before the first record.
+    pub start: usize,
+    /// The members of the file's objects, by their names in lower case.
+    #[serde(with = "crate::portable::ordered_set")]
+    pub names: IndexSet<String>,
+}
+
+impl Layout {
+    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk>> {
+        let style = self.style;
+        text.chunks(self.start, move |bytes| style.cut(bytes), size)
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Style {
@@ -18,13 +38,6 @@ pub enum Style {
     Array,
     /// Objects that span lines, one after another.
     Sequence,
-}
-
-/// Whether text without a name is JSON. A CSV header may start with `[id]`.
-pub fn is_json(text: &str) -> bool {
-    let text = text.trim_ascii_start();
-    text.starts_with('{')
-        || text.strip_prefix('[').is_some_and(|rest| rest.trim_ascii_start().starts_with(['{', ']']))
 }
 
 type Row<'a> = Result<Members<'a>, Flaw>;

@@ -1,29 +1,26 @@
 //! The first pass over a file: the shape of its objects, and evidence on each member.
 
-use std::sync::Arc;
-
 use datafusion_insert_new::Result;
 use futures::TryStreamExt;
 use serde_json::value::RawValue;
 
-use super::value::{DEEPEST, Members};
-use super::{Layout, Style, Value};
+use super::records::{Layout, Style};
+use crate::infer::Findings;
 use crate::input::{CHUNK_BYTES, Chunk, Text, blocking};
-use crate::options::Options;
+use crate::options::{MOST_COLUMNS, Options};
 use crate::problem::Problem;
-use crate::survey::Findings;
 use crate::values::Node;
-use crate::{MOST_COLUMNS, format};
+use crate::values::json::{DEEPEST, Members, Value};
 
-pub async fn survey(text: Text, name: &str, options: &Options) -> Result<Findings> {
+pub async fn survey(text: Text, name: &str, options: &Options) -> Result<Findings<Layout>> {
     let (text, (style, start)) = text.with(|text| Ok(Style::detect(text.sample(0)?.text))).await?;
-    let layout = |names| format::Layout::Json(Arc::new(Layout { style, start, names }));
+    let layout = |names| Layout { style, start, names };
     let tally = |chunk: Chunk| {
         let file = name.to_owned();
         blocking(move || Tally::of(style, &chunk).map_err(|problem| problem.of(&file)))
     };
     let mut tallies =
-        text.chunks(layout(Default::default()), CHUNK_BYTES).map_ok(tally).try_buffered(options.workers);
+        layout(Default::default()).chunks(text, CHUNK_BYTES).map_ok(tally).try_buffered(options.workers);
     let mut all = Tally::default();
     while let Some(tally) = tallies.try_next().await? {
         all.row.merge(&tally.row, true);

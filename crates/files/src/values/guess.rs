@@ -7,7 +7,6 @@ use super::date::DateOrder;
 use super::evidence::{Digits, Evidence, Example};
 use super::number::Mark;
 use super::words::are_booleans;
-use crate::options::Options;
 use crate::problem::{Problem, quoted};
 
 const MOST_DECIMAL_DIGITS: usize = 38;
@@ -26,7 +25,8 @@ pub struct Habits {
 
 impl Habits {
     pub fn new<'a>(
-        options: &Options,
+        given_mark: Option<Mark>,
+        given_order: Option<DateOrder>,
         delimiter: Option<u8>,
         columns: impl Iterator<Item = &'a Evidence>,
     ) -> Self {
@@ -39,7 +39,7 @@ impl Habits {
             };
             own_mark(column).filter(is_telling).inspect(|mark| needs[*mark as usize] = true);
         }
-        Self { given_mark: options.decimal, given_order: options.date_order, needs, delimiter }
+        Self { given_mark, given_order, needs, delimiter }
     }
 
     /// The mark by which types are guessed. A column that contradicts it is text, such as versions

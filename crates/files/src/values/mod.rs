@@ -4,15 +4,17 @@
 //! numbers and dates, and the type if no target does. A [`Reading`] then builds the column.
 
 mod builder;
+mod column;
 mod date;
 mod evidence;
 mod guess;
+pub mod json;
 mod node;
 mod number;
 mod reading;
 mod words;
 
-pub use self::builder::ScalarBuilder;
+pub use self::column::ColumnBuilder;
 pub use self::date::DateOrder;
 pub use self::evidence::{Evidence, is_typed};
 pub use self::guess::Habits;

@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::guess::guess;
-use super::{Evidence, Habits};
+use super::evidence::Evidence;
+use super::guess::{Habits, guess};
 
 /// Beyond this, an object's keys are data and not the names of fields.
 const MOST_FIELDS: usize = 1000;

@@ -5,7 +5,10 @@ use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{DateOrder, Habits, Mark, Node};
+use super::date::DateOrder;
+use super::guess::Habits;
+use super::node::Node;
+use super::number::Mark;
 use crate::problem::Problem;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -10,8 +10,11 @@ use datafusion_insert_new::Result;
 use itertools::Itertools;
 use serde_json::value::RawValue;
 
-use crate::json::{Value, compact};
-use crate::values::{Mark, Reading, ScalarBuilder, is_missing};
+use super::builder::ScalarBuilder;
+use super::json::{Value, compact};
+use super::number::Mark;
+use super::reading::Reading;
+use super::words::is_missing;
 
 pub enum ColumnBuilder<'a> {
     Scalar(Box<ScalarBuilder<'a>>),

@@ -1,0 +1,63 @@
+//! The files behind one path, each with the result of its first pass.
+
+use std::sync::Arc;
+
+use datafusion::execution::SessionState;
+use datafusion_insert_new::Result;
+use datafusion_insert_new::hooks::Listing;
+
+use crate::format::Format;
+use crate::input::Input;
+use crate::options::Options;
+use crate::survey::{Survey, survey_all};
+use crate::workers::survey_anywhere;
+
+#[derive(Debug, Clone)]
+pub enum Origin {
+    Listed(Box<Listing>),
+    /// Such as a pipe, which cannot be listed.
+    One(Box<Input>),
+}
+
+#[derive(Debug, Clone)]
+pub struct FileSet {
+    origin: Origin,
+    pub format: Format,
+    pub options: Arc<Options>,
+    pub surveys: Arc<[Survey]>,
+}
+
+impl FileSet {
+    pub async fn open(
+        state: &SessionState,
+        origin: Origin,
+        format: Format,
+        options: Options,
+    ) -> Result<Self> {
+        let inputs = match &origin {
+            Origin::Listed(listing) => Input::listed(listing),
+            Origin::One(input) => vec![Input::clone(input)],
+        };
+        let options = Arc::new(options);
+        let surveys = survey_anywhere(state, inputs, format, &options).await?;
+        Ok(Self { origin, format, options, surveys })
+    }
+
+    pub fn path(&self) -> &str {
+        match &self.origin {
+            Origin::Listed(listing) => &listing.path,
+            Origin::One(input) => &input.name,
+        }
+    }
+
+    /// A view outlives the files that it was planned on.
+    pub async fn current_surveys(&self) -> Result<Arc<[Survey]>> {
+        if let Origin::Listed(listing) = &self.origin {
+            let now = listing.again().await?;
+            if now.files != listing.files {
+                return survey_all(Input::listed(&now), self.format, &self.options).await;
+            }
+        }
+        Ok(Arc::clone(&self.surveys))
+    }
+}

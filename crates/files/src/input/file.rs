@@ -1,0 +1,145 @@
+//! One file to read, in an object store or copied from a pipe.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use datafusion::error::DataFusionError;
+use datafusion::execution::TaskContext;
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::object_store::path::Path;
+use datafusion::object_store::{self, GetOptions, GetResultPayload, ObjectMeta, ObjectStore};
+use datafusion_insert_new::Result;
+use datafusion_insert_new::hooks::{self, Listing};
+use encoding_rs::Encoding;
+use futures::{StreamExt, TryStreamExt};
+use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+use super::pipes::Spooled;
+use super::text::{Text, blocking};
+use super::{bytes, encoding};
+use crate::problem::Problem;
+
+pub const CHANGED: &str =
+    "the file changed while it was being read; wait until it is complete, and run the statement again";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Input {
+    /// The path, starting as the user's did.
+    pub name: String,
+    /// What folders such as `day=2026-03-01` say of every row.
+    pub partition: Vec<(String, Option<String>)>,
+    /// `None` if only this process can read it.
+    address: Option<Address>,
+    /// `None` on a worker, until it has connected.
+    #[serde(skip)]
+    place: Option<Place>,
+}
+
+/// Where another machine finds the version of a file that was listed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Address {
+    store: String,
+    path: String,
+    size: u64,
+    e_tag: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+enum Place {
+    Stored(Arc<dyn ObjectStore>, ObjectMeta),
+    Spooled(Spooled),
+}
+
+impl Input {
+    pub fn listed(listing: &Listing) -> Vec<Self> {
+        let pair = |folder: &String| {
+            let (name, value) = folder.split_once('=')?;
+            let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
+            Some((
+                name.to_owned(),
+                Some(value).filter(|value| !matches!(value.as_str(), "" | "__HIVE_DEFAULT_PARTITION__")),
+            ))
+        };
+        let input = |file: &hooks::ListedFile| Self {
+            partition: file.parts.iter().rev().skip(1).rev().filter_map(pair).collect(),
+            address: Some(Address {
+                store: listing.store_url(),
+                path: file.meta.location.to_string(),
+                size: file.meta.size,
+                e_tag: file.meta.e_tag.clone(),
+            }),
+            ..Self::stored(&file.name, Arc::clone(&listing.store), file.meta.clone())
+        };
+        listing.files.iter().map(input).collect()
+    }
+
+    pub fn stored(name: &str, store: Arc<dyn ObjectStore>, meta: ObjectMeta) -> Self {
+        Self {
+            name: name.to_owned(),
+            partition: Vec::new(),
+            address: None,
+            place: Some(Place::Stored(store, meta)),
+        }
+    }
+
+    pub fn piped(name: &str, spooled: Spooled) -> Self {
+        Self {
+            name: name.to_owned(),
+            partition: Vec::new(),
+            address: None,
+            place: Some(Place::Spooled(spooled)),
+        }
+    }
+
+    /// `None` if no other machine can read it.
+    pub fn shared_size(&self) -> Option<u64> {
+        self.address.as_ref().map(|address| address.size)
+    }
+
+    /// Finds the file from a worker.
+    pub fn connect(&mut self, context: &TaskContext) -> Result<()> {
+        let Some(Address { store, path, size, e_tag }) = self.address.clone() else { return Ok(()) };
+        let store = context.runtime_env().object_store(ObjectStoreUrl::parse(store)?)?;
+        let location = Path::parse(path).map_err(DataFusionError::from)?;
+        let meta = ObjectMeta { location, size, e_tag, last_modified: Default::default(), version: None };
+        self.place = Some(Place::Stored(store, meta));
+        Ok(())
+    }
+
+    /// Without an `encoding`, the file's first bytes decide between UTF-8 and UTF-16.
+    pub async fn open(&self, encoding: Option<&'static Encoding>) -> Result<Text> {
+        let (packed, name) = (self.packed().await?, self.name.clone());
+        blocking(move || {
+            Ok(Text::new(&name, encoding::decoded(&name, bytes::unpacked(&name, packed)?, encoding)?))
+        })
+        .await
+    }
+
+    /// For a file that is not UTF-8: Windows-1252, if nothing in it speaks against that.
+    pub async fn other_encoding(&self) -> Result<&'static Encoding> {
+        let (packed, name) = (self.packed().await?, self.name.clone());
+        blocking(move || encoding::western(&name, bytes::unpacked(&name, packed)?)).await
+    }
+
+    /// The version that was listed, or an error: types and layout hold for that one alone.
+    async fn packed(&self) -> Result<Box<dyn Read + Send>> {
+        let (store, meta) = match &self.place {
+            Some(Place::Stored(store, meta)) => (store, meta),
+            Some(Place::Spooled(spooled)) => return Ok(Box::new(spooled.clone())),
+            None => return Err(Problem::whole("a worker cannot read it").of(&self.name)),
+        };
+        let options = GetOptions { if_match: meta.e_tag.clone(), ..GetOptions::default() };
+        match store.get_opts(&meta.location, options).await.map(|result| result.payload) {
+            Ok(GetResultPayload::File(file, _)) => Ok(Box::new(file.take(meta.size))),
+            Ok(GetResultPayload::Stream(stream)) => {
+                // Fused, because decompressors read again after the end.
+                let stream = stream.map_err(io::Error::other).fuse();
+                Ok(Box::new(SyncIoBridge::new(StreamReader::new(stream))))
+            }
+            Err(object_store::Error::Precondition { .. }) => Err(Problem::whole(CHANGED).of(&self.name)),
+            Err(error) => Err(hooks::storage_error(&format!("read '{}'", self.name), &error)),
+        }
+    }
+}
