@@ -97,8 +97,13 @@ impl ExecutionPlan for FileScanExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let (metrics, unread) = (BaselineMetrics::new(&self.metrics, partition), Unread::of(&context));
         let open = |file: Arc<FilePlan>| async move {
-            let chunks = file.layout.chunks(file.input.open(file.encoding).await?, file.chunk_bytes);
-            Ok::<_, Error>(chunks.map_ok(move |chunk| (Arc::clone(&file), chunk)))
+            let text =
+                file.input.open(file.encoding).await.map_err(|problem| problem.of(&file.input.name))?;
+            let chunks = file.layout.chunks(text, file.chunk_bytes);
+            Ok::<_, Error>(chunks.map(move |chunk| match chunk {
+                Ok(chunk) => Ok((Arc::clone(&file), chunk)),
+                Err(problem) => Err(problem.of(&file.input.name)),
+            }))
         };
         let time = metrics.elapsed_compute().clone();
         let read = move |(file, chunk): (Arc<FilePlan>, Chunk)| {

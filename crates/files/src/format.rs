@@ -47,7 +47,9 @@ impl Format {
 
     /// For a pipe, which has no name to go by.
     pub async fn of_content(input: &Input) -> Result<Self> {
-        let is_json = input.open(None).await?.with(|text| Ok(looks_like_json(text.sample(0)?.text))).await?.1;
+        let sniff =
+            async { input.open(None).await?.with(|text| Ok(looks_like_json(text.sample(0)?.text))).await };
+        let (_, is_json) = sniff.await.map_err(|problem| problem.of(&input.name))?;
         Ok(if is_json { Self::Json } else { Self::Csv })
     }
 }

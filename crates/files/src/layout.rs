@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion_insert_new::Result;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +19,7 @@ pub enum Layout {
 }
 
 impl Layout {
-    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk>> {
+    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk, Problem>> {
         match self {
             Self::Csv(layout) => layout.chunks(text, size),
             Self::Json(layout) => layout.chunks(text, size),

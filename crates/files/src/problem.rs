@@ -1,34 +1,74 @@
 //! What is wrong with a file, before it is known which file that is.
 
+use std::io;
+
+use datafusion::error::DataFusionError;
+use datafusion::object_store;
 use datafusion_insert_new::{Error, hooks};
 
 const LONGEST_QUOTE: usize = 60;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Problem {
-    pub line: Option<u64>,
-    /// The cause, and the way out.
-    pub text: String,
+#[derive(Debug)]
+pub enum Problem {
+    /// `message` gives the cause and the fix.
+    Invalid {
+        line: Option<u64>,
+        message: String,
+    },
+    /// The bytes are not valid in the encoding that was tried.
+    Encoding {
+        line: u64,
+    },
+    /// Fetching or decompressing failed.
+    Io(io::Error),
+    DataFusion(Box<DataFusionError>),
+}
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl From<DataFusionError> for Problem {
+    fn from(error: DataFusionError) -> Self {
+        Self::DataFusion(Box::new(error))
+    }
 }
 
 impl Problem {
-    pub fn at(line: u64, text: impl Into<String>) -> Self {
-        Self { line: Some(line), text: text.into() }
+    pub fn at(line: u64, message: impl Into<String>) -> Self {
+        Self::Invalid { line: Some(line), message: message.into() }
     }
 
-    pub fn whole(text: impl Into<String>) -> Self {
-        Self { line: None, text: text.into() }
+    pub fn whole(message: impl Into<String>) -> Self {
+        Self::Invalid { line: None, message: message.into() }
     }
 
     pub fn of(self, file: &str) -> Error {
-        // Someone who wrote FROM 'file' has no place for an option yet.
-        let needs_call = self.text.contains("=>") && !self.text.contains("read_");
-        let call = if needs_call {
-            ". Options follow the path in read_csv(path, ...) or read_json(path, ...)"
-        } else {
-            ""
+        let (line, mut message) = match self {
+            Self::Invalid { line, message } => (line, message),
+            Self::Encoding { line } => (
+                Some(line),
+                "the text is not valid in its encoding; name the right one, as in encoding => 'windows-1252'"
+                    .into(),
+            ),
+            Self::Io(error) => match error.downcast::<object_store::Error>() {
+                Ok(cause) => return hooks::storage_error(&format!("read '{file}'"), &cause),
+                Err(error) => (
+                    None,
+                    format!(
+                        "the file cannot be read to its end ({error}); it may be damaged or cut short, so fetch it again"
+                    ),
+                ),
+            },
+            Self::DataFusion(error) => return (*error).into(),
         };
-        hooks::invalid_file(file, self.line, self.text + call)
+        // Someone who wrote FROM 'file' needs to be told where an option goes.
+        if message.contains("=>") && !message.contains("read_") {
+            message += ". Options follow the path in read_csv(path, ...) or read_json(path, ...)";
+        }
+        hooks::invalid_file(file, line, message)
     }
 }
 

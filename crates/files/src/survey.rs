@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion_insert_new::{Error, Result};
+use datafusion_insert_new::Result;
 use encoding_rs::Encoding;
 use futures::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::format::Format;
 use crate::infer::Findings;
-use crate::input::{Input, NOT_UTF8};
+use crate::input::Input;
 use crate::layout::Layout;
 use crate::options::Options;
+use crate::problem::Problem;
 use crate::values::{Evidence, Habits, Node};
 use crate::{csv, json};
 
@@ -52,16 +53,19 @@ pub async fn survey_all(inputs: Vec<Input>, format: Format, options: &Arc<Option
 
 async fn survey(input: Input, format: Format, options: &Arc<Options>) -> Result<Survey> {
     let mut encoding = options.encoding;
-    let findings = match findings(&input, encoding, format, options).await {
-        Err(Error::InvalidFile { problem, .. }) if problem.starts_with(NOT_UTF8) && encoding.is_none() => {
-            encoding = Some(input.other_encoding().await?);
-            let mut findings = findings(&input, encoding, format, options).await?;
-            findings.warnings.push("the text is not UTF-8, and was read as Windows-1252; encoding => 'windows-1252' confirms that".into());
-            findings
+    let first_pass = async {
+        match findings(&input, encoding, format, options).await {
+            Err(Problem::Encoding { .. }) if encoding.is_none() => {
+                encoding = Some(input.other_encoding().await?);
+                let mut findings = findings(&input, encoding, format, options).await?;
+                findings.warnings.push("the text is not UTF-8, and was read as Windows-1252; encoding => 'windows-1252' confirms that".into());
+                Ok(findings)
+            }
+            other => other,
         }
-        other => other?,
     };
-    let Findings { layout, columns, rows, mut warnings } = findings;
+    let Findings { layout, columns, rows, mut warnings } =
+        first_pass.await.map_err(|problem| problem.of(&input.name))?;
     let delimiter = match &layout {
         Some(Layout::Csv(layout)) => Some(layout.dialect.delimiter),
         _ => None,
@@ -94,14 +98,10 @@ async fn findings(
     encoding: Option<&'static Encoding>,
     format: Format,
     options: &Arc<Options>,
-) -> Result<Findings<Layout>> {
+) -> Result<Findings<Layout>, Problem> {
     let text = input.open(encoding).await?;
     Ok(match format {
-        Format::Csv => {
-            csv::survey(text, &input.name, options).await?.map_layout(|csv| Layout::Csv(csv.into()))
-        }
-        Format::Json => {
-            json::survey(text, &input.name, options).await?.map_layout(|json| Layout::Json(json.into()))
-        }
+        Format::Csv => csv::survey(text, options).await?.map_layout(|csv| Layout::Csv(csv.into())),
+        Format::Json => json::survey(text, options).await?.map_layout(|json| Layout::Json(json.into())),
     })
 }

@@ -1,6 +1,5 @@
 //! The layout of a file, as its first lines and the user's options give it.
 
-use datafusion_insert_new::Result;
 use futures::stream::BoxStream;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -92,7 +91,7 @@ impl Layout {
         }))
     }
 
-    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk>> {
+    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk, Problem>> {
         let dialect = self.dialect;
         text.chunks(self.start, move |bytes| dialect.cut(bytes), size)
     }

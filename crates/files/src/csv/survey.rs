@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion_insert_new::Result;
 use futures::TryStreamExt;
 
 use super::layout::Layout;
@@ -13,11 +12,11 @@ use crate::options::Options;
 use crate::problem::Problem;
 use crate::values::Evidence;
 
-pub async fn survey(text: Text, name: &str, options: &Arc<Options>) -> Result<Findings<Layout>> {
-    let (file, given) = (name.to_owned(), Arc::clone(options));
+pub async fn survey(text: Text, options: &Arc<Options>) -> Result<Findings<Layout>, Problem> {
+    let given = Arc::clone(options);
     let detect = move |text: &mut Text| {
         let Sample { text, is_whole } = text.sample(given.skip.unwrap_or(0))?;
-        let layout = Layout::detect(text, &given).map_err(|problem| problem.of(&file))?;
+        let layout = Layout::detect(text, &given)?;
         if !is_whole
             && layout
                 .as_ref()
@@ -27,7 +26,7 @@ pub async fn survey(text: Text, name: &str, options: &Arc<Options>) -> Result<Fi
             let problem = format!(
                 "no header ends within the limit of {limit} MiB; check that the file is delimited text"
             );
-            return Err(Problem::whole(problem).of(&file));
+            return Err(Problem::whole(problem));
         }
         Ok(layout)
     };
@@ -37,8 +36,9 @@ pub async fn survey(text: Text, name: &str, options: &Arc<Options>) -> Result<Fi
     let layout = Arc::new(layout);
 
     let tally = |chunk: Chunk| {
-        let (layout, options, file) = (Arc::clone(&layout), Arc::clone(options), name.to_owned());
-        blocking(move || Tally::of(&layout, &chunk, &options).map_err(|problem| problem.of(&file)))
+        let layout = Arc::clone(&layout);
+        let options = Arc::clone(options);
+        blocking(move || Tally::of(&layout, &chunk, &options))
     };
     let chunks = layout.chunks(text, CHUNK_BYTES);
     let (mut tallies, mut all) = (chunks.map_ok(tally).try_buffered(options.workers), Tally::new(&layout));

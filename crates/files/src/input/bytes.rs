@@ -3,8 +3,6 @@
 use std::io::{self, Cursor, Read};
 
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
-use datafusion::object_store;
-use datafusion_insert_new::{Error, Result, hooks};
 
 use crate::problem::Problem;
 
@@ -14,14 +12,14 @@ pub const WORKBOOK: &str =
     "this is a workbook (Excel or OpenDocument), which cannot be read; save the sheet as CSV";
 
 /// The first `length` bytes, and the reader with those put back.
-pub fn peek(name: &str, mut reader: Reader, length: u64) -> Result<(Vec<u8>, Reader)> {
+pub fn peek(mut reader: Reader, length: u64) -> io::Result<(Vec<u8>, Reader)> {
     let mut head = Vec::new();
-    reader.by_ref().take(length).read_to_end(&mut head).map_err(|error| unreadable(name, &error))?;
+    reader.by_ref().take(length).read_to_end(&mut head)?;
     Ok((head.clone(), Box::new(Read::chain(Cursor::new(head), reader))))
 }
 
-pub fn unpacked(name: &str, packed: Reader) -> Result<Reader> {
-    let (head, packed) = peek(name, packed, 10)?;
+pub fn unpacked(packed: Reader) -> Result<Reader, Problem> {
+    let (head, packed) = peek(packed, 10)?;
     let compression = match head[..] {
         [0x1f, 0x8b, ..] => FileCompressionType::GZIP,
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => FileCompressionType::ZSTD,
@@ -29,7 +27,7 @@ pub fn unpacked(name: &str, packed: Reader) -> Result<Reader> {
         [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] => FileCompressionType::BZIP2,
         _ => FileCompressionType::UNCOMPRESSED,
     };
-    let (head, reader) = peek(name, compression.convert_read(packed)?, 8)?;
+    let (head, reader) = peek(compression.convert_read(packed)?, 8)?;
     let refusal = match head[..] {
         [0xd0, 0xcf, 0x11, 0xe0, ..] => WORKBOOK,
         [b'P', b'K', 3, 4, ..] => {
@@ -41,15 +39,5 @@ pub fn unpacked(name: &str, packed: Reader) -> Result<Reader> {
         [0x1f, 0x8b, ..] => "this file was compressed twice; unpack it once",
         _ => return Ok(reader),
     };
-    Err(Problem::whole(refusal).of(name))
-}
-
-pub fn unreadable(name: &str, error: &io::Error) -> Error {
-    if let Some(cause) = error.get_ref().and_then(|cause| cause.downcast_ref::<object_store::Error>()) {
-        return hooks::storage_error(&format!("read '{name}'"), cause);
-    }
-    let text = format!(
-        "the file cannot be read to its end ({error}); it may be damaged or cut short, so fetch it again"
-    );
-    Problem::whole(text).of(name)
+    Err(Problem::whole(refusal))
 }

@@ -2,26 +2,23 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use datafusion_insert_new::Result;
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-use super::bytes::{Reader, peek, unreadable};
+use super::bytes::{Reader, peek};
 use super::lines::count_lines;
 use crate::problem::Problem;
 
-pub const NOT_UTF8: &str =
-    "the text is not valid in its encoding; name the right one, as in encoding => 'windows-1252'";
 const BLOCK: usize = 64 << 10;
 /// No UTF-8 has this byte, so the fault is found, with its line, where the text is checked.
 const POISON: u8 = 0xff;
 
-pub fn decoded(name: &str, reader: Reader, given: Option<&'static Encoding>) -> Result<Reader> {
-    let (head, mut reader) = peek(name, reader, 512)?;
+pub fn decoded(reader: Reader, given: Option<&'static Encoding>) -> Result<Reader, Problem> {
+    let (head, mut reader) = peek(reader, 512)?;
     if matches!(head[..], [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..]) {
-        return Err(Problem::whole("the text is UTF-32, which cannot be read; save it as UTF-8").of(name));
+        return Err(Problem::whole("the text is UTF-32, which cannot be read; save it as UTF-8"));
     }
     let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((given.unwrap_or_else(|| unmarked(&head)), 0));
-    reader.read_exact(&mut [0; 3][..mark]).map_err(|error| unreadable(name, &error))?;
+    reader.read_exact(&mut [0; 3][..mark])?;
     if encoding == UTF_8 {
         return Ok(reader);
     }
@@ -72,16 +69,13 @@ impl Read for Decoding {
 }
 
 /// Any bytes can be read as Windows-1252, so this looks for signs of another encoding.
-pub fn western(name: &str, reader: Reader) -> Result<&'static Encoding> {
+pub fn western(reader: Reader) -> Result<&'static Encoding, Problem> {
     let (mut reader, mut line, mut block) = (BufReader::new(reader), 1, Vec::new());
     loop {
         block.clear();
         // A block ends with a line, so that no character is cut.
-        let mut read = || {
-            reader.by_ref().take(BLOCK as u64).read_to_end(&mut block)?;
-            reader.by_ref().take(BLOCK as u64).read_until(b'\n', &mut block)
-        };
-        read().map_err(|error| unreadable(name, &error))?;
+        reader.by_ref().take(BLOCK as u64).read_to_end(&mut block)?;
+        reader.by_ref().take(BLOCK as u64).read_until(b'\n', &mut block)?;
         if block.is_empty() {
             return Ok(WINDOWS_1252);
         }
@@ -89,7 +83,7 @@ pub fn western(name: &str, reader: Reader) -> Result<&'static Encoding> {
             let text = format!(
                 "{doubt}; name the encoding, as in encoding => 'windows-1251', or save the file as UTF-8"
             );
-            return Err(Problem::at(line + count_lines(&block[..at]), text).of(name));
+            return Err(Problem::at(line + count_lines(&block[..at]), text));
         }
         line += count_lines(&block);
     }

@@ -109,26 +109,23 @@ impl Input {
     }
 
     /// Without an `encoding`, the file's first bytes decide between UTF-8 and UTF-16.
-    pub async fn open(&self, encoding: Option<&'static Encoding>) -> Result<Text> {
-        let (packed, name) = (self.packed().await?, self.name.clone());
-        blocking(move || {
-            Ok(Text::new(&name, encoding::decoded(&name, bytes::unpacked(&name, packed)?, encoding)?))
-        })
-        .await
+    pub async fn open(&self, encoding: Option<&'static Encoding>) -> Result<Text, Problem> {
+        let packed = self.packed().await?;
+        blocking(move || Ok(Text::new(encoding::decoded(bytes::unpacked(packed)?, encoding)?))).await
     }
 
     /// For a file that is not UTF-8: Windows-1252, if nothing in it speaks against that.
-    pub async fn other_encoding(&self) -> Result<&'static Encoding> {
-        let (packed, name) = (self.packed().await?, self.name.clone());
-        blocking(move || encoding::western(&name, bytes::unpacked(&name, packed)?)).await
+    pub async fn other_encoding(&self) -> Result<&'static Encoding, Problem> {
+        let packed = self.packed().await?;
+        blocking(move || encoding::western(bytes::unpacked(packed)?)).await
     }
 
     /// The version that was listed, or an error: types and layout hold for that one alone.
-    async fn packed(&self) -> Result<Box<dyn Read + Send>> {
+    async fn packed(&self) -> Result<bytes::Reader, Problem> {
         let (store, meta) = match &self.place {
             Some(Place::Stored(store, meta)) => (store, meta),
             Some(Place::Spooled(spooled)) => return Ok(Box::new(spooled.clone())),
-            None => return Err(Problem::whole("a worker cannot read it").of(&self.name)),
+            None => return Err(Problem::whole("a worker cannot read it")),
         };
         let options = GetOptions { if_match: meta.e_tag.clone(), ..GetOptions::default() };
         match store.get_opts(&meta.location, options).await.map(|result| result.payload) {
@@ -138,8 +135,8 @@ impl Input {
                 let stream = stream.map_err(io::Error::other).fuse();
                 Ok(Box::new(SyncIoBridge::new(StreamReader::new(stream))))
             }
-            Err(object_store::Error::Precondition { .. }) => Err(Problem::whole(CHANGED).of(&self.name)),
-            Err(error) => Err(hooks::storage_error(&format!("read '{}'", self.name), &error)),
+            Err(object_store::Error::Precondition { .. }) => Err(Problem::whole(CHANGED)),
+            Err(error) => Err(io::Error::other(error).into()),
         }
     }
 }

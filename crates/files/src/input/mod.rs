@@ -11,7 +11,6 @@ mod pipes;
 mod text;
 
 pub use self::bytes::WORKBOOK;
-pub use self::encoding::NOT_UTF8;
 pub use self::file::{CHANGED, Input};
 pub use self::lines::{count_lines, last_line_end, line_end};
 pub use self::pipes::Pipes;

@@ -4,11 +4,9 @@ use std::io::Read;
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::DataFusionError;
-use datafusion_insert_new::Result;
 use futures::stream::{self, BoxStream, StreamExt};
 
-use super::bytes::{Reader, unreadable};
-use super::encoding::NOT_UTF8;
+use super::bytes::Reader;
 use super::lines::{count_lines, last_line_end};
 use crate::problem::Problem;
 
@@ -19,7 +17,6 @@ pub const LONGEST_SAMPLE: usize = 8 << 20;
 const SAMPLE_LINES: usize = 100;
 
 pub struct Text {
-    name: String,
     reader: Reader,
     has_ended: bool,
     /// Read and not yet given out. It starts at `line` and `offset`.
@@ -51,24 +48,24 @@ impl Chunk {
 
 fn checked(bytes: &[u8], line: u64) -> Result<&str, Problem> {
     str::from_utf8(bytes)
-        .map_err(|error| Problem::at(line + count_lines(&bytes[..error.valid_up_to()]), NOT_UTF8))
+        .map_err(|error| Problem::Encoding { line: line + count_lines(&bytes[..error.valid_up_to()]) })
 }
 
 impl Text {
-    pub(super) fn new(name: &str, reader: Reader) -> Self {
-        Self { name: name.to_owned(), reader, has_ended: false, pending: Vec::new(), line: 1, offset: 0 }
+    pub(super) fn new(reader: Reader) -> Self {
+        Self { reader, has_ended: false, pending: Vec::new(), line: 1, offset: 0 }
     }
 
     /// Runs `work` where it may block.
     pub async fn with<T: Send + 'static>(
         mut self,
-        work: impl FnOnce(&mut Self) -> Result<T> + Send + 'static,
-    ) -> Result<(Self, T)> {
+        work: impl FnOnce(&mut Self) -> Result<T, Problem> + Send + 'static,
+    ) -> Result<(Self, T), Problem> {
         blocking(move || work(&mut self).map(|result| (self, result))).await
     }
 
     /// The first lines that are not blank, and `skipped` more. A line that is too long for it is cut.
-    pub fn sample(&mut self, skipped: usize) -> Result<Sample<'_>> {
+    pub fn sample(&mut self, skipped: usize) -> Result<Sample<'_>, Problem> {
         let is_empty = |byte: &&u8| byte.is_ascii_whitespace() || b",;|".contains(byte);
         let lines = |bytes: &[u8]| count_lines(&bytes[bytes.iter().take_while(is_empty).count()..]) as usize;
         self.fill(SAMPLE_BYTES)?;
@@ -84,7 +81,7 @@ impl Text {
         } else {
             last_line_end(&self.pending).unwrap_or_else(characters)
         };
-        let text = checked(&self.pending[..end], self.line).map_err(|problem| problem.of(&self.name))?;
+        let text = checked(&self.pending[..end], self.line)?;
         Ok(Sample { text, is_whole: self.has_ended })
     }
 
@@ -95,7 +92,7 @@ impl Text {
         start: usize,
         cut: impl Fn(&[u8]) -> usize + Clone + Send + 'static,
         size: usize,
-    ) -> BoxStream<'static, Result<Chunk>> {
+    ) -> BoxStream<'static, Result<Chunk, Problem>> {
         let next = move |text: Option<Self>| {
             let cut = cut.clone();
             async move {
@@ -108,7 +105,12 @@ impl Text {
         stream::try_unfold(Some(self), next).boxed()
     }
 
-    fn next_chunk(&mut self, start: usize, cut: impl Fn(&[u8]) -> usize, mut size: usize) -> Result<Chunk> {
+    fn next_chunk(
+        &mut self,
+        start: usize,
+        cut: impl Fn(&[u8]) -> usize,
+        mut size: usize,
+    ) -> Result<Chunk, Problem> {
         if self.offset == 0 {
             self.fill(start)?;
             self.take(start.min(self.pending.len()));
@@ -124,7 +126,7 @@ impl Text {
                          bracket that is never closed, or split the row",
                         LONGEST_RECORD >> 20
                     );
-                    return Err(Problem::at(self.line, problem).of(&self.name));
+                    return Err(Problem::at(self.line, problem));
                 }
                 0 => size = (size * 2).min(LONGEST_RECORD),
                 length => return Ok(self.take(length)),
@@ -146,18 +148,20 @@ impl Text {
         chunk
     }
 
-    fn fill(&mut self, size: usize) -> Result<()> {
+    fn fill(&mut self, size: usize) -> Result<(), Problem> {
         let missing = size.saturating_sub(self.pending.len());
         if missing > 0 && !self.has_ended {
             self.pending.reserve_exact(missing);
             let read = self.reader.by_ref().take(missing as u64).read_to_end(&mut self.pending);
-            self.has_ended = read.map_err(|error| unreadable(&self.name, &error))? < missing;
+            self.has_ended = read? < missing;
         }
         Ok(())
     }
 }
 
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub async fn blocking<T: Send + 'static, E: From<DataFusionError> + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, E> {
     let joined = SpawnedTask::spawn_blocking(work).join_unwind().await;
     joined.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }

@@ -1,6 +1,5 @@
 //! Splits JSON text into the objects that are its rows.
 
-use datafusion_insert_new::Result;
 use futures::stream::BoxStream;
 use indexmap::IndexSet;
 use memchr::memchr2;
@@ -24,7 +23,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk>> {
+    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk, Problem>> {
         let style = self.style;
         text.chunks(self.start, move |bytes| style.cut(bytes), size)
     }

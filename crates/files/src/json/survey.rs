@@ -1,6 +1,5 @@
 //! The first pass over a file: the shape of its objects, and evidence on each member.
 
-use datafusion_insert_new::Result;
 use futures::TryStreamExt;
 use serde_json::value::RawValue;
 
@@ -12,13 +11,10 @@ use crate::problem::Problem;
 use crate::values::Node;
 use crate::values::json::{DEEPEST, Members, Value};
 
-pub async fn survey(text: Text, name: &str, options: &Options) -> Result<Findings<Layout>> {
+pub async fn survey(text: Text, options: &Options) -> Result<Findings<Layout>, Problem> {
     let (text, (style, start)) = text.with(|text| Ok(Style::detect(text.sample(0)?.text))).await?;
     let layout = |names| Layout { style, start, names };
-    let tally = |chunk: Chunk| {
-        let file = name.to_owned();
-        blocking(move || Tally::of(style, &chunk).map_err(|problem| problem.of(&file)))
-    };
+    let tally = |chunk: Chunk| blocking(move || Tally::of(style, &chunk));
     let mut tallies =
         layout(Default::default()).chunks(text, CHUNK_BYTES).map_ok(tally).try_buffered(options.workers);
     let mut all = Tally::default();
@@ -27,16 +23,14 @@ pub async fn survey(text: Text, name: &str, options: &Options) -> Result<Finding
         all.rows += tally.rows;
         all.first_flaw = all.first_flaw.or(tally.first_flaw);
         if all.row.size() > MOST_COLUMNS {
-            return Err(too_wide(None).of(name));
+            return Err(too_wide(None));
         }
     }
     if let (0, Some(problem)) = (all.rows, all.first_flaw) {
-        return Err(problem.of(name));
+        return Err(problem);
     }
     if all.rows > 0 && all.row.members.is_empty() {
-        return Err(
-            Problem::whole("its objects have no members, and so it has no columns; check the file").of(name)
-        );
+        return Err(Problem::whole("its objects have no members, and so it has no columns; check the file"));
     }
     Ok(Findings {
         layout: Some(layout(all.row.members.keys().cloned().collect())),
@@ -56,7 +50,7 @@ fn too_wide(line: Option<u64>) -> Problem {
     let text = format!(
         "its objects have more than the limit of {MOST_COLUMNS} distinct members; keep keys that are data in arrays"
     );
-    Problem { line, text }
+    Problem::Invalid { line, message: text }
 }
 
 #[derive(Default)]
