@@ -8,69 +8,76 @@ use datafusion_insert_new::Result;
 use datafusion_insert_new::hooks::{Unread, UnreadRow};
 use itertools::Itertools;
 
+use crate::error::{FileError, quoted};
 use crate::input::{Chunk, count_lines};
-use crate::plan::{FilePlan, Fill};
-use crate::problem::{Problem, quoted};
-use crate::rows::{Flaw, Place, Rows};
+use crate::plan::{ColumnPlan, FilePlan};
+use crate::rows::{RowError, RowPosition, RowsBuilder};
 use crate::values::ColumnBuilder;
 
 /// Refused rows grow many times over as they are described.
-const DESCRIBED_AT_ONCE: usize = 4096;
+const QUARANTINE_BATCH_ROWS: usize = 4096;
 
 /// Without `unread` to take them, the first refused row is an error.
 pub fn read_chunk(plan: &FilePlan, chunk: &Chunk, unread: Option<&Unread>) -> Result<RecordBatch> {
     let file = plan.input.name.as_str();
-    let text = chunk.text().map_err(|problem| problem.of(file))?;
+    let text = chunk.text().map_err(|error| error.in_file(file))?;
     // Blank lines and indentation make lines a poor count of rows, so this is only a start.
-    let expected = (count_lines(text.as_bytes()) as usize + 1).min(text.len() / plan.fills.len().max(1) + 1);
-    let builders = plan.fills.iter().filter_map(|fill| match fill {
-        Fill::Own { column, reading, .. } => Some((*column, ColumnBuilder::new(reading, expected))),
+    let expected =
+        (count_lines(text.as_bytes()) as usize + 1).min(text.len() / plan.columns.len().max(1) + 1);
+    let builders = plan.columns.iter().filter_map(|column| match column {
+        ColumnPlan::Data { column, spec, .. } => Some((*column, ColumnBuilder::new(spec, expected))),
         _ => None,
     });
-    let mut rows =
-        Rows { builders: builders.collect(), places: Vec::with_capacity(expected), refused: Vec::new() };
-    plan.layout.read(chunk, &mut rows).map_err(|problem| problem.of(file))?;
+    let mut rows = RowsBuilder {
+        builders: builders.collect(),
+        positions: Vec::with_capacity(expected),
+        rejected: Vec::new(),
+    };
+    plan.layout.read(chunk, &mut rows).map_err(|error| error.in_file(file))?;
 
-    let Rows { builders, places, mut refused } = rows;
+    let RowsBuilder { builders, positions, mut rejected } = rows;
     let (mut builders, mut kept, mut arrays) =
-        (builders.into_iter(), vec![true; places.len()], Vec::<ArrayRef>::new());
-    for (index, fill) in plan.fills.iter().enumerate() {
-        let mut unfit = Vec::new();
-        match fill {
-            Fill::Own { .. } => {
-                arrays.extend(builders.next().map(|(_, builder)| builder.finish(&mut unfit)).transpose()?)
+        (builders.into_iter(), vec![true; positions.len()], Vec::<ArrayRef>::new());
+    for (index, column) in plan.columns.iter().enumerate() {
+        let mut bad_rows = Vec::new();
+        match column {
+            ColumnPlan::Data { .. } => {
+                arrays.extend(builders.next().map(|(_, builder)| builder.finish(&mut bad_rows)).transpose()?)
             }
-            Fill::Constant(value) => {
-                arrays.push(take(value, &UInt32Array::from_value(0, places.len()), None)?)
+            ColumnPlan::Constant(value) => {
+                arrays.push(take(value, &UInt32Array::from_value(0, positions.len()), None)?)
             }
-            Fill::Line => arrays.push(Arc::new(Int64Array::from_iter_values(
-                places.iter().map(|place| place.line.cast_signed()),
+            ColumnPlan::Line => arrays.push(Arc::new(Int64Array::from_iter_values(
+                positions.iter().map(|position| position.line.cast_signed()),
             ))),
         }
-        for row in unfit.into_iter().filter(|&row| std::mem::take(&mut kept[row as usize])) {
-            let Place { span, line } = &places[row as usize];
-            refused.push((Place { span: span.clone(), line: *line }, Flaw::Value(index)));
+        for row in bad_rows.into_iter().filter(|&row| std::mem::take(&mut kept[row as usize])) {
+            let RowPosition { span, line } = &positions[row as usize];
+            rejected.push((RowPosition { span: span.clone(), line: *line }, RowError::Value(index)));
         }
     }
-    let options = RecordBatchOptions::new().with_row_count(Some(places.len()));
+    let options = RecordBatchOptions::new().with_row_count(Some(positions.len()));
     let batch = RecordBatch::try_new_with_options(Arc::clone(&plan.schema), arrays, &options)?;
-    refused.sort_by_key(|(place, _)| place.span.start);
-    match (refused.first(), unread) {
+    rejected.sort_by_key(|(position, _)| position.span.start);
+    match (rejected.first(), unread) {
         (None, _) => Ok(batch),
-        (Some((place, flaw)), None) => {
-            Err(Problem::at(place.line, complaint(plan, &text[place.span.clone()], flaw)).of(file))
+        (Some((position, error)), None) => {
+            Err(FileError::at(position.line, error_message(plan, &text[position.span.clone()], error))
+                .in_file(file))
         }
         (_, Some(unread)) => {
-            let describe = |(place, flaw): &(Place, Flaw)| UnreadRow {
-                reason: reason(plan, flaw),
-                json: match flaw {
-                    Flaw::Value(_) | Flaw::Odd(_) => plan.layout.to_json(&text[place.span.clone()]),
-                    _ => serde_json::json!({ "text": &text[place.span.clone()] }).to_string(),
+            let describe = |(position, error): &(RowPosition, RowError)| UnreadRow {
+                reason: reason(plan, error),
+                json: match error {
+                    RowError::Value(_) | RowError::NonData(_) => {
+                        plan.layout.to_json(&text[position.span.clone()])
+                    }
+                    _ => serde_json::json!({ "text": &text[position.span.clone()] }).to_string(),
                 },
-                line: place.line,
-                offset: chunk.offset + place.span.start as u64,
+                line: position.line,
+                offset: chunk.offset + position.span.start as u64,
             };
-            for some in refused.chunks(DESCRIBED_AT_ONCE) {
+            for some in rejected.chunks(QUARANTINE_BATCH_ROWS) {
                 unread.take(file, some.iter().map(describe).collect_vec())?;
             }
             Ok(filter_record_batch(&batch, &BooleanArray::from(kept))?)
@@ -78,30 +85,30 @@ pub fn read_chunk(plan: &FilePlan, chunk: &Chunk, unread: Option<&Unread>) -> Re
     }
 }
 
-fn reason(plan: &FilePlan, flaw: &Flaw) -> String {
-    match flaw {
-        Flaw::Value(index) if let Fill::Own { rule, .. } = &plan.fills[*index] => rule.clone(),
+fn reason(plan: &FilePlan, error: &RowError) -> String {
+    match error {
+        RowError::Value(index) if let ColumnPlan::Data { rule, .. } = &plan.columns[*index] => rule.clone(),
         other => other.to_string(),
     }
 }
 
-fn complaint(plan: &FilePlan, record: &str, flaw: &Flaw) -> String {
+fn error_message(plan: &FilePlan, record: &str, error: &RowError) -> String {
     const QUARANTINE: &str = "have INSERT NEW set such rows aside with OPTIONS (invalid_rows = 'quarantine', quarantine_table = '<path>')";
     let (mut shown, function) = (record.to_owned(), plan.format.function());
-    let way_out = match flaw {
-        Flaw::Ragged { .. } => {
+    let fix = match error {
+        RowError::Ragged { .. } => {
             format!("Correct it, give {function} the delimiter, skip, skip_last or pad_rows => true")
         }
-        Flaw::Odd(_) => {
+        RowError::NonData(_) => {
             format!(
                 "Say what it is with {function}(..., odd_rows => 'skip') or odd_rows => 'keep', give skip if it is the real header"
             )
         }
-        Flaw::Value(index) if let Fill::Own { column, .. } = &plan.fills[*index] => {
+        RowError::Value(index) if let ColumnPlan::Data { column, .. } = &plan.columns[*index] => {
             shown = plan.layout.value(record, *column).unwrap_or_default();
             format!("Correct it, give {function} other types, a decimal mark or a date_order")
         }
         _ => "Correct it".to_owned(),
     };
-    format!("{}: {}. {way_out}, or {QUARANTINE}", reason(plan, flaw), quoted(&shown))
+    format!("{}: {}. {fix}, or {QUARANTINE}", reason(plan, error), quoted(&shown))
 }

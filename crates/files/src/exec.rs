@@ -29,14 +29,14 @@ use crate::plan::FilePlan;
 pub struct FileScanExec {
     details: String,
     pub files: Vec<Arc<FilePlan>>,
-    workers: usize,
+    concurrency: usize,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl FileScanExec {
-    /// `workers` is how many chunks are worked on at once.
-    pub fn new(details: String, schema: SchemaRef, files: Vec<Arc<FilePlan>>, workers: usize) -> Self {
+    /// `concurrency` is how many chunks are worked on at once.
+    pub fn new(details: String, schema: SchemaRef, files: Vec<Arc<FilePlan>>, concurrency: usize) -> Self {
         let (columns, partitions) =
             (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
         let properties =
@@ -44,7 +44,7 @@ impl FileScanExec {
         Self {
             details,
             files,
-            workers,
+            concurrency,
             properties: properties.into(),
             metrics: ExecutionPlanMetricsSet::new(),
         }
@@ -98,11 +98,11 @@ impl ExecutionPlan for FileScanExec {
         let (metrics, unread) = (BaselineMetrics::new(&self.metrics, partition), Unread::of(&context));
         let open = |file: Arc<FilePlan>| async move {
             let text =
-                file.input.open(file.encoding).await.map_err(|problem| problem.of(&file.input.name))?;
+                file.input.open(file.encoding).await.map_err(|error| error.in_file(&file.input.name))?;
             let chunks = file.layout.chunks(text, file.chunk_bytes);
             Ok::<_, Error>(chunks.map(move |chunk| match chunk {
                 Ok(chunk) => Ok((Arc::clone(&file), chunk)),
-                Err(problem) => Err(problem.of(&file.input.name)),
+                Err(error) => Err(error.in_file(&file.input.name)),
             }))
         };
         let time = metrics.elapsed_compute().clone();
@@ -113,10 +113,10 @@ impl ExecutionPlan for FileScanExec {
                 read_chunk(&file, &chunk, unread.as_deref())
             })
         };
-        let chunks = stream::iter(self.files.clone()).map(open).buffered(self.workers).try_flatten();
+        let chunks = stream::iter(self.files.clone()).map(open).buffered(self.concurrency).try_flatten();
         let batches = chunks
             .map_ok(read)
-            .try_buffered(self.workers)
+            .try_buffered(self.concurrency)
             .try_filter(|batch| future::ready(batch.num_rows() > 0));
         let counted = batches
             .map_ok(move |batch: RecordBatch| batch.record_output(&metrics))

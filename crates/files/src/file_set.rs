@@ -9,8 +9,8 @@ use datafusion_insert_new::hooks::Listing;
 use crate::format::Format;
 use crate::input::Input;
 use crate::options::Options;
-use crate::survey::{Survey, survey_all};
-use crate::workers::survey_anywhere;
+use crate::profile::{FileProfile, profile_locally};
+use crate::workers::profile_all;
 
 #[derive(Debug, Clone)]
 pub enum Origin {
@@ -24,7 +24,7 @@ pub struct FileSet {
     origin: Origin,
     pub format: Format,
     pub options: Arc<Options>,
-    pub surveys: Arc<[Survey]>,
+    pub profiles: Arc<[FileProfile]>,
 }
 
 impl FileSet {
@@ -39,8 +39,8 @@ impl FileSet {
             Origin::One(input) => vec![Input::clone(input)],
         };
         let options = Arc::new(options);
-        let surveys = survey_anywhere(state, inputs, format, &options).await?;
-        Ok(Self { origin, format, options, surveys })
+        let profiles = profile_all(state, inputs, format, &options).await?;
+        Ok(Self { origin, format, options, profiles })
     }
 
     pub fn path(&self) -> &str {
@@ -51,13 +51,13 @@ impl FileSet {
     }
 
     /// A view outlives the files that it was planned on.
-    pub async fn current_surveys(&self) -> Result<Arc<[Survey]>> {
+    pub async fn current_profiles(&self) -> Result<Arc<[FileProfile]>> {
         if let Origin::Listed(listing) = &self.origin {
             let now = listing.again().await?;
             if now.files != listing.files {
-                return survey_all(Input::listed(&now), self.format, &self.options).await;
+                return profile_locally(Input::listed(&now), self.format, &self.options).await;
             }
         }
-        Ok(Arc::clone(&self.surveys))
+        Ok(Arc::clone(&self.profiles))
     }
 }

@@ -4,8 +4,8 @@ use datafusion_insert_new::Result;
 use datafusion_insert_new::hooks::{ListedFile, Listing};
 use serde::{Deserialize, Serialize};
 
+use crate::error::FileError;
 use crate::input::{Input, WORKBOOK};
-use crate::problem::Problem;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
@@ -31,7 +31,7 @@ impl Format {
             "csv" | "tsv" | "tab" | "psv" | "txt" => Ok(Some(Self::Csv)),
             "json" | "jsonl" | "ndjson" => Ok(Some(Self::Json)),
             "xlsx" | "xlsm" | "xlsb" | "xls" | "ods" | "numbers" => {
-                Err(Problem::whole(WORKBOOK).of(&file.name))
+                Err(FileError::new(WORKBOOK).in_file(&file.name))
             }
             _ => Ok(None),
         };
@@ -47,9 +47,10 @@ impl Format {
 
     /// For a pipe, which has no name to go by.
     pub async fn of_content(input: &Input) -> Result<Self> {
-        let sniff =
-            async { input.open(None).await?.with(|text| Ok(looks_like_json(text.sample(0)?.text))).await };
-        let (_, is_json) = sniff.await.map_err(|problem| problem.of(&input.name))?;
+        let sniff = async {
+            input.open(None).await?.run_blocking(|text| Ok(looks_like_json(text.sample(0)?.text))).await
+        };
+        let (_, is_json) = sniff.await.map_err(|error| error.in_file(&input.name))?;
         Ok(if is_json { Self::Json } else { Self::Csv })
     }
 }

@@ -32,7 +32,7 @@ pub fn split_csv(text: &str) -> Option<Vec<Vec<String>>> {
 
 /// Where a chunk that starts with `bytes` would end.
 pub fn cut_csv(bytes: &[u8]) -> usize {
-    COMMAS.cut(bytes)
+    COMMAS.whole_records_len(bytes)
 }
 
 /// Reads `bytes` as `function` would read a file.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use serde::{Deserialize, Serialize};
 
+use crate::error::FileError;
 use crate::input::{Chunk, Text};
-use crate::problem::Problem;
-use crate::rows::Rows;
+use crate::rows::RowsBuilder;
 use crate::values::json::compact;
 use crate::{csv, json};
 
@@ -19,14 +19,14 @@ pub enum Layout {
 }
 
 impl Layout {
-    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk, Problem>> {
+    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk, FileError>> {
         match self {
             Self::Csv(layout) => layout.chunks(text, size),
             Self::Json(layout) => layout.chunks(text, size),
         }
     }
 
-    pub fn read(&self, chunk: &Chunk, rows: &mut Rows<'_>) -> Result<(), Problem> {
+    pub fn read(&self, chunk: &Chunk, rows: &mut RowsBuilder<'_>) -> Result<(), FileError> {
         match self {
             Self::Csv(layout) => csv::read(layout, chunk, rows),
             Self::Json(layout) => json::read(layout, chunk, rows),

@@ -28,7 +28,7 @@
 //! as a warning.
 
 // A module imports only those that come before it here:
-//   problem, portable, values, input, format, options, rows, infer, csv, json, layout, survey,
+//   error, serde_helpers, values, input, format, options, rows, inferred, csv, json, layout, profile,
 //   plan, batch, exec, workers, file_set, table, source, session, fuzz
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
@@ -40,24 +40,24 @@ macro_rules! invalid {
 
 mod batch;
 mod csv;
+mod error;
 mod exec;
 mod file_set;
 mod format;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
-mod infer;
+mod inferred;
 mod input;
 mod json;
 mod layout;
 mod options;
 mod plan;
-mod portable;
-mod problem;
+mod profile;
 mod rows;
+mod serde_helpers;
 mod session;
 mod source;
-mod survey;
 mod table;
 #[cfg(test)]
 mod tests;

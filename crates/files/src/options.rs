@@ -14,13 +14,13 @@ use encoding_rs::Encoding;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::error::quoted;
 use crate::format::Format;
-use crate::problem::quoted;
-use crate::values::{DateOrder, Mark};
+use crate::values::{DateOrder, DecimalMark};
 
 const SHARED: [&str; 8] =
     ["all_text", "date_order", "decimal", "encoding", "file_column", "keep_case", "line_column", "types"];
-const OF_CSV: [&str; 12] = [
+const CSV_ONLY: [&str; 12] = [
     "delimiter",
     "escape",
     "header",
@@ -35,15 +35,15 @@ const OF_CSV: [&str; 12] = [
     "trim",
 ];
 /// The most columns of a file, and the most distinct fields at any depth of JSON.
-pub const MOST_COLUMNS: usize = 16_384;
+pub const MAX_COLUMNS: usize = 16_384;
 /// Such rows are held in memory.
-const MOST_SKIPPED_ROWS: usize = 100;
+const MAX_SKIPPED_ROWS: usize = 100;
 /// Keeps the parser of types shallow.
-const MOST_NESTED_TYPES: usize = 256;
+const MAX_NESTED_TYPES: usize = 256;
 
 /// What becomes of a row of units or totals.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum OddRows {
+pub enum NonDataPolicy {
     #[default]
     Reject,
     Skip,
@@ -62,11 +62,11 @@ pub struct Options {
     pub skip_last: usize,
     pub null: Option<String>,
     pub trim: Option<bool>,
-    pub odd_rows: OddRows,
+    pub odd_rows: NonDataPolicy,
     pub pad_rows: bool,
-    #[serde(with = "crate::portable::encoding")]
+    #[serde(with = "crate::serde_helpers::encoding")]
     pub encoding: Option<&'static Encoding>,
-    pub decimal: Option<Mark>,
+    pub decimal: Option<DecimalMark>,
     pub date_order: Option<DateOrder>,
     pub types: Vec<(String, DataType)>,
     pub all_text: bool,
@@ -74,10 +74,10 @@ pub struct Options {
     pub file_column: Option<String>,
     pub line_column: Option<String>,
     /// The session's; `None` is UTC.
-    #[serde(with = "crate::portable::zone")]
+    #[serde(with = "crate::serde_helpers::zone")]
     pub zone: Option<Tz>,
     /// How many chunks are worked on at once.
-    pub workers: usize,
+    pub concurrency: usize,
 }
 
 impl Options {
@@ -87,7 +87,7 @@ impl Options {
             quote: Some(b'"'),
             keep_case: !config.sql_parser.enable_ident_normalization,
             zone: hooks::session_zone(config)?,
-            workers: chunks_at_once(state.config()),
+            concurrency: chunk_concurrency(state.config()),
             ..Self::default()
         })
     }
@@ -95,7 +95,7 @@ impl Options {
     pub fn parse(state: &SessionState, format: Format, given: &[(String, String)]) -> Result<Self> {
         let (mut options, function) = (Self::new(state)?, format.function());
         let known = option_names(function);
-        let given = given.iter().map(|(name, value)| (usual_name(name), value)).collect_vec();
+        let given = given.iter().map(|(name, value)| (canonical_name(name), value)).collect_vec();
         if let Some(twice) = given.iter().map(|(name, _)| name).duplicates().next() {
             return Err(invalid!("{function} is given {twice} twice; keep one"));
         }
@@ -128,8 +128,8 @@ impl Options {
             value
                 .parse()
                 .ok()
-                .filter(|rows| *rows <= MOST_SKIPPED_ROWS)
-                .ok_or(format!("a number of rows up to {MOST_SKIPPED_ROWS}"))
+                .filter(|rows| *rows <= MAX_SKIPPED_ROWS)
+                .ok_or(format!("a number of rows up to {MAX_SKIPPED_ROWS}"))
         };
         let optional = || (!value.is_empty()).then(character).transpose();
         let column =
@@ -146,7 +146,11 @@ impl Options {
             "null" => self.null = Some(value.to_owned()),
             "trim" => self.trim = Some(flag()?),
             "odd_rows" => {
-                let choices = [("reject", OddRows::Reject), ("skip", OddRows::Skip), ("keep", OddRows::Keep)];
+                let choices = [
+                    ("reject", NonDataPolicy::Reject),
+                    ("skip", NonDataPolicy::Skip),
+                    ("keep", NonDataPolicy::Keep),
+                ];
                 self.odd_rows = choose(value, &choices)?;
             }
             "pad_rows" => self.pad_rows = flag()?,
@@ -157,7 +161,9 @@ impl Options {
                 self.encoding =
                     Some(known.ok_or("a name such as 'utf-8', 'utf-16', 'windows-1250' or 'shift_jis'")?);
             }
-            "decimal" => self.decimal = Some(choose(value, &[(".", Mark::Point), (",", Mark::Comma)])?),
+            "decimal" => {
+                self.decimal = Some(choose(value, &[(".", DecimalMark::Point), (",", DecimalMark::Comma)])?)
+            }
             "date_order" => {
                 let choices = [("dmy", DateOrder::Dmy), ("mdy", DateOrder::Mdy), ("ymd", DateOrder::Ymd)];
                 self.date_order = Some(choose(value, &choices)?);
@@ -177,18 +183,18 @@ impl Options {
 }
 
 /// One for each core, and one that is being read.
-pub fn chunks_at_once(config: &SessionConfig) -> usize {
+pub fn chunk_concurrency(config: &SessionConfig) -> usize {
     config.target_partitions() + 1
 }
 
 /// The options of `read_csv` or `read_json`.
 pub fn option_names(function: &str) -> Vec<&'static str> {
-    let of_csv = OF_CSV.into_iter().filter(|_| Format::of_function(function) == Format::Csv);
+    let of_csv = CSV_ONLY.into_iter().filter(|_| Format::of_function(function) == Format::Csv);
     SHARED.into_iter().chain(of_csv).sorted().collect()
 }
 
 /// Other tools' names for the delimiter.
-fn usual_name(name: &str) -> &str {
+fn canonical_name(name: &str) -> &str {
     if matches!(name, "delim" | "sep") { "delimiter" } else { name }
 }
 
@@ -200,8 +206,8 @@ fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
 }
 
 fn types(state: &SessionState, list: &str) -> Result<Vec<(String, DataType)>, String> {
-    if list.matches(['<', '[']).count() > MOST_NESTED_TYPES {
-        return Err(format!("at most {MOST_NESTED_TYPES} arrays and structs"));
+    if list.matches(['<', '[']).count() > MAX_NESTED_TYPES {
+        return Err(format!("at most {MAX_NESTED_TYPES} arrays and structs"));
     }
     let parse = || -> Result<_, ParserError> {
         let mut parser = Parser::new(&GenericDialect).try_with_sql(list)?;

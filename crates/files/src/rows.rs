@@ -5,25 +5,25 @@ use std::ops::Range;
 
 use crate::values::ColumnBuilder;
 
-pub struct Place {
+pub struct RowPosition {
     /// In the chunk's text.
     pub span: Range<usize>,
     pub line: u64,
 }
 
-pub enum Flaw {
+pub enum RowError {
     Ragged {
         fields: usize,
         columns: usize,
     },
-    Odd(&'static str),
+    NonData(&'static str),
     NotAnObject(String),
     RepeatedMember,
     /// The value of this column of the batch does not fit its type.
     Value(usize),
 }
 
-impl fmt::Display for Flaw {
+impl fmt::Display for RowError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Ragged { fields: 1, columns } => {
@@ -35,7 +35,7 @@ impl fmt::Display for Flaw {
             Self::Ragged { fields, columns } => {
                 write!(f, "the row has {fields} fields, and the file has {columns} columns")
             }
-            Self::Odd(reason) => f.write_str(reason),
+            Self::NonData(reason) => f.write_str(reason),
             Self::NotAnObject(cause) => write!(f, "the row is not a JSON object ({cause})"),
             Self::RepeatedMember => {
                 f.write_str("the object has two members of one name, ignoring letter case")
@@ -45,22 +45,22 @@ impl fmt::Display for Flaw {
     }
 }
 
-pub struct Rows<'a> {
+pub struct RowsBuilder<'a> {
     /// Each with the file's column that it reads.
     pub builders: Vec<(usize, ColumnBuilder<'a>)>,
-    pub places: Vec<Place>,
-    pub refused: Vec<(Place, Flaw)>,
+    pub positions: Vec<RowPosition>,
+    pub rejected: Vec<(RowPosition, RowError)>,
 }
 
-impl Rows<'_> {
+impl RowsBuilder<'_> {
     /// The new row's number. Each builder must now be given one value.
     #[inline]
-    pub fn begin(&mut self, place: Place) -> u32 {
-        self.places.push(place);
-        self.places.len() as u32 - 1
+    pub fn begin(&mut self, position: RowPosition) -> u32 {
+        self.positions.push(position);
+        self.positions.len() as u32 - 1
     }
 
-    pub fn refuse(&mut self, place: Place, flaw: Flaw) {
-        self.refused.push((place, flaw));
+    pub fn reject(&mut self, position: RowPosition, error: RowError) {
+        self.rejected.push((position, error));
     }
 }

@@ -108,6 +108,6 @@ impl FileReaders for Readers {
     }
 
     async fn survey(&self, work: &[u8], context: &TaskContext) -> Result<Vec<u8>> {
-        workers::survey(work, context).await
+        workers::profile(work, context).await
     }
 }

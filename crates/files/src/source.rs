@@ -11,11 +11,11 @@ use datafusion_insert_new::hooks::{self, Basis, FileSource, Wanted, Wants};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use crate::error::FileError;
 use crate::file_set::{FileSet, Origin};
 use crate::format::Format;
-use crate::options::{MOST_COLUMNS, Options};
-use crate::plan::{Column, Role};
-use crate::problem::Problem;
+use crate::options::{MAX_COLUMNS, Options};
+use crate::plan::{Column, ColumnKind};
 use crate::table::FileTable;
 use crate::values::type_of;
 
@@ -36,7 +36,7 @@ impl Source {
     ) -> Result<Self> {
         let files = FileSet::open(state, origin, format, options).await?;
         let mut names = IndexMap::new();
-        for (key, column) in files.surveys.iter().flat_map(|survey| &survey.columns) {
+        for (key, column) in files.profiles.iter().flat_map(|profile| &profile.columns) {
             names
                 .entry(key.clone())
                 .or_insert_with(|| spelling(&column.name, spellings, files.options.keep_case));
@@ -47,11 +47,11 @@ impl Source {
 
     fn check_names(&self) -> Result<()> {
         let (function, options) = (self.files.format.function(), &self.files.options);
-        if self.names.len() > MOST_COLUMNS {
-            let problem = format!(
-                "the files have more than the limit of {MOST_COLUMNS} columns between them; read fewer at once"
+        if self.names.len() > MAX_COLUMNS {
+            let message = format!(
+                "the files have more than the limit of {MAX_COLUMNS} columns between them; read fewer at once"
             );
-            return Err(Problem::whole(problem).of(self.files.path()));
+            return Err(FileError::new(message).in_file(self.files.path()));
         }
         // A member that no object happens to have is as good as one that is always null.
         let is_unknown = |name: &&String| {
@@ -90,9 +90,9 @@ impl Source {
     fn type_of(&self, key: &str, declared: Option<&DataType>) -> (DataType, bool) {
         let files = self
             .files
-            .surveys
+            .profiles
             .iter()
-            .filter_map(|survey| Some((&survey.columns.get(key)?.node, survey.habits)));
+            .filter_map(|profile| Some((&profile.columns.get(key)?.stats, profile.hints)));
         type_of(&files.collect_vec(), declared)
     }
 }
@@ -100,35 +100,35 @@ impl Source {
 impl FileSource for Source {
     fn table(&self, wants: &Wants) -> Result<Arc<dyn TableProvider>> {
         let added = [
-            (&self.files.options.file_column, Role::File, DataType::Utf8View),
-            (&self.files.options.line_column, Role::Line, DataType::Int64),
+            (&self.files.options.file_column, ColumnKind::File, DataType::Utf8View),
+            (&self.files.options.line_column, ColumnKind::Line, DataType::Int64),
         ];
         let added = added
             .into_iter()
-            .filter_map(|(name, role, data_type)| Some((name.clone()?, role, data_type)))
+            .filter_map(|(name, kind, data_type)| Some((name.clone()?, kind, data_type)))
             .collect_vec();
         let mut names = IndexMap::clone(&self.names);
         // Files with nothing in them fit any target.
-        let lent = wants.keys().filter(|name| {
+        let from_target = wants.keys().filter(|name| {
             self.names.is_empty() && added.iter().all(|(own, ..)| own.to_lowercase() != **name)
         });
-        for name in self.files.options.types.iter().map(|(name, _)| name).chain(lent) {
+        for name in self.files.options.types.iter().map(|(name, _)| name).chain(from_target) {
             names.entry(name.to_lowercase()).or_insert_with(|| name.clone());
         }
         if names.is_empty() {
-            let problem = "it has no rows and no header, so its columns are unknown; check the export, or give them with types => 'id BIGINT, ...'";
-            return Err(Problem::whole(problem).of(self.files.path()));
+            let message = "it has no rows and no header, so its columns are unknown; check the export, or give them with types => 'id BIGINT, ...'";
+            return Err(FileError::new(message).in_file(self.files.path()));
         }
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
         for (key, name) in names {
             let Wanted { data_type, is_key } = wants.get(&key).cloned().unwrap_or_default();
             let declared = self.declared(&key).or(data_type.as_ref());
             fields.push(Field::new(name, self.type_of(&key, declared).0, true));
-            columns.push(Column { is_declared: declared.is_some(), role: Role::Own(key), is_key });
+            columns.push(Column { is_declared: declared.is_some(), kind: ColumnKind::Data(key), is_key });
         }
-        for (name, role, data_type) in added {
+        for (name, kind, data_type) in added {
             fields.push(Field::new(name, data_type, true));
-            columns.push(Column { role, is_declared: true, is_key: false });
+            columns.push(Column { kind, is_declared: true, is_key: false });
         }
         Ok(Arc::new(FileTable { files: self.files.clone(), schema: Arc::new(Schema::new(fields)), columns }))
     }
@@ -138,7 +138,7 @@ impl FileSource for Source {
         (self.names.contains_key(&key) && self.declared(&key).is_none()).then(|| Basis {
             path: self.files.path().to_owned(),
             function: self.files.format.function(),
-            has_rows: self.files.surveys.iter().any(|survey| survey.rows > 0),
+            has_rows: self.files.profiles.iter().any(|profile| profile.rows > 0),
             is_verbatim: self.type_of(&key, None).1,
         })
     }

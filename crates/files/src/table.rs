@@ -41,8 +41,8 @@ impl TableProvider for FileTable {
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
-        let (schema, surveys) =
-            (Arc::new(self.schema.project(&projection)?), self.files.current_surveys().await?);
+        let (schema, profiles) =
+            (Arc::new(self.schema.project(&projection)?), self.files.current_profiles().await?);
         let scan = ScanConfig {
             format: self.files.format,
             options: &self.files.options,
@@ -53,10 +53,10 @@ impl TableProvider for FileTable {
         };
         // A folder of a thousand like files must not make a thousand warnings.
         let (mut plans, mut warnings) = (Vec::new(), IndexMap::<String, (&str, usize)>::new());
-        for survey in surveys.iter() {
-            let mut warn = |warning| warnings.entry(warning).or_insert((&survey.input.name, 0)).1 += 1;
-            survey.warnings.iter().cloned().for_each(&mut warn);
-            plans.extend(FilePlan::new(&scan, survey, &mut warn)?.map(Arc::new));
+        for profile in profiles.iter() {
+            let mut warn = |warning| warnings.entry(warning).or_insert((&profile.input.name, 0)).1 += 1;
+            profile.warnings.iter().cloned().for_each(&mut warn);
+            plans.extend(FilePlan::new(&scan, profile, &mut warn)?.map(Arc::new));
         }
         for (warning, (file, count)) in warnings {
             let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
@@ -69,6 +69,6 @@ impl TableProvider for FileTable {
             self.files.path(),
             plans.len()
         );
-        Ok(Arc::new(FileScanExec::new(details, schema, plans, self.files.options.workers)))
+        Ok(Arc::new(FileScanExec::new(details, schema, plans, self.files.options.concurrency)))
     }
 }

@@ -18,9 +18,9 @@ use serde::de::DeserializeOwned;
 use crate::exec::FileScanExec;
 use crate::format::Format;
 use crate::input::Input;
-use crate::options::{Options, chunks_at_once};
+use crate::options::{Options, chunk_concurrency};
 use crate::plan::FilePlan;
-use crate::survey::{Survey, survey_all};
+use crate::profile::{FileProfile, profile_locally};
 
 /// `None` if one of them is a pipe.
 fn sizes<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Option<Vec<u64>> {
@@ -28,32 +28,37 @@ fn sizes<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Option<Vec<u64>> {
 }
 
 /// The first pass, on workers if the statement has some and the files are worth it.
-pub async fn survey_anywhere(
+pub async fn profile_all(
     state: &SessionState,
     inputs: Vec<Input>,
     format: Format,
     options: &Arc<Options>,
-) -> Result<Arc<[Survey]>> {
+) -> Result<Arc<[FileProfile]>> {
     let sizes = sizes(&inputs);
     let surveyors =
         sizes.as_ref().map(|sizes| Surveyors::of(state, sizes.iter().sum())).transpose()?.flatten();
     let Some((surveyors, sizes)) = surveyors.zip(sizes) else {
-        return survey_all(inputs, format, options).await;
+        return profile_locally(inputs, format, options).await;
     };
     let work = |files: Vec<usize>| {
-        pack(&(files.into_iter().map(|file| &inputs[file]).collect_vec(), format, options))
+        to_bytes(&(files.into_iter().map(|file| &inputs[file]).collect_vec(), format, options))
     };
-    let findings =
+    let replies =
         surveyors.survey(deal(&sizes, surveyors.count()).into_iter().map(work).try_collect()?).await?;
-    let surveys: Vec<Vec<Survey>> = findings.iter().map(|findings| unpack(findings)).try_collect()?;
-    Ok(surveys.into_iter().flatten().zip(inputs).map(|(survey, input)| Survey { input, ..survey }).collect())
+    let profiles: Vec<Vec<FileProfile>> = replies.iter().map(|reply| from_bytes(reply)).try_collect()?;
+    Ok(profiles
+        .into_iter()
+        .flatten()
+        .zip(inputs)
+        .map(|(profile, input)| FileProfile { input, ..profile })
+        .collect())
 }
 
-pub async fn survey(work: &[u8], context: &TaskContext) -> Result<Vec<u8>> {
-    let (mut inputs, format, options): (Vec<Input>, Format, Options) = unpack(work)?;
+pub async fn profile(work: &[u8], context: &TaskContext) -> Result<Vec<u8>> {
+    let (mut inputs, format, options): (Vec<Input>, Format, Options) = from_bytes(work)?;
     inputs.iter_mut().try_for_each(|input| input.connect(context))?;
-    let options = Arc::new(Options { workers: chunks_at_once(context.session_config()), ..options });
-    pack(&survey_all(inputs, format, &options).await?)
+    let options = Arc::new(Options { concurrency: chunk_concurrency(context.session_config()), ..options });
+    to_bytes(&profile_locally(inputs, format, &options).await?)
 }
 
 pub fn bytes_of(node: &dyn ExecutionPlan) -> Option<u64> {
@@ -63,24 +68,24 @@ pub fn bytes_of(node: &dyn ExecutionPlan) -> Option<u64> {
 pub fn divide(node: &dyn ExecutionPlan, parts: usize) -> Option<Vec<Vec<u8>>> {
     let files = &node.downcast_ref::<FileScanExec>()?.files;
     let work = |part: Vec<usize>| {
-        pack(&(node.schema(), part.into_iter().map(|file| &files[file]).collect_vec())).ok()
+        to_bytes(&(node.schema(), part.into_iter().map(|file| &files[file]).collect_vec())).ok()
     };
     deal(&sizes(files.iter().map(|file| &file.input))?, parts).into_iter().map(work).collect()
 }
 
 pub fn read(work: &[u8], context: Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let (schema, mut files): (SchemaRef, Vec<FilePlan>) = unpack(work)?;
+    let (schema, mut files): (SchemaRef, Vec<FilePlan>) = from_bytes(work)?;
     files.iter_mut().try_for_each(|file| file.input.connect(&context))?;
-    let (files, at_once) =
-        (files.into_iter().map(Arc::new).collect(), chunks_at_once(context.session_config()));
-    Ok(FileScanExec::new(String::new(), schema, files, at_once).execute(0, context)?.err_into().boxed())
+    let (files, concurrency) =
+        (files.into_iter().map(Arc::new).collect(), chunk_concurrency(context.session_config()));
+    Ok(FileScanExec::new(String::new(), schema, files, concurrency).execute(0, context)?.err_into().boxed())
 }
 
 /// MessagePack, since the evidence on a column holds floats that JSON has no spelling for.
-fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
+fn to_bytes(value: &impl Serialize) -> Result<Vec<u8>> {
     Ok(rmp_serde::to_vec(value).map_err(|error| DataFusionError::External(error.into()))?)
 }
 
-fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     Ok(rmp_serde::from_slice(bytes).map_err(|error| DataFusionError::External(error.into()))?)
 }

@@ -8,11 +8,11 @@
 //! ```
 
 use super::records::{Dialect, Field, Record, Records};
-use crate::problem::{Problem, quoted};
+use crate::error::{FileError, quoted};
 use crate::values::{is_missing, is_typed};
 
-const MOST_ROWS: usize = 200;
-const MOST_TITLE_ROWS: usize = 50;
+const MAX_SAMPLE_ROWS: usize = 200;
+const MAX_TITLE_ROWS: usize = 50;
 
 pub struct Row<'a> {
     pub record: Record<'a>,
@@ -26,20 +26,20 @@ pub struct Sample<'a> {
     pub dialect: Dialect,
     pub rows: Vec<Row<'a>>,
     /// Why there are no more.
-    pub malformed: Option<Problem>,
+    pub malformed: Option<FileError>,
 }
 
 /// Where the header is, and what speaks against that.
-pub struct Finding {
+pub struct HeaderGuess {
     pub header: usize,
-    pub doubt: Option<Problem>,
+    pub ambiguity: Option<FileError>,
 }
 
 impl<'a> Sample<'a> {
     pub fn new(text: &'a str, dialect: Dialect, line: u64) -> Self {
         let (mut records, mut record) = (Records::new(text, dialect, line), Record::default());
         let (mut sample, mut follows_blank) = (Self { dialect, rows: Vec::new(), malformed: None }, false);
-        while sample.rows.len() < MOST_ROWS {
+        while sample.rows.len() < MAX_SAMPLE_ROWS {
             match records.read(&mut record) {
                 Ok(true) if record.is_blank() => follows_blank = true,
                 Ok(true) => {
@@ -57,67 +57,70 @@ impl<'a> Sample<'a> {
     }
 
     /// The sample must have a row.
-    pub fn find_header(&self) -> Finding {
-        let candidates = 0..self.rows.len().min(MOST_TITLE_ROWS);
+    pub fn find_header(&self) -> HeaderGuess {
+        let candidates = 0..self.rows.len().min(MAX_TITLE_ROWS);
         let found = candidates
             .into_iter()
-            .find(|&row| self.is_wordy(row) && self.names_rest(row) && !self.is_title(row));
+            .find(|&row| self.is_all_text(row) && self.names_columns_below(row) && !self.is_title(row));
         let found = found.filter(|&row| (0..row).all(|above| self.is_above(above, row)));
         let line = |row: usize| self.rows[row].record.line;
         match found {
-            Some(0) if let Some(rival) = self.rival_header() => Finding {
+            Some(0) if let Some(alternative) = self.alternative_header() => HeaderGuess {
                 header: 0,
-                doubt: Some(Problem::at(
-                    line(rival),
+                ambiguity: Some(FileError::at(
+                    line(alternative),
                     format!(
                         "the header may be this line or line {}; say how many lines stand above it with skip => {} or skip => {}",
                         line(0),
-                        line(rival) - 1,
+                        line(alternative) - 1,
                         line(0) - 1
                     ),
                 )),
             },
-            Some(header) if header == 0 || self.follows_plain_title(header) || self.tops_typed(header) => {
-                Finding { header, doubt: None }
+            Some(header)
+                if header == 0 || self.follows_plain_title(header) || self.heads_typed_column(header) =>
+            {
+                HeaderGuess { header, ambiguity: None }
             }
             Some(header) => {
-                let doubt = format!(
+                let ambiguity = format!(
                     "this may be a title, or a header that has too few names; say how many lines stand above the \
                      header with skip => {} or skip => 0, or name the delimiter",
                     line(header) - 1
                 );
-                Finding { header, doubt: Some(Problem::at(line(0), doubt)) }
+                HeaderGuess { header, ambiguity: Some(FileError::at(line(0), ambiguity)) }
             }
             None => self.first_as_header(),
         }
     }
 
     /// A first row of values would be lost as a header.
-    pub fn first_as_header(&self) -> Finding {
-        let doubt = self.fields(0).iter().find(|field| is_typed(&field.text)).map(|field| {
-            let doubt = format!(
+    pub fn first_as_header(&self) -> HeaderGuess {
+        let ambiguity = self.fields(0).iter().find(|field| is_typed(&field.text)).map(|field| {
+            let ambiguity = format!(
                 "{} looks like a value, and not the name of a column; settle it with header => true, \
              header => false, or skip => the number of lines above the header",
                 quoted(&field.text)
             );
-            Problem::at(self.rows[0].record.line, doubt)
+            FileError::at(self.rows[0].record.line, ambiguity)
         });
-        Finding { header: 0, doubt }
+        HeaderGuess { header: 0, ambiguity }
     }
 
     /// The rows from `header` on that have a field for each of its names, less those that do not.
     pub fn agreement(&self, header: usize) -> isize {
-        let named = reach(self.fields(header));
-        let fits = |row: &Row<'_>| row.record.fields.len() >= named && reach(&row.record.fields) <= named;
+        let named = used_width(self.fields(header));
+        let fits =
+            |row: &Row<'_>| row.record.fields.len() >= named && used_width(&row.record.fields) <= named;
         self.rows[header..].iter().map(|row| if fits(row) { 1 } else { -1 }).sum()
     }
 
-    fn is_wordy(&self, row: usize) -> bool {
+    fn is_all_text(&self, row: usize) -> bool {
         !self.fields(row).iter().any(|field| is_typed(&field.text))
     }
 
     /// Whether half the rows below have values only under its names. A first column of row numbers needs none.
-    fn names_rest(&self, row: usize) -> bool {
+    fn names_columns_below(&self, row: usize) -> bool {
         let (names, rest) = (self.fields(row), &self.rows[row + 1..]);
         let is_named = |(column, field): (usize, &Field<'_>)| {
             column == 0 || field.is_blank() || names.get(column).is_some_and(|name| !name.is_blank())
@@ -127,38 +130,38 @@ impl<'a> Sample<'a> {
 
     /// Whether a blank line parts it from a row that makes a better header.
     fn is_title(&self, row: usize) -> bool {
-        let mut later = row + 1..self.rows.len().min(MOST_TITLE_ROWS);
+        let mut later = row + 1..self.rows.len().min(MAX_TITLE_ROWS);
         later.find(|&later| self.rows[later].follows_blank).is_some_and(|later| {
             let (ours, theirs) = (self.fields(row), self.fields(later));
             let is_prose = later == row + 1
                 && is_padded(ours)
                 && !theirs.iter().any(|field| field.text.starts_with(' '));
-            self.is_wordy(later) && (is_prose || (filled(theirs) > filled(ours) && self.names_rest(later)))
+            self.is_all_text(later)
+                && (is_prose || (non_empty(theirs) > non_empty(ours) && self.names_columns_below(later)))
         })
     }
 
     /// A row after the first blank line that would also make a header: `Account,Main` above `Date,Amount`.
-    fn rival_header(&self) -> Option<usize> {
-        let later =
-            (1..self.rows.len().min(MOST_TITLE_ROWS)).find(|&later| self.rows[later].follows_blank)?;
-        let names_all = filled(self.fields(later)) == filled(self.fields(0));
-        (names_all && self.is_wordy(later) && self.tops_typed(later)).then_some(later)
+    fn alternative_header(&self) -> Option<usize> {
+        let later = (1..self.rows.len().min(MAX_TITLE_ROWS)).find(|&later| self.rows[later].follows_blank)?;
+        let names_all = non_empty(self.fields(later)) == non_empty(self.fields(0));
+        (names_all && self.is_all_text(later) && self.heads_typed_column(later)).then_some(later)
     }
 
     /// Whether only lone cells or a sentence, and then a blank line, stand above it.
     fn follows_plain_title(&self, header: usize) -> bool {
-        let is_plain = |row| filled(self.fields(row)) == 1 || is_padded(self.fields(row));
+        let is_plain = |row| non_empty(self.fields(row)) == 1 || is_padded(self.fields(row));
         self.rows[header].follows_blank && (0..header).all(is_plain)
     }
 
     /// Whether `row` cannot be a row of the table that `header` starts.
     fn is_above(&self, row: usize, header: usize) -> bool {
-        filled(self.fields(row)) < filled(self.fields(header))
-            || (self.rows[header].follows_blank && (self.is_title(row) || self.tops_typed(header)))
+        non_empty(self.fields(row)) < non_empty(self.fields(header))
+            || (self.rows[header].follows_blank && (self.is_title(row) || self.heads_typed_column(header)))
     }
 
     /// Whether it has a word above a column that mostly holds numbers or dates.
-    fn tops_typed(&self, row: usize) -> bool {
+    fn heads_typed_column(&self, row: usize) -> bool {
         let is_typed_below = |column: usize| {
             let below = self.rows[row + 1..].iter().filter_map(|row| row.record.fields.get(column));
             below
@@ -174,12 +177,12 @@ impl<'a> Sample<'a> {
     }
 }
 
-fn filled(fields: &[Field<'_>]) -> usize {
+fn non_empty(fields: &[Field<'_>]) -> usize {
     fields.iter().filter(|field| !field.is_blank()).count()
 }
 
 /// The number of fields, less the blank ones at the end.
-pub fn reach(fields: &[Field<'_>]) -> usize {
+pub fn used_width(fields: &[Field<'_>]) -> usize {
     fields.iter().rposition(|field| !field.is_blank()).map_or(0, |last| last + 1)
 }
 

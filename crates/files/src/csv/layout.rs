@@ -4,12 +4,12 @@ use futures::stream::BoxStream;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::header::{Finding, Sample, is_padded, reach};
-use super::odd::OddRows;
+use super::header::{HeaderGuess, Sample, is_padded, used_width};
+use super::non_data::NonDataRows;
 use super::records::{Dialect, Field, Record};
+use crate::error::{FileError, quoted};
 use crate::input::{Chunk, Text, line_end};
-use crate::options::{MOST_COLUMNS, Options};
-use crate::problem::{Problem, quoted};
+use crate::options::{MAX_COLUMNS, Options};
 
 /// In a tie, a tab wins: no value holds one by chance in every row.
 const DELIMITERS: [u8; 4] = [b'\t', b',', b';', b'|'];
@@ -29,12 +29,12 @@ pub struct Layout {
     pub trims: bool,
     pads: bool,
     null: Option<String>,
-    pub odd: OddRows,
+    pub non_data: NonDataRows,
 }
 
 impl Layout {
     /// `None` if `text`, the start of a file, has only blank lines.
-    pub fn detect(text: &str, options: &Options) -> Result<Option<Self>, Problem> {
+    pub fn detect(text: &str, options: &Options) -> Result<Option<Self>, FileError> {
         let (mut start, mut line, mut delimiter) = (0, 1, options.delimiter);
         let (length, next) = line_end(text.as_bytes());
         if let Some(declared) = declared_delimiter(&text[..length]) {
@@ -43,20 +43,21 @@ impl Layout {
         while line <= options.skip.unwrap_or(0) as u64 && start < text.len() {
             (start, line) = (start + line_end(&text.as_bytes()[start..]).1, line + 1);
         }
-        let (sample, finding) = choose(&text[start..], line, delimiter, options)?;
-        let Some(Finding { header: first, doubt }) = finding else {
+        let (sample, guess) = choose(&text[start..], line, delimiter, options)?;
+        let Some(HeaderGuess { header: first, ambiguity }) = guess else {
             return match sample.malformed {
                 None if options.skip > Some(0) => {
-                    Err(Problem::whole("nothing is left below the skipped lines; lower skip"))
+                    Err(FileError::new("nothing is left below the skipped lines; lower skip"))
                 }
                 malformed => malformed.map_or(Ok(None), Err),
             };
         };
-        doubt.map_or(Ok(()), Err)?;
+        ambiguity.map_or(Ok(()), Err)?;
 
         let (has_header, top) = (options.header != Some(false), &sample.rows[first]);
-        let header =
-            top.record.fields[..reach(&top.record.fields)].iter().map(|field| field.text.trim().to_owned());
+        let header = top.record.fields[..used_width(&top.record.fields)]
+            .iter()
+            .map(|field| field.text.trim().to_owned());
         let header = header.filter(|_| has_header).collect_vec();
         let rows = sample.rows[first + usize::from(has_header)..]
             .iter()
@@ -70,7 +71,7 @@ impl Layout {
             .find(|(_, count)| 2 * count > rows.len());
         let usual = usual.map_or(top.record.fields.len(), |(width, _)| width);
         let names = names(if has_header { header.clone() } else { vec![String::new(); usual] }, options)
-            .map_err(|problem| Problem::at(top.record.line, problem))?;
+            .map_err(|error| FileError::at(top.record.line, error))?;
         let padded = rows.iter().filter(|fields| is_padded(fields)).count();
         let unpadded = rows.iter().filter(|fields| fields.iter().skip(1).any(is_unpadded)).count();
         let trims = match has_header && is_padded(&top.record.fields) {
@@ -85,19 +86,19 @@ impl Layout {
             trims: options.trim.unwrap_or(trims),
             pads: options.pad_rows,
             null: options.null.clone(),
-            odd: OddRows::default(),
+            non_data: NonDataRows::default(),
             names,
             header,
         }))
     }
 
-    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk, Problem>> {
+    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk, FileError>> {
         let dialect = self.dialect;
-        text.chunks(self.start, move |bytes| dialect.cut(bytes), size)
+        text.chunks(self.start, move |bytes| dialect.whole_records_len(bytes), size)
     }
 
-    pub fn with_odd_rows(&self, odd: OddRows) -> Self {
-        Self { odd, ..self.clone() }
+    pub fn with_non_data(&self, non_data: NonDataRows) -> Self {
+        Self { non_data, ..self.clone() }
     }
 
     /// A stray separator shifts values into other columns, so spare ones must be the file's habit.
@@ -105,8 +106,8 @@ impl Layout {
     pub fn is_ragged(&self, record: &Record<'_>) -> bool {
         let (width, columns) = (record.fields.len(), self.names.len());
         width != columns
-            && (width > MOST_COLUMNS
-                || reach(&record.fields) > columns
+            && (width > MAX_COLUMNS
+                || used_width(&record.fields) > columns
                 || !(self.pads || (width > columns && self.widths.contains(&width))))
     }
 
@@ -143,16 +144,16 @@ fn choose<'a>(
     line: u64,
     delimiter: Option<u8>,
     options: &Options,
-) -> Result<(Sample<'a>, Option<Finding>), Problem> {
+) -> Result<(Sample<'a>, Option<HeaderGuess>), FileError> {
     let try_with = |delimiter| {
         let sample =
             Sample::new(text, Dialect { delimiter, quote: options.quote, escape: options.escape }, line);
-        let finding = (!sample.rows.is_empty()).then(|| match (options.header, options.skip) {
-            (Some(_), _) => Finding { header: 0, doubt: None },
+        let guess = (!sample.rows.is_empty()).then(|| match (options.header, options.skip) {
+            (Some(_), _) => HeaderGuess { header: 0, ambiguity: None },
             (None, Some(_)) => sample.first_as_header(),
             (None, None) => sample.find_header(),
         });
-        (sample, finding)
+        (sample, guess)
     };
     if let Some(delimiter) = delimiter {
         return Ok(try_with(delimiter));
@@ -160,19 +161,19 @@ fn choose<'a>(
     let usable = DELIMITERS
         .into_iter()
         .filter(|&delimiter| ![options.quote, options.escape].contains(&Some(delimiter)));
-    let scored = usable.map(try_with).filter_map(|(sample, finding)| {
-        let Finding { header, doubt } =
-            finding.as_ref().filter(|finding| sample.fields(finding.header).len() > 1)?;
-        Some(((sample.agreement(*header), doubt.is_none()), (sample, finding)))
+    let scored = usable.map(try_with).filter_map(|(sample, guess)| {
+        let HeaderGuess { header, ambiguity } =
+            guess.as_ref().filter(|guess| sample.fields(guess.header).len() > 1)?;
+        Some(((sample.agreement(*header), ambiguity.is_none()), (sample, guess)))
     });
     let mut best = scored.max_set_by_key(|(score, _)| *score).into_iter().map(|(_, tried)| tried);
     match (best.next(), best.next()) {
         (Some((one, _)), Some((other, _))) if one.dialect.delimiter != b'\t' => {
             let [one, other] = [one, other].map(|sample| char::from(sample.dialect.delimiter));
-            let doubt = format!(
+            let ambiguity = format!(
                 "both '{one}' and '{other}' could part the columns; choose with delimiter => '{other}'"
             );
-            Err(Problem::whole(doubt))
+            Err(FileError::new(ambiguity))
         }
         (best, _) => Ok(best.unwrap_or_else(|| try_with(b','))),
     }
@@ -180,9 +181,9 @@ fn choose<'a>(
 
 /// `header` has a blank for each column without a name.
 fn names(header: Vec<String>, options: &Options) -> Result<Vec<String>, String> {
-    if header.len() > MOST_COLUMNS {
+    if header.len() > MAX_COLUMNS {
         return Err(format!(
-            "the file has more than the limit of {MOST_COLUMNS} columns; check its delimiter and line ends"
+            "the file has more than the limit of {MAX_COLUMNS} columns; check its delimiter and line ends"
         ));
     }
     let names = match &options.names {

@@ -1,15 +1,15 @@
 //! Delimited text: find the layout, look through every row, and then read the rows.
 
 mod header;
+mod infer;
 mod layout;
-mod odd;
+mod non_data;
 mod read;
 mod records;
-mod survey;
-mod tally;
+mod stats;
 
+pub use self::infer::infer;
 pub use self::layout::Layout;
 pub use self::read::{read, to_json, values};
 #[cfg(feature = "fuzz")]
 pub use self::records::{Dialect, Record, Records};
-pub use self::survey::survey;

@@ -5,28 +5,31 @@ use serde_json::Value;
 
 use super::layout::Layout;
 use super::records::{Record, Records};
+use crate::error::FileError;
 use crate::input::Chunk;
-use crate::options::OddRows;
-use crate::problem::Problem;
-use crate::rows::{Flaw, Place, Rows};
+use crate::options::NonDataPolicy;
+use crate::rows::{RowError, RowPosition, RowsBuilder};
 
-pub fn read(layout: &Layout, chunk: &Chunk, rows: &mut Rows<'_>) -> Result<(), Problem> {
+pub fn read(layout: &Layout, chunk: &Chunk, rows: &mut RowsBuilder<'_>) -> Result<(), FileError> {
     let (mut records, mut record) =
         (Records::new(chunk.text()?, layout.dialect, chunk.line), Record::default());
     while records.read(&mut record)? {
         let offset = chunk.offset + record.span.start as u64;
-        if record.is_blank() || !layout.odd.wanted.contains(&offset) {
+        if record.is_blank() || !layout.non_data.wanted.contains(&offset) {
             continue;
         }
-        let place = Place { span: record.span.clone(), line: record.line };
+        let position = RowPosition { span: record.span.clone(), line: record.line };
         if layout.is_ragged(&record) {
-            rows.refuse(place, Flaw::Ragged { fields: record.fields.len(), columns: layout.names.len() });
-        } else if let Some(oddity) = layout.odd.of(&record, offset, &layout.header) {
-            if layout.odd.treatment == OddRows::Reject {
-                rows.refuse(place, Flaw::Odd(oddity.reason()));
+            rows.reject(
+                position,
+                RowError::Ragged { fields: record.fields.len(), columns: layout.names.len() },
+            );
+        } else if let Some(kind) = layout.non_data.of(&record, offset, &layout.header) {
+            if layout.non_data.policy == NonDataPolicy::Reject {
+                rows.reject(position, RowError::NonData(kind.reason()));
             }
         } else {
-            let row = rows.begin(place);
+            let row = rows.begin(position);
             for (column, builder) in &mut rows.builders {
                 builder.push_text(record.fields.get(*column).and_then(|field| layout.value(field)), row);
             }

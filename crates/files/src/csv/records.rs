@@ -9,9 +9,9 @@ use std::ops::Range;
 use memchr::memchr;
 use serde::{Deserialize, Serialize};
 
+use crate::error::FileError;
 use crate::input::{count_lines, last_line_end, line_end};
-use crate::options::MOST_COLUMNS;
-use crate::problem::Problem;
+use crate::options::MAX_COLUMNS;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dialect {
@@ -46,7 +46,7 @@ impl Field<'_> {
 impl Record<'_> {
     #[inline]
     pub fn is_blank(&self) -> bool {
-        self.fields.iter().all(Field::is_blank) && self.fields.len() <= MOST_COLUMNS
+        self.fields.iter().all(Field::is_blank) && self.fields.len() <= MAX_COLUMNS
     }
 
     pub fn to_owned(&self) -> Record<'static> {
@@ -58,7 +58,7 @@ impl Record<'_> {
 
 impl Dialect {
     /// The length of the whole records that `bytes` starts with. It looks only at quotes and line ends.
-    pub fn cut(self, bytes: &[u8]) -> usize {
+    pub fn whole_records_len(self, bytes: &[u8]) -> usize {
         let (mut at, mut end) = (0, 0);
         loop {
             let opening = match bytes[at..] {
@@ -153,7 +153,7 @@ impl<'a> Records<'a> {
 
     /// False at the end of the text.
     #[inline]
-    pub fn read(&mut self, record: &mut Record<'a>) -> Result<bool, Problem> {
+    pub fn read(&mut self, record: &mut Record<'a>) -> Result<bool, FileError> {
         let (bytes, dialect, start) = (self.text.as_bytes(), self.dialect, self.at);
         if start == bytes.len() {
             return Ok(false);
@@ -175,7 +175,7 @@ impl<'a> Records<'a> {
                     std::mem::replace(&mut self.at, find(bytes, first, [dialect.delimiter, b'\n', b'\r']));
                 Field { text: self.text[start..self.at].into(), is_quoted: false }
             };
-            if record.fields.len() <= MOST_COLUMNS {
+            if record.fields.len() <= MAX_COLUMNS {
                 record.fields.push(field);
             }
             if bytes.get(self.at) != Some(&dialect.delimiter) {
@@ -204,17 +204,16 @@ impl<'a> Records<'a> {
     }
 
     #[inline(never)]
-    fn quoted(&mut self, opening: usize) -> Result<Field<'a>, Problem> {
-        const WAY_OUT: &str = "double each quote within a value, or say how the file has them: escape => '\\', or quote => '' for no quoting";
+    fn quoted(&mut self, opening: usize) -> Result<Field<'a>, FileError> {
+        const FIX: &str = "double each quote within a value, or say how the file has them: escape => '\\', or quote => '' for no quoting";
         let bytes = self.text.as_bytes();
-        let problem = |cause: &str| {
-            Problem::at(self.line, format!("a quoted value starts here and {cause}; {WAY_OUT}"))
-        };
+        let error =
+            |cause: &str| FileError::at(self.line, format!("a quoted value starts here and {cause}; {FIX}"));
         let (closing, has_escapes) =
-            self.dialect.closing(bytes, opening).ok_or_else(|| problem("never ends"))?;
+            self.dialect.closing(bytes, opening).ok_or_else(|| error("never ends"))?;
         let padding = bytes[closing + 1..].iter().take_while(|&&byte| self.dialect.is_padding(byte)).count();
         if bytes.get(closing + 1 + padding).is_some_and(|&byte| !self.dialect.ends_field(byte)) {
-            return Err(problem("goes on after its closing quote"));
+            return Err(error("goes on after its closing quote"));
         }
         let text = &self.text[opening + 1..closing];
         self.line += count_lines(text.as_bytes());

@@ -4,7 +4,7 @@ use std::io::{self, Cursor, Read};
 
 use datafusion::datasource::file_format::file_compression_type::FileCompressionType;
 
-use crate::problem::Problem;
+use crate::error::FileError;
 
 pub type Reader = Box<dyn Read + Send>;
 
@@ -18,8 +18,8 @@ pub fn peek(mut reader: Reader, length: u64) -> io::Result<(Vec<u8>, Reader)> {
     Ok((head.clone(), Box::new(Read::chain(Cursor::new(head), reader))))
 }
 
-pub fn unpacked(packed: Reader) -> Result<Reader, Problem> {
-    let (head, packed) = peek(packed, 10)?;
+pub fn decompress(raw: Reader) -> Result<Reader, FileError> {
+    let (head, raw) = peek(raw, 10)?;
     let compression = match head[..] {
         [0x1f, 0x8b, ..] => FileCompressionType::GZIP,
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => FileCompressionType::ZSTD,
@@ -27,7 +27,7 @@ pub fn unpacked(packed: Reader) -> Result<Reader, Problem> {
         [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] => FileCompressionType::BZIP2,
         _ => FileCompressionType::UNCOMPRESSED,
     };
-    let (head, reader) = peek(compression.convert_read(packed)?, 8)?;
+    let (head, reader) = peek(compression.convert_read(raw)?, 8)?;
     let refusal = match head[..] {
         [0xd0, 0xcf, 0x11, 0xe0, ..] => WORKBOOK,
         [b'P', b'K', 3, 4, ..] => {
@@ -39,5 +39,5 @@ pub fn unpacked(packed: Reader) -> Result<Reader, Problem> {
         [0x1f, 0x8b, ..] => "this file was compressed twice; unpack it once",
         _ => return Ok(reader),
     };
-    Err(Problem::whole(refusal))
+    Err(FileError::new(refusal))
 }

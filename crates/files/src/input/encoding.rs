@@ -6,49 +6,50 @@ use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, W
 
 use super::bytes::{Reader, peek};
 use super::lines::count_lines;
-use crate::problem::Problem;
+use crate::error::FileError;
 
 const BLOCK: usize = 64 << 10;
 /// No UTF-8 has this byte, so the fault is found, with its line, where the text is checked.
-const POISON: u8 = 0xff;
+const INVALID_UTF8_BYTE: u8 = 0xff;
 
-pub fn decoded(reader: Reader, given: Option<&'static Encoding>) -> Result<Reader, Problem> {
+pub fn decoded(reader: Reader, given: Option<&'static Encoding>) -> Result<Reader, FileError> {
     let (head, mut reader) = peek(reader, 512)?;
     if matches!(head[..], [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..]) {
-        return Err(Problem::whole("the text is UTF-32, which cannot be read; save it as UTF-8"));
+        return Err(FileError::new("the text is UTF-32, which cannot be read; save it as UTF-8"));
     }
-    let (encoding, mark) = Encoding::for_bom(&head).unwrap_or((given.unwrap_or_else(|| unmarked(&head)), 0));
-    reader.read_exact(&mut [0; 3][..mark])?;
+    let (encoding, bom_len) =
+        Encoding::for_bom(&head).unwrap_or((given.unwrap_or_else(|| sniff_without_bom(&head)), 0));
+    reader.read_exact(&mut [0; 3][..bom_len])?;
     if encoding == UTF_8 {
         return Ok(reader);
     }
     let (source, decoder) =
         (BufReader::with_capacity(BLOCK, reader), encoding.new_decoder_without_bom_handling());
-    Ok(Box::new(Decoding { source, decoder: Some(decoder), decoded: Cursor::default() }))
+    Ok(Box::new(Transcoder { source, decoder: Some(decoder), decoded: Cursor::default() }))
 }
 
 /// In UTF-16, every other byte of separators, digits and Latin letters is zero.
-fn unmarked(head: &[u8]) -> &'static Encoding {
+fn sniff_without_bom(head: &[u8]) -> &'static Encoding {
     let zeros = |first| head.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count();
     let has_line_end = |unit: [u8; 2]| head.as_chunks().0.contains(&unit);
-    let is_plenty = |zeros, line_end| zeros > head.len() / 10 || (zeros > 1 && has_line_end(line_end));
+    let is_enough = |zeros, line_end| zeros > head.len() / 10 || (zeros > 1 && has_line_end(line_end));
     match (zeros(0), zeros(1)) {
-        (even, odd) if odd > even * 4 && is_plenty(odd, [b'\n', 0]) => UTF_16LE,
-        (even, odd) if even > odd * 4 && is_plenty(even, [0, b'\n']) => UTF_16BE,
+        (even, odd) if odd > even * 4 && is_enough(odd, [b'\n', 0]) => UTF_16LE,
+        (even, odd) if even > odd * 4 && is_enough(even, [0, b'\n']) => UTF_16BE,
         _ => UTF_8,
     }
 }
 
 /// Transcodes to UTF-8 and stops at the first malformed sequence. `encoding_rs_io` would write U+FFFD
 /// there, which cannot be told from a U+FFFD that the file really holds.
-struct Decoding {
+struct Transcoder {
     source: BufReader<Reader>,
     /// `None` once the text has ended.
     decoder: Option<Decoder>,
     decoded: Cursor<Vec<u8>>,
 }
 
-impl Read for Decoding {
+impl Read for Transcoder {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.decoded.fill_buf()?.is_empty()
             && let Some(decoder) = &mut self.decoder
@@ -60,7 +61,7 @@ impl Read for Decoding {
             self.source.consume(read);
             text.truncate(written);
             let is_malformed = matches!(result, DecoderResult::Malformed(..));
-            text.extend(is_malformed.then_some(POISON));
+            text.extend(is_malformed.then_some(INVALID_UTF8_BYTE));
             self.decoded = Cursor::new(text);
             self.decoder.take_if(|_| is_last || is_malformed);
         }
@@ -69,7 +70,7 @@ impl Read for Decoding {
 }
 
 /// Any bytes can be read as Windows-1252, so this looks for signs of another encoding.
-pub fn western(reader: Reader) -> Result<&'static Encoding, Problem> {
+pub fn check_windows_1252(reader: Reader) -> Result<&'static Encoding, FileError> {
     let (mut reader, mut line, mut block) = (BufReader::new(reader), 1, Vec::new());
     loop {
         block.clear();
@@ -79,17 +80,17 @@ pub fn western(reader: Reader) -> Result<&'static Encoding, Problem> {
         if block.is_empty() {
             return Ok(WINDOWS_1252);
         }
-        if let Some((at, doubt)) = doubt(&block) {
+        if let Some((at, sign_of_other_encoding)) = sign_of_other_encoding(&block) {
             let text = format!(
-                "{doubt}; name the encoding, as in encoding => 'windows-1251', or save the file as UTF-8"
+                "{sign_of_other_encoding}; name the encoding, as in encoding => 'windows-1251', or save the file as UTF-8"
             );
-            return Err(Problem::at(line + count_lines(&block[..at]), text));
+            return Err(FileError::at(line + count_lines(&block[..at]), text));
         }
         line += count_lines(&block);
     }
 }
 
-fn doubt(bytes: &[u8]) -> Option<(usize, &'static str)> {
+fn sign_of_other_encoding(bytes: &[u8]) -> Option<(usize, &'static str)> {
     let mut at = 0;
     for run in bytes.chunk_by(|a, b| a.is_ascii() == b.is_ascii()) {
         let is_letter =

@@ -16,10 +16,10 @@ use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::pipes::Spooled;
+use super::pipes::TempCopy;
 use super::text::{Text, blocking};
 use super::{bytes, encoding};
-use crate::problem::Problem;
+use crate::error::FileError;
 
 pub const CHANGED: &str =
     "the file changed while it was being read; wait until it is complete, and run the statement again";
@@ -34,7 +34,7 @@ pub struct Input {
     address: Option<Address>,
     /// `None` on a worker, until it has connected.
     #[serde(skip)]
-    place: Option<Place>,
+    storage: Option<Storage>,
 }
 
 /// Where another machine finds the version of a file that was listed.
@@ -47,9 +47,9 @@ struct Address {
 }
 
 #[derive(Debug, Clone)]
-enum Place {
+enum Storage {
     Stored(Arc<dyn ObjectStore>, ObjectMeta),
-    Spooled(Spooled),
+    TempCopy(TempCopy),
 }
 
 impl Input {
@@ -80,16 +80,16 @@ impl Input {
             name: name.to_owned(),
             partition: Vec::new(),
             address: None,
-            place: Some(Place::Stored(store, meta)),
+            storage: Some(Storage::Stored(store, meta)),
         }
     }
 
-    pub fn piped(name: &str, spooled: Spooled) -> Self {
+    pub fn piped(name: &str, copy: TempCopy) -> Self {
         Self {
             name: name.to_owned(),
             partition: Vec::new(),
             address: None,
-            place: Some(Place::Spooled(spooled)),
+            storage: Some(Storage::TempCopy(copy)),
         }
     }
 
@@ -104,28 +104,28 @@ impl Input {
         let store = context.runtime_env().object_store(ObjectStoreUrl::parse(store)?)?;
         let location = Path::parse(path).map_err(DataFusionError::from)?;
         let meta = ObjectMeta { location, size, e_tag, last_modified: Default::default(), version: None };
-        self.place = Some(Place::Stored(store, meta));
+        self.storage = Some(Storage::Stored(store, meta));
         Ok(())
     }
 
     /// Without an `encoding`, the file's first bytes decide between UTF-8 and UTF-16.
-    pub async fn open(&self, encoding: Option<&'static Encoding>) -> Result<Text, Problem> {
-        let packed = self.packed().await?;
-        blocking(move || Ok(Text::new(encoding::decoded(bytes::unpacked(packed)?, encoding)?))).await
+    pub async fn open(&self, encoding: Option<&'static Encoding>) -> Result<Text, FileError> {
+        let raw = self.raw().await?;
+        blocking(move || Ok(Text::new(encoding::decoded(bytes::decompress(raw)?, encoding)?))).await
     }
 
     /// For a file that is not UTF-8: Windows-1252, if nothing in it speaks against that.
-    pub async fn other_encoding(&self) -> Result<&'static Encoding, Problem> {
-        let packed = self.packed().await?;
-        blocking(move || encoding::western(bytes::unpacked(packed)?)).await
+    pub async fn fallback_encoding(&self) -> Result<&'static Encoding, FileError> {
+        let raw = self.raw().await?;
+        blocking(move || encoding::check_windows_1252(bytes::decompress(raw)?)).await
     }
 
     /// The version that was listed, or an error: types and layout hold for that one alone.
-    async fn packed(&self) -> Result<bytes::Reader, Problem> {
-        let (store, meta) = match &self.place {
-            Some(Place::Stored(store, meta)) => (store, meta),
-            Some(Place::Spooled(spooled)) => return Ok(Box::new(spooled.clone())),
-            None => return Err(Problem::whole("a worker cannot read it")),
+    async fn raw(&self) -> Result<bytes::Reader, FileError> {
+        let (store, meta) = match &self.storage {
+            Some(Storage::Stored(store, meta)) => (store, meta),
+            Some(Storage::TempCopy(copy)) => return Ok(Box::new(copy.clone())),
+            None => return Err(FileError::new("a worker cannot read it")),
         };
         let options = GetOptions { if_match: meta.e_tag.clone(), ..GetOptions::default() };
         match store.get_opts(&meta.location, options).await.map(|result| result.payload) {
@@ -135,7 +135,7 @@ impl Input {
                 let stream = stream.map_err(io::Error::other).fuse();
                 Ok(Box::new(SyncIoBridge::new(StreamReader::new(stream))))
             }
-            Err(object_store::Error::Precondition { .. }) => Err(Problem::whole(CHANGED)),
+            Err(object_store::Error::Precondition { .. }) => Err(FileError::new(CHANGED)),
             Err(error) => Err(io::Error::other(error).into()),
         }
     }

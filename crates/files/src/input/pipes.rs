@@ -11,16 +11,16 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 
-use crate::problem::Problem;
+use crate::error::FileError;
 
 const STANDARD_INPUT: [&str; 3] = ["-", "/dev/stdin", "/dev/fd/0"];
 
-type Draining = Shared<BoxFuture<'static, Result<Spooled>>>;
+type SharedCopy = Shared<BoxFuture<'static, Result<TempCopy>>>;
 
 pub struct Pipes {
     may_read_standard_input: bool,
     /// Standard input can be read once, and a script may name it twice.
-    standard_input: Mutex<Option<Draining>>,
+    standard_input: Mutex<Option<SharedCopy>>,
 }
 
 impl Pipes {
@@ -32,12 +32,12 @@ impl Pipes {
         STANDARD_INPUT.contains(&path) || is_fifo(path)
     }
 
-    pub async fn drain(&self, state: &SessionState, path: &str) -> Result<Spooled> {
+    pub async fn drain(&self, state: &SessionState, path: &str) -> Result<TempCopy> {
         let folder =
             state.runtime_env().disk_manager.temp_dir_paths().pop().unwrap_or_else(std::env::temp_dir);
         if !STANDARD_INPUT.contains(&path) {
             let owned = path.to_owned();
-            return spool(path, folder, move || File::open(owned)).await;
+            return copy_to_disk(path, folder, move || File::open(owned)).await;
         }
         if !self.may_read_standard_input {
             return Err(invalid!(
@@ -45,9 +45,9 @@ impl Pipes {
                  (in Rust, call with_standard_input)"
             ));
         }
-        let start = || spool(path, folder, || Ok(io::stdin())).shared();
-        let draining = self.standard_input.lock().get_or_insert_with(start).clone();
-        draining.await
+        let start = || copy_to_disk(path, folder, || Ok(io::stdin())).shared();
+        let copy = self.standard_input.lock().get_or_insert_with(start).clone();
+        copy.await
     }
 }
 
@@ -62,36 +62,36 @@ fn is_fifo(_: &str) -> bool {
 }
 
 /// Copies on a thread of its own: a runtime would wait for a silent pipe before it shut down.
-fn spool<R: Read>(
+fn copy_to_disk<R: Read>(
     path: &str,
     folder: PathBuf,
     open: impl FnOnce() -> io::Result<R> + Send + 'static,
-) -> BoxFuture<'static, Result<Spooled>> {
+) -> BoxFuture<'static, Result<TempCopy>> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
     let copy = move || {
         let mut file = tempfile::tempfile_in(folder)?;
-        io::copy(&mut open()?, &mut file).map(|_| Spooled { file: Arc::new(file.into()), position: 0 })
+        io::copy(&mut open()?, &mut file).map(|_| TempCopy { file: Arc::new(file.into()), position: 0 })
     };
     let (started, path) =
         (std::thread::Builder::new().spawn(move || drop(sender.send(copy()))), path.to_owned());
     let copied = async { started.map(drop).and(receiver.await.map_err(io::Error::other)?) };
     let failed = move |error| {
-        Problem::whole(format!(
+        FileError::new(format!(
             "it cannot be copied to a temporary file ({error}); point TMPDIR at a disk with room"
         ))
-        .of(&path)
+        .in_file(&path)
     };
     copied.map(|copied| copied.map_err(failed)).boxed()
 }
 
 /// A file without a name, which is gone with its last reader.
 #[derive(Debug, Clone)]
-pub struct Spooled {
+pub struct TempCopy {
     file: Arc<Mutex<File>>,
     position: u64,
 }
 
-impl Read for Spooled {
+impl Read for TempCopy {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut file = self.file.lock();
         file.seek(SeekFrom::Start(self.position))?;

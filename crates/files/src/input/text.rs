@@ -8,12 +8,12 @@ use futures::stream::{self, BoxStream, StreamExt};
 
 use super::bytes::Reader;
 use super::lines::{count_lines, last_line_end};
-use crate::problem::Problem;
+use crate::error::FileError;
 
 pub const CHUNK_BYTES: usize = 1 << 20;
-const LONGEST_RECORD: usize = 64 << 20;
+const MAX_RECORD_BYTES: usize = 64 << 20;
 const SAMPLE_BYTES: usize = 64 << 10;
-pub const LONGEST_SAMPLE: usize = 8 << 20;
+pub const MAX_SAMPLE_BYTES: usize = 8 << 20;
 const SAMPLE_LINES: usize = 100;
 
 pub struct Text {
@@ -41,14 +41,14 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    pub fn text(&self) -> Result<&str, Problem> {
-        checked(&self.bytes, self.line)
+    pub fn text(&self) -> Result<&str, FileError> {
+        validate_utf8(&self.bytes, self.line)
     }
 }
 
-fn checked(bytes: &[u8], line: u64) -> Result<&str, Problem> {
+fn validate_utf8(bytes: &[u8], line: u64) -> Result<&str, FileError> {
     str::from_utf8(bytes)
-        .map_err(|error| Problem::Encoding { line: line + count_lines(&bytes[..error.valid_up_to()]) })
+        .map_err(|error| FileError::Encoding { line: line + count_lines(&bytes[..error.valid_up_to()]) })
 }
 
 impl Text {
@@ -57,20 +57,20 @@ impl Text {
     }
 
     /// Runs `work` where it may block.
-    pub async fn with<T: Send + 'static>(
+    pub async fn run_blocking<T: Send + 'static>(
         mut self,
-        work: impl FnOnce(&mut Self) -> Result<T, Problem> + Send + 'static,
-    ) -> Result<(Self, T), Problem> {
+        work: impl FnOnce(&mut Self) -> Result<T, FileError> + Send + 'static,
+    ) -> Result<(Self, T), FileError> {
         blocking(move || work(&mut self).map(|result| (self, result))).await
     }
 
     /// The first lines that are not blank, and `skipped` more. A line that is too long for it is cut.
-    pub fn sample(&mut self, skipped: usize) -> Result<Sample<'_>, Problem> {
+    pub fn sample(&mut self, skipped: usize) -> Result<Sample<'_>, FileError> {
         let is_empty = |byte: &&u8| byte.is_ascii_whitespace() || b",;|".contains(byte);
         let lines = |bytes: &[u8]| count_lines(&bytes[bytes.iter().take_while(is_empty).count()..]) as usize;
         self.fill(SAMPLE_BYTES)?;
         while !self.has_ended
-            && self.pending.len() < LONGEST_SAMPLE
+            && self.pending.len() < MAX_SAMPLE_BYTES
             && lines(&self.pending) < SAMPLE_LINES.saturating_add(skipped)
         {
             self.fill(self.pending.len() * 2)?;
@@ -81,23 +81,24 @@ impl Text {
         } else {
             last_line_end(&self.pending).unwrap_or_else(characters)
         };
-        let text = checked(&self.pending[..end], self.line)?;
+        let text = validate_utf8(&self.pending[..end], self.line)?;
         Ok(Sample { text, is_whole: self.has_ended })
     }
 
     /// The text from byte `start` on, in chunks of about `size` bytes. The last one may be empty.
-    /// `cut` gives the length of the whole records at the start of a slice.
+    /// `whole_records_len` gives the length of the whole records at the start of a slice.
     pub fn chunks(
         self,
         start: usize,
-        cut: impl Fn(&[u8]) -> usize + Clone + Send + 'static,
+        whole_records_len: impl Fn(&[u8]) -> usize + Clone + Send + 'static,
         size: usize,
-    ) -> BoxStream<'static, Result<Chunk, Problem>> {
+    ) -> BoxStream<'static, Result<Chunk, FileError>> {
         let next = move |text: Option<Self>| {
-            let cut = cut.clone();
+            let whole_records_len = whole_records_len.clone();
             async move {
                 let Some(text) = text else { return Ok(None) };
-                let (text, chunk) = text.with(move |text| text.next_chunk(start, cut, size)).await?;
+                let (text, chunk) =
+                    text.run_blocking(move |text| text.next_chunk(start, whole_records_len, size)).await?;
                 let rest = (!chunk.is_last).then_some(text);
                 Ok(Some((chunk, rest)))
             }
@@ -108,9 +109,9 @@ impl Text {
     fn next_chunk(
         &mut self,
         start: usize,
-        cut: impl Fn(&[u8]) -> usize,
+        whole_records_len: impl Fn(&[u8]) -> usize,
         mut size: usize,
-    ) -> Result<Chunk, Problem> {
+    ) -> Result<Chunk, FileError> {
         if self.offset == 0 {
             self.fill(start)?;
             self.take(start.min(self.pending.len()));
@@ -118,17 +119,21 @@ impl Text {
         loop {
             self.fill(size)?;
             let seen = &self.pending[..size.min(self.pending.len())];
-            match if self.has_ended && seen.len() == self.pending.len() { seen.len() } else { cut(seen) } {
+            match if self.has_ended && seen.len() == self.pending.len() {
+                seen.len()
+            } else {
+                whole_records_len(seen)
+            } {
                 0 if self.pending.is_empty() => return Ok(self.take(0)),
-                0 if size >= LONGEST_RECORD => {
-                    let problem = format!(
+                0 if size >= MAX_RECORD_BYTES => {
+                    let message = format!(
                         "the row that starts here is longer than the limit of {} MiB; look for a quote or a \
                          bracket that is never closed, or split the row",
-                        LONGEST_RECORD >> 20
+                        MAX_RECORD_BYTES >> 20
                     );
-                    return Err(Problem::at(self.line, problem));
+                    return Err(FileError::at(self.line, message));
                 }
-                0 => size = (size * 2).min(LONGEST_RECORD),
+                0 => size = (size * 2).min(MAX_RECORD_BYTES),
                 length => return Ok(self.take(length)),
             }
         }
@@ -148,7 +153,7 @@ impl Text {
         chunk
     }
 
-    fn fill(&mut self, size: usize) -> Result<(), Problem> {
+    fn fill(&mut self, size: usize) -> Result<(), FileError> {
         let missing = size.saturating_sub(self.pending.len());
         if missing > 0 && !self.has_ended {
             self.pending.reserve_exact(missing);

@@ -1,9 +1,9 @@
 //! JSON Lines, an array of objects, or objects one after another. Numbers keep their digits.
 
+mod infer;
 mod read;
 mod records;
-mod survey;
 
+pub use self::infer::infer;
 pub use self::read::{read, value};
 pub use self::records::Layout;
-pub use self::survey::survey;

@@ -3,44 +3,44 @@
 use serde_json::value::RawValue;
 
 use super::records::Layout;
+use crate::error::FileError;
 use crate::input::{CHANGED, Chunk};
-use crate::problem::Problem;
-use crate::rows::{Flaw, Rows};
+use crate::rows::{RowError, RowsBuilder};
 use crate::values::json::{Members, Value};
 
 /// Absent members take memory too, and an array of `{}` can stand for very many.
-const MOST_VALUES_IN_CHUNK: usize = 1 << 26;
+const MAX_VALUES_IN_CHUNK: usize = 1 << 26;
 
-pub fn read(layout: &Layout, chunk: &Chunk, rows: &mut Rows<'_>) -> Result<(), Problem> {
-    let (mut values, mut room): (Vec<Option<&RawValue>>, _) =
-        (vec![None; layout.names.len()], MOST_VALUES_IN_CHUNK);
-    layout.style.each(chunk, |place, members| {
-        let line = place.line;
+pub fn read(layout: &Layout, chunk: &Chunk, rows: &mut RowsBuilder<'_>) -> Result<(), FileError> {
+    let (mut values, mut budget): (Vec<Option<&RawValue>>, _) =
+        (vec![None; layout.names.len()], MAX_VALUES_IN_CHUNK);
+    layout.style.for_each_record(chunk, |position, members| {
+        let line = position.line;
         values.fill(None);
-        let flaw = match members {
+        let error = match members {
             Ok(Members(members)) => {
                 let mut has_repeat = false;
                 for (index, (name, value)) in members.into_iter().enumerate() {
-                    let column = column(layout, &name, index).ok_or_else(|| Problem::whole(CHANGED))?;
+                    let column = column(layout, &name, index).ok_or_else(|| FileError::new(CHANGED))?;
                     has_repeat |= values[column].replace(value).is_some();
                 }
-                has_repeat.then_some(Flaw::RepeatedMember)
+                has_repeat.then_some(RowError::RepeatedMember)
             }
-            Err(flaw) => Some(flaw),
+            Err(error) => Some(error),
         };
-        if let Some(flaw) = flaw {
-            rows.refuse(place, flaw);
+        if let Some(error) = error {
+            rows.reject(position, error);
             return Ok(());
         }
-        let row = rows.begin(place);
+        let row = rows.begin(position);
         let pushed = rows
             .builders
             .iter_mut()
-            .try_for_each(|(column, builder)| builder.push_json(values[*column], row, &mut room));
+            .try_for_each(|(column, builder)| builder.push_json(values[*column], row, &mut budget));
         pushed.ok_or_else(|| {
             let limit =
-                format!("more than the limit of {MOST_VALUES_IN_CHUNK} values, absent members included");
-            Problem::at(
+                format!("more than the limit of {MAX_VALUES_IN_CHUNK} values, absent members included");
+            FileError::at(
                 line,
                 format!("the row has {limit}; read its column as text, with types => 'column STRING'"),
             )

@@ -7,9 +7,9 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Deserializer;
 
+use crate::error::FileError;
 use crate::input::{Chunk, Text, count_lines, last_line_end, line_end};
-use crate::problem::Problem;
-use crate::rows::{Flaw, Place};
+use crate::rows::{RowError, RowPosition};
 use crate::values::json::Members;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -18,14 +18,14 @@ pub struct Layout {
     /// The bytes that stand before the first record.
     pub start: usize,
     /// The members of the file's objects, by their names in lower case.
-    #[serde(with = "crate::portable::ordered_set")]
+    #[serde(with = "crate::serde_helpers::ordered_set")]
     pub names: IndexSet<String>,
 }
 
 impl Layout {
-    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk, Problem>> {
+    pub fn chunks(&self, text: Text, size: usize) -> BoxStream<'static, Result<Chunk, FileError>> {
         let style = self.style;
-        text.chunks(self.start, move |bytes| style.cut(bytes), size)
+        text.chunks(self.start, move |bytes| style.whole_records_len(bytes), size)
     }
 }
 
@@ -39,7 +39,7 @@ pub enum Style {
     Sequence,
 }
 
-type Row<'a> = Result<Members<'a>, Flaw>;
+type Row<'a> = Result<Members<'a>, RowError>;
 
 impl Style {
     /// The style of a file that starts with `sample`, and where its records start.
@@ -57,7 +57,7 @@ impl Style {
     }
 
     /// The length of the whole records that `bytes` starts with.
-    pub fn cut(self, bytes: &[u8]) -> usize {
+    pub fn whole_records_len(self, bytes: &[u8]) -> usize {
         if self == Self::Lines {
             return last_line_end(bytes).unwrap_or(0);
         }
@@ -88,11 +88,11 @@ impl Style {
         end
     }
 
-    pub fn each<'a>(
+    pub fn for_each_record<'a>(
         self,
         chunk: &'a Chunk,
-        mut take: impl FnMut(Place, Row<'a>) -> Result<(), Problem>,
-    ) -> Result<(), Problem> {
+        mut take: impl FnMut(RowPosition, Row<'a>) -> Result<(), FileError>,
+    ) -> Result<(), FileError> {
         let (text, mut at, mut line) = (chunk.text()?, 0, chunk.line);
         let mut counted = 0;
         let mut line_at = |at: usize| {
@@ -104,28 +104,31 @@ impl Style {
             at = after_blanks(at);
             let (rest, line) = (&text[at..], line_at(at));
             let (length, row) = match (self, rest.as_bytes().first()) {
-                (Self::Array, None) if chunk.is_last => return Err(Problem::at(line, CUT_SHORT)),
+                (Self::Array, None) if chunk.is_last => return Err(FileError::at(line, CUT_SHORT)),
                 (_, None) => return Ok(()),
                 (Self::Array, Some(b']')) if after_blanks(at + 1) == text.len() => return Ok(()),
                 (Self::Array, Some(b']')) => {
-                    return Err(Problem::at(
+                    return Err(FileError::at(
                         line,
                         "more follows the array; keep one array, or write one object a line",
                     ));
                 }
                 (Self::Lines, _) => {
                     let rest = &rest[..line_end(rest.as_bytes()).0];
-                    (rest.len(), serde_json::from_str(rest).map_err(|error| Flaw::NotAnObject(cause(&error))))
+                    (
+                        rest.len(),
+                        serde_json::from_str(rest).map_err(|error| RowError::NotAnObject(cause(&error))),
+                    )
                 }
                 _ => first_value(rest, line)?,
             };
-            take(Place { span: at..at + length, line }, row)?;
+            take(RowPosition { span: at..at + length, line }, row)?;
             at = after_blanks(at + length);
             match text.as_bytes().get(at).filter(|_| self == Self::Array) {
                 Some(b',') => at += 1,
                 Some(b']') | None => {}
                 Some(_) => {
-                    return Err(Problem::at(line_at(at), "the JSON lacks a comma here; correct the file"));
+                    return Err(FileError::at(line_at(at), "the JSON lacks a comma here; correct the file"));
                 }
             }
         }
@@ -134,19 +137,19 @@ impl Style {
 
 const CUT_SHORT: &str = "the JSON ends too soon; the file may be cut short, so fetch it again";
 
-fn first_value(text: &str, line: u64) -> Result<(usize, Row<'_>), Problem> {
+fn first_value(text: &str, line: u64) -> Result<(usize, Row<'_>), FileError> {
     let mut objects = Deserializer::from_str(text).into_iter::<Members<'_>>();
-    let flaw = match objects.next() {
+    let error = match objects.next() {
         Some(Ok(members)) => return Ok((objects.byte_offset(), Ok(members))),
-        Some(Err(error)) => Flaw::NotAnObject(cause(&error)),
-        None => return Err(Problem::at(line, CUT_SHORT)),
+        Some(Err(error)) => RowError::NotAnObject(cause(&error)),
+        None => return Err(FileError::at(line, CUT_SHORT)),
     };
     let mut values = Deserializer::from_str(text).into_iter::<IgnoredAny>();
     match values.next().transpose() {
-        Ok(_) => Ok((values.byte_offset(), Err(flaw))),
+        Ok(_) => Ok((values.byte_offset(), Err(error))),
         Err(error) => {
             let text = format!("this is not JSON ({}); correct the file", cause(&error));
-            Err(Problem::at(
+            Err(FileError::at(
                 line + error.line().max(1) as u64 - 1,
                 if error.is_eof() { CUT_SHORT } else { &text },
             ))

@@ -28,20 +28,20 @@ const MONTHS: [&str; 12] = [
 const FIRST_SHORT_YEAR: u32 = 69;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Moment {
+pub struct ParsedDate {
     /// As written, except that a month's name is in the middle.
     parts: [u32; 3],
     /// `None` if the text leaves it open.
     pub order: Option<DateOrder>,
     pub has_short_year: bool,
     /// Such as `1.2.24` or `10-11-12`, which is as likely a version or a code.
-    pub is_coded: bool,
+    pub looks_like_code: bool,
     has_named_month: bool,
-    pub clock: Option<Clock>,
+    pub time_of_day: Option<TimeOfDay>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Clock {
+pub struct TimeOfDay {
     /// `None` if there is no such time of day.
     pub time: Option<NaiveTime>,
     /// Seconds east of UTC.
@@ -51,11 +51,11 @@ pub struct Clock {
 struct Cursor<'a>(&'a [u8]);
 
 impl Cursor<'_> {
-    /// A number of at most `most` digits, and their count.
+    /// A number of at most `max_digits` digits, and their count.
     #[inline]
-    fn number(&mut self, most: usize) -> Option<(u32, usize)> {
+    fn number(&mut self, max_digits: usize) -> Option<(u32, usize)> {
         let (mut value, mut count) = (0, 0);
-        while count < most
+        while count < max_digits
             && let [digit @ b'0'..=b'9', rest @ ..] = self.0
         {
             (value, count, self.0) = (value * 10 + u32::from(digit - b'0'), count + 1, rest);
@@ -102,7 +102,7 @@ impl Cursor<'_> {
         self.one_of(b" ");
     }
 
-    fn clock(&mut self) -> Option<Clock> {
+    fn time_of_day(&mut self) -> Option<TimeOfDay> {
         let (mut hour, _) = self.number(2)?;
         self.one_of(b":")?;
         let minute = self.pair()?;
@@ -131,29 +131,29 @@ impl Cursor<'_> {
                 offset = Some(if is_east { seconds } else { -seconds });
             }
         }
-        Some(Clock { time: NaiveTime::from_hms_nano_opt(hour, minute, second, nanos), offset })
+        Some(TimeOfDay { time: NaiveTime::from_hms_nano_opt(hour, minute, second, nanos), offset })
     }
 }
 
-impl Moment {
+impl ParsedDate {
     #[inline]
     pub fn parse(text: &str) -> Option<Self> {
         let mut text = Cursor((6..=64).contains(&text.len()).then_some(text.as_bytes())?);
-        let mut moment = match text.number(4) {
-            Some(first) => Self::after_number(first, &mut text)?,
-            None => Self::after_nothing(&mut text)?,
+        let mut parsed = match text.number(4) {
+            Some(first) => Self::number_first(first, &mut text)?,
+            None => Self::month_first(&mut text)?,
         };
         if !text.0.is_empty() {
             text.one_of(b",");
             text.one_of(b"Tt ")?;
-            moment.clock = Some(text.clock()?);
+            parsed.time_of_day = Some(text.time_of_day()?);
         }
-        text.0.is_empty().then_some(moment)
+        text.0.is_empty().then_some(parsed)
     }
 
     /// `2026-03-01`, `1/3/2026`, `1 Mar 2026`.
     #[inline]
-    fn after_number((first, first_digits): (u32, usize), text: &mut Cursor<'_>) -> Option<Self> {
+    fn number_first((first, first_digits): (u32, usize), text: &mut Cursor<'_>) -> Option<Self> {
         let separator = text.one_of(b"-/. ")?;
         let number = text.number(2).filter(|_| separator != b' ');
         let second = match number {
@@ -170,19 +170,19 @@ impl Moment {
             (1..=2, 2) => (None, true),
             _ => return None,
         };
-        let is_coded = has_short_year && number.is_some() && separator != b'/';
+        let looks_like_code = has_short_year && number.is_some() && separator != b'/';
         Some(Self {
             parts: [first, second, third],
             order,
             has_short_year,
-            is_coded,
+            looks_like_code,
             has_named_month: number.is_none(),
-            clock: None,
+            time_of_day: None,
         })
     }
 
     /// `March 1, 2026`.
-    fn after_nothing(text: &mut Cursor<'_>) -> Option<Self> {
+    fn month_first(text: &mut Cursor<'_>) -> Option<Self> {
         let month = text.month().inspect(|_| text.gap())?;
         let (day, _) = text.number(2).inspect(|_| text.gap())?;
         let (year, _) = text.number(4).filter(|(_, count)| *count == 4)?;
@@ -191,9 +191,9 @@ impl Moment {
             parts,
             order,
             has_short_year: false,
-            is_coded: false,
+            looks_like_code: false,
             has_named_month: true,
-            clock: None,
+            time_of_day: None,
         })
     }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-pub const DEEPEST: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 
 pub enum Value<'a> {
     Null,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// What stands before the fraction. The other of the two may group thousands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Mark {
+pub enum DecimalMark {
     Point,
     Comma,
 }
@@ -31,12 +31,12 @@ pub struct Number {
     /// The first byte of what groups its thousands.
     pub separator: Option<u8>,
     /// Written as codes are: `007`, `+4712345678`, `12E3`, `192.168.100.200`.
-    pub is_coded: bool,
+    pub looks_like_code: bool,
     /// Whether Rust reads it as it stands.
     is_plain: bool,
 }
 
-impl Mark {
+impl DecimalMark {
     fn bytes(self) -> (u8, &'static str) {
         match self {
             Self::Point => (b'.', ","),
@@ -47,7 +47,7 @@ impl Mark {
 
 impl Number {
     #[inline(always)]
-    pub fn parse(text: &str, mark: Mark) -> Option<Self> {
+    pub fn parse(text: &str, mark: DecimalMark) -> Option<Self> {
         let (bytes, mut number) = (text.as_bytes(), Self { is_plain: true, ..Self::default() });
         let mut at = match bytes.first()? {
             b'-' | b'+' => 1,
@@ -69,14 +69,14 @@ impl Number {
         if bytes.get(at) == Some(&mark.bytes().0) {
             at += 1;
             (number.has_mark, number.fraction_digits) = (true, number.take_digits(bytes, &mut at));
-            number.is_plain &= mark == Mark::Point;
+            number.is_plain &= mark == DecimalMark::Point;
         }
         if at < bytes.len() {
             let exponent = text[at..].strip_prefix(['e', 'E']).filter(|exponent| exponent.len() <= 5)?;
             number.exponent = Some(exponent.parse().ok()?);
-            number.is_coded = !number.has_mark && !exponent.starts_with(['-', '+']);
+            number.looks_like_code = !number.has_mark && !exponent.starts_with(['-', '+']);
         }
-        number.is_coded |= (starts_with_zero && number.whole_digits > 1)
+        number.looks_like_code |= (starts_with_zero && number.whole_digits > 1)
             || (bytes[0] == b'+' && number.whole_digits > 6 && !number.has_mark)
             || (number.separator == Some(b'.') && number.whole_digits == 12 && !number.has_mark);
         (number.whole_digits + number.fraction_digits > 0).then_some(number)
@@ -97,7 +97,7 @@ impl Number {
 
     /// Groups of three, or the Indian 1,23,456.
     #[inline(never)]
-    fn with_groups(mut self, text: &str, mut at: usize, mark: Mark) -> Option<(Self, usize)> {
+    fn with_groups(mut self, text: &str, mut at: usize, mark: DecimalMark) -> Option<(Self, usize)> {
         let mut separators = [mark.bytes().1].into_iter().chain(GROUP_SEPARATORS);
         let Some(separator) = separators.find(|separator| text[at..].starts_with(separator)) else {
             return Some((self, at));
@@ -140,7 +140,7 @@ impl Number {
 
     /// Good enough for a sum.
     #[inline]
-    pub fn to_f64_roughly(self, text: &str, mark: Mark) -> Option<f64> {
+    pub fn to_f64_roughly(self, text: &str, mark: DecimalMark) -> Option<f64> {
         match self.exponent.is_none() && self.whole_digits + self.fraction_digits <= 19 {
             true => Some(self.divided()),
             false => self.to_f64(text, mark),
@@ -154,13 +154,13 @@ impl Number {
     }
 
     /// The nearest float, which may be infinite.
-    pub fn to_f64(self, text: &str, mark: Mark) -> Option<f64> {
+    pub fn to_f64(self, text: &str, mark: DecimalMark) -> Option<f64> {
         if self.is_short() { Some(self.divided()) } else { self.plain(text, mark).parse().ok() }
     }
 
     /// Whether it has many decimals and no more digits than a float prints, and so most likely was one.
     #[inline]
-    pub fn is_measurement(&self, text: &str) -> bool {
+    pub fn is_printed_float(&self, text: &str) -> bool {
         let zeros = || {
             text.bytes().take_while(|byte| !matches!(byte, b'1'..=b'9')).filter(|&byte| byte == b'0').count()
         };
@@ -169,7 +169,7 @@ impl Number {
     }
 
     /// Whether a float keeps every digit that was written.
-    pub fn fits_f64(self, text: &str, mark: Mark) -> bool {
+    pub fn fits_f64(self, text: &str, mark: DecimalMark) -> bool {
         let digits = self.whole_digits + self.fraction_digits;
         if digits <= 15 && self.exponent.is_none_or(|exponent| exponent.abs() < 290) {
             return true;
@@ -193,7 +193,7 @@ impl Number {
     }
 
     /// `text`, which this was parsed from, with a point and without separators.
-    pub fn plain<'a>(&self, text: &'a str, mark: Mark) -> Cow<'a, str> {
+    pub fn plain<'a>(&self, text: &'a str, mark: DecimalMark) -> Cow<'a, str> {
         if self.is_plain {
             return text.into();
         }

@@ -8,8 +8,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::records::{Field, Record};
-use crate::options;
-use crate::values::Evidence;
+use crate::options::NonDataPolicy;
+use crate::values::ValueStats;
 
 /// Labels are looked for in this many fields.
 const LABEL_FIELDS: usize = 4;
@@ -41,17 +41,17 @@ const UNITS: [&str; 24] = [
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Oddity {
+pub enum NonDataKind {
     Units,
     Totals,
     Header,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verdict {
+pub enum RowClass {
     Data,
-    Doubtful,
-    Odd,
+    Suspect,
+    NonData,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,8 +64,8 @@ pub enum Label {
 
 /// The rows of one file that are not read as data, by their offsets.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct OddRows {
-    pub treatment: options::OddRows,
+pub struct NonDataRows {
+    pub policy: NonDataPolicy,
     /// What lies outside was skipped on request.
     pub wanted: Range<u64>,
     /// With the typed columns in which it has words.
@@ -75,7 +75,7 @@ pub struct OddRows {
     pub labelled_before: u64,
 }
 
-impl Oddity {
+impl NonDataKind {
     pub fn reason(self) -> &'static str {
         match self {
             Self::Units => "the row looks like units or a second header, and not like data",
@@ -85,15 +85,15 @@ impl Oddity {
     }
 }
 
-impl OddRows {
+impl NonDataRows {
     #[inline]
-    pub fn of(&self, record: &Record<'_>, offset: u64, header: &[String]) -> Option<Oddity> {
-        match self.treatment {
-            options::OddRows::Keep => None,
-            _ if self.units.as_ref().is_some_and(|(units, _)| *units == offset) => Some(Oddity::Units),
-            _ if self.totals.contains(&offset) => Some(Oddity::Totals),
-            _ if offset < self.labelled_before && label(record).is_some() => Some(Oddity::Totals),
-            _ => repeats(record, header).then_some(Oddity::Header),
+    pub fn of(&self, record: &Record<'_>, offset: u64, header: &[String]) -> Option<NonDataKind> {
+        match self.policy {
+            NonDataPolicy::Keep => None,
+            _ if self.units.as_ref().is_some_and(|(units, _)| *units == offset) => Some(NonDataKind::Units),
+            _ if self.totals.contains(&offset) => Some(NonDataKind::Totals),
+            _ if offset < self.labelled_before && label(record).is_some() => Some(NonDataKind::Totals),
+            _ => repeats(record, header).then_some(NonDataKind::Header),
         }
     }
 }
@@ -157,64 +157,64 @@ fn is_unit(text: &str) -> bool {
 
 /// Some rows of a file, column by column.
 #[derive(Debug, Clone)]
-pub struct Group {
+pub struct GroupStats {
     pub rows: u64,
-    pub columns: Vec<Evidence>,
+    pub columns: Vec<ValueStats>,
 }
 
-impl Group {
+impl GroupStats {
     /// For the first row: whether it has units, and in which typed columns of `body` it has words.
-    pub fn as_units(&self, record: &Record<'_>, body: &Self) -> (Verdict, Vec<usize>) {
-        let worded: Vec<usize> =
+    pub fn as_units(&self, record: &Record<'_>, body: &Self) -> (RowClass, Vec<usize>) {
+        let text_columns: Vec<usize> =
             (0..self.columns.len()).filter(|&column| self.has_words_in(column, body)).collect();
-        let texts = || worded.iter().map(|&column| record.fields[column].text.as_ref());
+        let texts = || text_columns.iter().map(|&column| record.fields[column].text.as_ref());
         let is_word =
             |text: &str| text.contains(char::is_alphabetic) && !text.contains(|c: char| c.is_ascii_digit());
-        let verdict = match worded.len() {
-            0 => Verdict::Data,
-            _ if self.columns.iter().any(|column| column.figures() > 0) => Verdict::Data,
-            2.. if texts().any(is_word) => Verdict::Odd,
-            _ if texts().any(is_unit) || self.is_blank_in(0, body) => Verdict::Odd,
-            _ => Verdict::Doubtful,
+        let class = match text_columns.len() {
+            0 => RowClass::Data,
+            _ if self.columns.iter().any(|column| column.numbers_and_dates() > 0) => RowClass::Data,
+            2.. if texts().any(is_word) => RowClass::NonData,
+            _ if texts().any(is_unit) || self.is_blank_in(0, body) => RowClass::NonData,
+            _ => RowClass::Suspect,
         };
-        (verdict, worded)
+        (class, text_columns)
     }
 
     /// For the rows with a label, other than the last few.
-    pub fn as_subtotals(&self, body: &Self) -> Verdict {
+    pub fn as_subtotals(&self, body: &Self) -> RowClass {
         let columns = || 0..self.columns.len();
         match self.rows {
-            0 => Verdict::Data,
+            0 => RowClass::Data,
             _ if self.sum_in(body).is_some() || columns().any(|column| self.has_words_in(column, body)) => {
-                Verdict::Odd
+                RowClass::NonData
             }
-            _ if columns().any(|column| self.is_blank_in(column, body)) => Verdict::Doubtful,
-            _ => Verdict::Data,
+            _ if columns().any(|column| self.is_blank_in(column, body)) => RowClass::Suspect,
+            _ => RowClass::Data,
         }
     }
 
     /// For one of the last rows.
-    pub fn as_footer(&self, record: &Record<'_>, body: &Self, is_last: bool) -> Verdict {
+    pub fn as_footer(&self, record: &Record<'_>, body: &Self, is_last: bool) -> RowClass {
         let (sum, lacks_name) = (self.sum_in(body), self.is_blank_in(0, body) || self.has_words_in(0, body));
         let has_digits = record.fields.iter().any(|field| field.text.contains(|c: char| c.is_ascii_digit()));
         let is_note = self.columns.len() > 2
             && self.columns[0].texts > 0
-            && self.columns[1..].iter().all(|column| column.filled == 0)
+            && self.columns[1..].iter().all(|column| column.non_empty == 0)
             && (1..self.columns.len()).any(|column| self.is_blank_in(column, body));
         let is_all = ["all", "overall"]
             .iter()
             .any(|word| record.fields[0].text.trim_ascii().eq_ignore_ascii_case(word));
         match label(record) {
-            Some(Label::Whole) if is_last && has_digits => Verdict::Odd,
-            Some(Label::Whole) if is_last => Verdict::Doubtful,
-            Some(Label::Part) if is_last && self.as_subtotals(body) != Verdict::Odd => Verdict::Doubtful,
+            Some(Label::Whole) if is_last && has_digits => RowClass::NonData,
+            Some(Label::Whole) if is_last => RowClass::Suspect,
+            Some(Label::Part) if is_last && self.as_subtotals(body) != RowClass::NonData => RowClass::Suspect,
             Some(_) => self.as_subtotals(body),
             None if (sum.is_some() && (lacks_name || is_all)) || (is_note && lacks_name && body.rows > 1) => {
-                Verdict::Odd
+                RowClass::NonData
             }
             // Ids count 1, 2, 3, and small numbers add up by chance.
-            None if is_last && (is_note || (sum > Some(0) && body.rows > 2)) => Verdict::Doubtful,
-            None => Verdict::Data,
+            None if is_last && (is_note || (sum > Some(0) && body.rows > 2)) => RowClass::Suspect,
+            None => RowClass::Data,
         }
     }
 
@@ -224,11 +224,11 @@ impl Group {
     }
 
     fn has_words_in(&self, column: usize, body: &Self) -> bool {
-        body.columns[column].is_mostly_figures() && self.columns[column].texts == self.rows
+        body.columns[column].is_mostly_numbers_or_dates() && self.columns[column].texts == self.rows
     }
 
     /// Whether these rows have nothing in a column where all others have something.
     fn is_blank_in(&self, column: usize, body: &Self) -> bool {
-        body.rows > 0 && body.columns[column].filled == body.rows && self.columns[column].filled == 0
+        body.rows > 0 && body.columns[column].non_empty == body.rows && self.columns[column].non_empty == 0
     }
 }

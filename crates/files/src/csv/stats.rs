@@ -3,19 +3,19 @@
 use std::collections::VecDeque;
 
 use super::layout::Layout;
-use super::odd::{Group, OddRows, Oddity, Verdict, label, repeats};
+use super::non_data::{GroupStats, NonDataKind, NonDataRows, RowClass, label, repeats};
 use super::records::{Record, Records};
+use crate::error::FileError;
 use crate::input::Chunk;
-use crate::options::{self, Options};
-use crate::problem::Problem;
-use crate::values::Evidence;
+use crate::options::{NonDataPolicy, Options};
+use crate::values::ValueStats;
 
 /// Totals may stand above a note or two.
 const FOOTER_ROWS: usize = 3;
 
-pub struct Tally {
-    body: Group,
-    labelled: Group,
+pub struct RowStats {
+    body: GroupStats,
+    labelled: GroupStats,
     /// The line of the first row with a label.
     first_label: Option<u64>,
     /// Rows that are in neither group, each with its offset.
@@ -24,15 +24,15 @@ pub struct Tally {
 }
 
 /// What the rows turned out to be.
-pub struct Settled {
-    pub data: Group,
-    pub odd: OddRows,
+pub struct ClassifiedRows {
+    pub data: GroupStats,
+    pub non_data: NonDataRows,
     pub warnings: Vec<String>,
 }
 
-impl Group {
+impl GroupStats {
     fn new(layout: &Layout) -> Self {
-        Self { rows: 0, columns: vec![Evidence::default(); layout.names.len()] }
+        Self { rows: 0, columns: vec![ValueStats::default(); layout.names.len()] }
     }
 
     fn of(layout: &Layout, record: &Record<'_>) -> Self {
@@ -59,36 +59,35 @@ impl Group {
 
 #[inline]
 fn is_data(layout: &Layout, record: &Record<'_>, options: &Options) -> bool {
-    !layout.is_ragged(record)
-        && (options.odd_rows == options::OddRows::Keep || !repeats(record, &layout.header))
+    !layout.is_ragged(record) && (options.odd_rows == NonDataPolicy::Keep || !repeats(record, &layout.header))
 }
 
-impl Tally {
+impl RowStats {
     pub fn new(layout: &Layout) -> Self {
-        let (body, labelled) = (Group::new(layout), Group::new(layout));
+        let (body, labelled) = (GroupStats::new(layout), GroupStats::new(layout));
         Self { body, labelled, first_label: None, head: Vec::new(), tail: VecDeque::new() }
     }
 
-    pub fn of(layout: &Layout, chunk: &Chunk, options: &Options) -> Result<Self, Problem> {
-        let (mut tally, mut records) =
+    pub fn of(layout: &Layout, chunk: &Chunk, options: &Options) -> Result<Self, FileError> {
+        let (mut stats, mut records) =
             (Self::new(layout), Records::new(chunk.text()?, layout.dialect, chunk.line));
         let held = |record: &Record<'_>| (record.to_owned(), chunk.offset + record.span.start as u64);
         // A ring of the latest rows, and a slot for the next. Rows are read in place, and added as they drop out.
         let (mut ring, mut next) = (vec![Record::default(); options.skip_last + FOOTER_ROWS + 1], 0);
         while records.read(&mut ring[next])? {
             if ring[next].is_blank() {
-            } else if tally.head.len() <= options.skip_first {
-                tally.head.push(held(&ring[next]));
+            } else if stats.head.len() <= options.skip_first {
+                stats.head.push(held(&ring[next]));
             } else {
                 next = if next + 1 == ring.len() { 0 } else { next + 1 };
                 if !ring[next].fields.is_empty() {
-                    tally.add(layout, &ring[next], options);
+                    stats.add(layout, &ring[next], options);
                 }
             }
         }
         ring.rotate_left(next);
-        tally.tail = ring[1..].iter().filter(|record| !record.fields.is_empty()).map(held).collect();
-        Ok(tally)
+        stats.tail = ring[1..].iter().filter(|record| !record.fields.is_empty()).map(held).collect();
+        Ok(stats)
     }
 
     #[inline]
@@ -119,7 +118,7 @@ impl Tally {
         }
     }
 
-    pub fn settle(mut self, layout: &Layout, options: &Options) -> Settled {
+    pub fn classify(mut self, layout: &Layout, options: &Options) -> ClassifiedRows {
         let mut held =
             Vec::from_iter(std::mem::take(&mut self.head).into_iter().chain(std::mem::take(&mut self.tail)));
         let end = held
@@ -128,18 +127,19 @@ impl Tally {
             .map_or(u64::MAX, |(_, offset)| offset);
         let start =
             held.drain(..options.skip_first.min(held.len())).next_back().map_or(0, |(_, offset)| offset + 1);
-        let mut odd = OddRows { treatment: options.odd_rows, wanted: start..end, ..OddRows::default() };
+        let mut non_data =
+            NonDataRows { policy: options.odd_rows, wanted: start..end, ..NonDataRows::default() };
         let first_offset = held.first().map(|(_, offset)| *offset);
         held.retain(|(record, _)| is_data(layout, record, options));
 
         let mut warnings = Vec::new();
-        let mut is_odd = |verdict, oddity: Oddity, line, way_out: &str| {
-            let judges = options.odd_rows != options::OddRows::Keep;
-            warnings.extend((judges && verdict == Verdict::Doubtful).then(|| {
-                let kind = if oddity == Oddity::Units { "units" } else { "totals or a footer" };
-                format!("line {line} may hold {kind}, and was read as data; confirm that with odd_rows => 'keep', or {way_out}")
+        let mut is_non_data = |class, kind: NonDataKind, line, fix: &str| {
+            let judges = options.odd_rows != NonDataPolicy::Keep;
+            warnings.extend((judges && class == RowClass::Suspect).then(|| {
+                let what = if kind == NonDataKind::Units { "units" } else { "totals or a footer" };
+                format!("line {line} may hold {what}, and was read as data; confirm that with odd_rows => 'keep', or {fix}")
             }));
-            judges && verdict == Verdict::Odd
+            judges && class == RowClass::NonData
         };
         if held.len() > 1 && first_offset == Some(held[0].1) {
             let (first, offset) = held.remove(0);
@@ -147,11 +147,11 @@ impl Tally {
             held.iter()
                 .filter(|(record, _)| label(record).is_none())
                 .for_each(|(record, _)| below.add(layout, record));
-            let (verdict, columns) = Group::of(layout, &first).as_units(&first, &below);
+            let (class, columns) = GroupStats::of(layout, &first).as_units(&first, &below);
             match !layout.header.is_empty()
-                && is_odd(verdict, Oddity::Units, first.line, "leave it out with skip_first => 1")
+                && is_non_data(class, NonDataKind::Units, first.line, "leave it out with skip_first => 1")
             {
-                true => odd.units = Some((offset, columns)),
+                true => non_data.units = Some((offset, columns)),
                 false => self.add(layout, &first, options),
             }
         }
@@ -167,28 +167,33 @@ impl Tally {
             .for_each(|(record, _)| with_last.add(layout, record));
         if self.labelled.rows > 0
             && with_last.rows > self.labelled.rows
-            && with_last.as_subtotals(&self.body) == Verdict::Odd
+            && with_last.as_subtotals(&self.body) == RowClass::NonData
         {
             self.add(layout, &footer.remove(0).0, options);
         }
         let line = self.first_label.unwrap_or_default();
-        match is_odd(self.labelled.as_subtotals(&self.body), Oddity::Totals, line, "filter such rows out") {
-            true => odd.labelled_before = footer.first().map_or(u64::MAX, |(_, offset)| *offset),
+        match is_non_data(
+            self.labelled.as_subtotals(&self.body),
+            NonDataKind::Totals,
+            line,
+            "filter such rows out",
+        ) {
+            true => non_data.labelled_before = footer.first().map_or(u64::MAX, |(_, offset)| *offset),
             false => self.body.merge(&self.labelled),
         }
         for (index, (record, offset)) in footer.iter().enumerate() {
-            let (row, rest) = (Group::of(layout, record), footer.len() - index);
-            let verdict = row.as_footer(record, &self.body, rest == 1);
-            match is_odd(
-                verdict,
-                Oddity::Totals,
+            let (row, rest) = (GroupStats::of(layout, record), footer.len() - index);
+            let class = row.as_footer(record, &self.body, rest == 1);
+            match is_non_data(
+                class,
+                NonDataKind::Totals,
                 record.line,
                 &format!("leave it out with skip_last => {rest}"),
             ) {
-                true => odd.totals.push(*offset),
+                true => non_data.totals.push(*offset),
                 false => self.body.merge(&row),
             }
         }
-        Settled { data: self.body, odd, warnings }
+        ClassifiedRows { data: self.body, non_data, warnings }
     }
 }

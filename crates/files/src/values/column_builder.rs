@@ -10,11 +10,11 @@ use datafusion_insert_new::Result;
 use itertools::Itertools;
 use serde_json::value::RawValue;
 
-use super::builder::ScalarBuilder;
 use super::json::{Value, compact};
-use super::number::Mark;
-use super::reading::Reading;
-use super::words::is_missing;
+use super::keywords::is_missing;
+use super::number::DecimalMark;
+use super::scalar_builder::ScalarBuilder;
+use super::spec::ParseSpec;
 
 pub enum ColumnBuilder<'a> {
     Scalar(Box<ScalarBuilder<'a>>),
@@ -24,7 +24,7 @@ pub enum ColumnBuilder<'a> {
 pub struct Nested<'a> {
     shape: Shape<'a>,
     nulls: NullBufferBuilder,
-    unfit: Vec<u32>,
+    bad_rows: Vec<u32>,
 }
 
 enum Shape<'a> {
@@ -34,19 +34,19 @@ enum Shape<'a> {
 }
 
 impl<'a> ColumnBuilder<'a> {
-    pub fn new(reading: &'a Reading, rows: usize) -> Self {
-        let shape = match reading {
-            Reading::Scalar(scalar) => return Self::Scalar(ScalarBuilder::new(scalar, rows).into()),
-            Reading::List(field, item) => {
+    pub fn new(spec: &'a ParseSpec, rows: usize) -> Self {
+        let shape = match spec {
+            ParseSpec::Scalar(scalar) => return Self::Scalar(ScalarBuilder::new(scalar, rows).into()),
+            ParseSpec::List(field, item) => {
                 Shape::List { field, lengths: Vec::new(), items: Self::new(item, rows) }
             }
-            Reading::Map(field, value) => Shape::Map {
+            ParseSpec::Map(field, value) => Shape::Map {
                 field,
                 lengths: Vec::new(),
                 keys: Box::default(),
                 values: Self::new(value, rows),
             },
-            Reading::Struct(fields, members) => Shape::Struct {
+            ParseSpec::Struct(fields, members) => Shape::Struct {
                 by_name: fields
                     .iter()
                     .enumerate()
@@ -56,7 +56,7 @@ impl<'a> ColumnBuilder<'a> {
                 fields,
             },
         };
-        Self::Nested(Box::new(Nested { shape, nulls: NullBufferBuilder::new(rows), unfit: Vec::new() }))
+        Self::Nested(Box::new(Nested { shape, nulls: NullBufferBuilder::new(rows), bad_rows: Vec::new() }))
     }
 
     /// For an array, a struct or a map, `text` must be JSON.
@@ -68,12 +68,12 @@ impl<'a> ColumnBuilder<'a> {
         }
     }
 
-    /// Each value, at any depth, takes one of `room`. `None` once that is used up.
-    pub fn push_json(&mut self, raw: Option<&RawValue>, row: u32, room: &mut usize) -> Option<()> {
-        *room = room.checked_sub(1)?;
+    /// Each value, at any depth, takes one of `budget`. `None` once that is used up.
+    pub fn push_json(&mut self, raw: Option<&RawValue>, row: u32, budget: &mut usize) -> Option<()> {
+        *budget = budget.checked_sub(1)?;
         let builder = match self {
             Self::Scalar(builder) => builder,
-            Self::Nested(nested) => return nested.push(raw.map_or(Value::Null, Value::new), row, room),
+            Self::Nested(nested) => return nested.push(raw.map_or(Value::Null, Value::new), row, budget),
         };
         match raw {
             Some(raw) if builder.takes_text() && raw.get().starts_with(['{', '[']) => {
@@ -82,27 +82,27 @@ impl<'a> ColumnBuilder<'a> {
             _ => match raw.map_or(Value::Null, Value::new) {
                 Value::Null => builder.push(None, row),
                 Value::Word(word) => builder.push(Some(word), row),
-                Value::Number(number) => builder.push_marked(Some(number), Mark::Point, row),
+                Value::Number(number) => builder.push_marked(Some(number), DecimalMark::Point, row),
                 Value::String(text) => builder.push(Some(&text), row),
-                Value::Array(_) | Value::Object(_) | Value::Invalid => builder.push_unfit(row),
+                Value::Array(_) | Value::Object(_) | Value::Invalid => builder.push_bad_value(row),
             },
         }
         Some(())
     }
 
-    /// Adds the rows that did not fit to `unfit`.
-    pub fn finish(self, unfit: &mut Vec<u32>) -> Result<ArrayRef> {
+    /// Adds the rows that did not fit to `bad_rows`.
+    pub fn finish(self, bad_rows: &mut Vec<u32>) -> Result<ArrayRef> {
         let mut nested = match self {
-            Self::Scalar(builder) => return builder.finish(unfit),
+            Self::Scalar(builder) => return builder.finish(bad_rows),
             Self::Nested(nested) => *nested,
         };
-        unfit.extend(nested.unfit);
+        bad_rows.extend(nested.bad_rows);
         let (len, nulls) = (nested.nulls.len(), nested.nulls.finish());
         Ok(match nested.shape {
             Shape::List { field, lengths, items } => Arc::new(ListArray::try_new(
                 Arc::clone(field),
                 OffsetBuffer::from_lengths(lengths),
-                items.finish(unfit)?,
+                items.finish(bad_rows)?,
                 nulls,
             )?),
             Shape::Map { field, lengths, mut keys, values } => {
@@ -111,8 +111,11 @@ impl<'a> ColumnBuilder<'a> {
                 } else {
                     Fields::empty()
                 };
-                let entries =
-                    StructArray::try_new(pair, vec![Arc::new(keys.finish()), values.finish(unfit)?], None)?;
+                let entries = StructArray::try_new(
+                    pair,
+                    vec![Arc::new(keys.finish()), values.finish(bad_rows)?],
+                    None,
+                )?;
                 Arc::new(MapArray::try_new(
                     Arc::clone(field),
                     OffsetBuffer::from_lengths(lengths),
@@ -122,7 +125,7 @@ impl<'a> ColumnBuilder<'a> {
                 )?)
             }
             Shape::Struct { fields, members, .. } => {
-                let members = members.into_iter().map(|member| member.finish(unfit)).try_collect()?;
+                let members = members.into_iter().map(|member| member.finish(bad_rows)).try_collect()?;
                 Arc::new(StructArray::try_new_with_length(fields.clone(), members, nulls, len)?)
             }
         })
@@ -133,11 +136,11 @@ impl Nested<'_> {
     fn push_text(&mut self, text: Option<&str>, row: u32) {
         let parse = |text| serde_json::from_str(text).map_or(Value::Invalid, Value::new);
         // The shape is a declared one, so no file can blow it up.
-        let mut room = usize::MAX;
-        self.push(text.map_or(Value::Null, parse), row, &mut room);
+        let mut budget = usize::MAX;
+        self.push(text.map_or(Value::Null, parse), row, &mut budget);
     }
 
-    fn push(&mut self, value: Value<'_>, row: u32, room: &mut usize) -> Option<()> {
+    fn push(&mut self, value: Value<'_>, row: u32, budget: &mut usize) -> Option<()> {
         let mut fits = match &value {
             Value::String(text) => is_missing(text),
             other => matches!(other, Value::Null),
@@ -147,14 +150,14 @@ impl Nested<'_> {
             (Shape::List { lengths, items, .. }, Value::Array(raws)) => {
                 (fits, is_valid) = (true, true);
                 lengths.push(raws.len());
-                raws.into_iter().try_for_each(|raw| items.push_json(Some(raw), row, room))?;
+                raws.into_iter().try_for_each(|raw| items.push_json(Some(raw), row, budget))?;
             }
             (Shape::Map { lengths, keys, values, .. }, Value::Object(members)) => {
                 (fits, is_valid) = (members.0.iter().map(|(key, _)| key).all_unique(), true);
                 lengths.push(members.0.len());
                 for (key, raw) in members.0 {
                     keys.append_value(key);
-                    values.push_json(Some(raw), row, room)?;
+                    values.push_json(Some(raw), row, budget)?;
                 }
             }
             (Shape::List { lengths, .. } | Shape::Map { lengths, .. }, _) => lengths.push(0),
@@ -170,11 +173,11 @@ impl Nested<'_> {
                 members
                     .iter_mut()
                     .zip(raws)
-                    .try_for_each(|(member, raw)| member.push_json(raw, row, room))?;
+                    .try_for_each(|(member, raw)| member.push_json(raw, row, budget))?;
             }
         }
         self.nulls.append(is_valid);
-        self.unfit.extend((!fits).then_some(row));
+        self.bad_rows.extend((!fits).then_some(row));
         Some(())
     }
 }

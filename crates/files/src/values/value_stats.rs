@@ -4,20 +4,20 @@ use chrono::Timelike;
 use memchr::memchr2;
 use serde::{Deserialize, Serialize};
 
-use super::date::{DateOrder, Moment};
-use super::number::{Mark, Number};
-use super::words::Word;
+use super::date::{DateOrder, ParsedDate};
+use super::keywords::Keyword;
+use super::number::{DecimalMark, Number};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Evidence {
+pub struct ValueStats {
     /// Values that are not empty.
-    pub filled: u64,
+    pub non_empty: u64,
     /// Values that can only be text.
     pub texts: u64,
     /// `NA` and its like.
     pub(super) missing: u64,
     /// Failed formulas, and days that no calendar has.
-    pub(super) broken: u64,
+    pub(super) invalid: u64,
     pub(super) not_finite: u64,
     pub(super) booleans: u64,
     pub(super) spellings: u16,
@@ -25,8 +25,8 @@ pub struct Evidence {
     pub(super) is_quoted: bool,
     /// The first text with a space before or after it.
     pub padded: Option<Example>,
-    pub(super) numbers: Numbers,
-    pub(super) moments: Moments,
+    pub(super) numbers: NumberStats,
+    pub(super) dates: DateStats,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -36,89 +36,89 @@ pub struct Example {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Numbers {
+pub(super) struct NumberStats {
     /// Numbers that read the same with either mark.
-    pub either: Digits,
+    pub either: DigitStats,
     /// Numbers as read with a point, and with a comma. `1.234` is among both.
-    pub marked: [Digits; 2],
+    pub marked: [DigitStats; 2],
     /// How many are among both, and the first of those.
-    pub twofold: u64,
-    pub first_twofold: Option<Example>,
+    pub ambiguous: u64,
+    pub first_ambiguous: Option<Example>,
     /// Whether a point made one of them so, and not a comma.
-    pub has_twofold_point: bool,
+    pub has_ambiguous_point: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Digits {
+pub(super) struct DigitStats {
     pub count: u64,
     pub sum: f64,
     pub whole_digits: usize,
     pub fraction_digits: usize,
     pub has_fraction: bool,
     pub has_exponent: bool,
-    pub is_coded: bool,
+    pub looks_like_code: bool,
     pub exceeds_i64: bool,
     pub exceeds_f64: bool,
-    pub is_respelt: bool,
+    pub is_reformatted: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Moments {
+pub(super) struct DateStats {
     pub count: u64,
-    pub has_clock: bool,
+    pub has_time: bool,
     pub has_offset: bool,
     pub has_nanos: bool,
-    pub is_coded: bool,
+    pub looks_like_code: bool,
     /// The first value that is a date only if the day comes first, only if the month does, or both ways.
     pub day_first: Option<Example>,
     pub month_first: Option<Example>,
-    pub twofold: Option<Example>,
+    pub ambiguous: Option<Example>,
     pub short_year: Option<Example>,
 }
 
 /// Whether `text` is a number, a date, `true` or `false`, as the name of a column seldom is.
 pub fn is_typed(text: &str) -> bool {
     let text = text.trim();
-    [Mark::Point, Mark::Comma].into_iter().any(|mark| Number::parse(text, mark).is_some())
-        || Moment::parse(text).is_some()
+    [DecimalMark::Point, DecimalMark::Comma].into_iter().any(|mark| Number::parse(text, mark).is_some())
+        || ParsedDate::parse(text).is_some()
         || ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
-fn note(first: &mut Option<Example>, line: u64, text: &str) {
+fn keep_first(first: &mut Option<Example>, line: u64, text: &str) {
     if first.as_ref().is_none_or(|first| line < first.line) {
         *first = Some(Example { line, text: text.chars().take(100).collect() });
     }
 }
 
 fn keep_earlier(first: &mut Option<Example>, other: &Option<Example>) {
-    other.iter().for_each(|other| note(first, other.line, &other.text));
+    other.iter().for_each(|other| keep_first(first, other.line, &other.text));
 }
 
-impl Evidence {
+impl ValueStats {
     #[inline]
     pub fn add(&mut self, written: &str, line: u64) {
         let text = written.trim_ascii();
         if text.is_empty() {
             return;
         }
-        self.filled += 1;
+        self.non_empty += 1;
         if self.numbers.add(text, line) {
             return;
         }
-        match Moment::parse(text) {
-            Some(moment) => self.broken += u64::from(!self.moments.add(&moment, text, line)),
-            None => match Word::parse(text) {
-                Some(Word::Boolean(_, spelling)) => {
+        match ParsedDate::parse(text) {
+            Some(parsed) => self.invalid += u64::from(!self.dates.add(&parsed, text, line)),
+            None => match Keyword::parse(text) {
+                Some(Keyword::Boolean(_, spelling)) => {
                     self.booleans += 1;
                     self.spellings |= spelling;
                 }
-                Some(Word::Missing) => self.missing += 1,
-                Some(Word::NotFinite(_)) => self.not_finite += 1,
-                Some(Word::Broken) => self.broken += 1,
+                Some(Keyword::Missing) => self.missing += 1,
+                Some(Keyword::NotFinite(_)) => self.not_finite += 1,
+                Some(Keyword::FormulaError) => self.invalid += 1,
                 None => {
                     self.texts += 1;
                     if text.len() < written.len() {
-                        note(&mut self.padded, line, written);
+                        keep_first(&mut self.padded, line, written);
                     }
                 }
             },
@@ -134,11 +134,11 @@ impl Evidence {
 
     /// A number of JSON, whose mark is certain.
     pub fn add_number(&mut self, text: &str) {
-        self.filled += 1;
-        match Number::parse(text, Mark::Point) {
+        self.non_empty += 1;
+        match Number::parse(text, DecimalMark::Point) {
             Some(mut number) => {
-                number.is_coded = false;
-                self.numbers.either.add(number, text, Mark::Point);
+                number.looks_like_code = false;
+                self.numbers.either.add(number, text, DecimalMark::Point);
             }
             None => self.texts += 1,
         }
@@ -146,7 +146,7 @@ impl Evidence {
 
     /// Values that are not text.
     pub fn typed(&self) -> u64 {
-        self.numbers.count() + self.moments.count + self.booleans
+        self.numbers.count() + self.dates.count + self.booleans
     }
 
     /// Whether the column holds something, and nothing that must be text.
@@ -155,20 +155,20 @@ impl Evidence {
     }
 
     /// Numbers and dates.
-    pub fn figures(&self) -> u64 {
-        self.numbers.count() + self.moments.count
+    pub fn numbers_and_dates(&self) -> u64 {
+        self.numbers.count() + self.dates.count
     }
 
     /// With room for a few bad values.
-    pub fn is_mostly_figures(&self) -> bool {
-        self.figures() > 9 * (self.texts + self.booleans)
+    pub fn is_mostly_numbers_or_dates(&self) -> bool {
+        self.numbers_and_dates() > 9 * (self.texts + self.booleans)
     }
 
     /// Whether this column's numbers add up to those of `parts`, of which there are several.
     pub fn is_sum_of(&self, parts: &Self) -> bool {
         let agree = |mark| {
             let (total, parts) = (self.numbers.with(mark), parts.numbers.with(mark));
-            let rounding = |digits: &Digits| 0.5 * 0.1_f64.powi(digits.fraction_digits.min(20) as i32);
+            let rounding = |digits: &DigitStats| 0.5 * 0.1_f64.powi(digits.fraction_digits.min(20) as i32);
             // A spreadsheet adds up the digits that it does not show, too.
             let hidden =
                 if parts.has_fraction { rounding(&parts) * 2.0 * (parts.count as f64).sqrt() } else { 0.0 };
@@ -177,35 +177,35 @@ impl Evidence {
                 && total.sum != 0.0
                 && (total.sum - parts.sum).abs() < rounding(&total) + hidden + total.sum.abs() * 1e-11
         };
-        agree(Mark::Point) || agree(Mark::Comma)
+        agree(DecimalMark::Point) || agree(DecimalMark::Comma)
     }
 
     pub fn merge(&mut self, other: &Self) {
-        self.filled += other.filled;
+        self.non_empty += other.non_empty;
         self.texts += other.texts;
         self.missing += other.missing;
-        self.broken += other.broken;
+        self.invalid += other.invalid;
         self.not_finite += other.not_finite;
         self.booleans += other.booleans;
         self.spellings |= other.spellings;
         self.is_quoted |= other.is_quoted;
         keep_earlier(&mut self.padded, &other.padded);
         self.numbers.merge(&other.numbers);
-        self.moments.merge(&other.moments);
+        self.dates.merge(&other.dates);
     }
 }
 
-impl Numbers {
+impl NumberStats {
     /// False if `text` is no number.
     #[inline]
     fn add(&mut self, text: &str, line: u64) -> bool {
-        let point = Number::parse(text, Mark::Point);
+        let point = Number::parse(text, DecimalMark::Point);
         match point {
             Some(number) if !number.has_mark && number.separator != Some(b',') => {
-                self.either.add(number, text, Mark::Point)
+                self.either.add(number, text, DecimalMark::Point)
             }
             Some(number) if number.has_mark && number.fraction_digits != 3 => {
-                self.marked[Mark::Point as usize].add(number, text, Mark::Point)
+                self.marked[DecimalMark::Point as usize].add(number, text, DecimalMark::Point)
             }
             None if !matches!(text.as_bytes().last(), Some(b'0'..=b'9' | b','))
                 || memchr2(b',', b'.', text.as_bytes()).is_none() =>
@@ -219,29 +219,29 @@ impl Numbers {
 
     #[inline(never)]
     fn add_by_both_marks(&mut self, text: &str, line: u64) -> bool {
-        let [point, comma] = [Mark::Point, Mark::Comma].map(|mark| Number::parse(text, mark));
-        for (mark, number) in [(Mark::Point, point), (Mark::Comma, comma)] {
+        let [point, comma] = [DecimalMark::Point, DecimalMark::Comma].map(|mark| Number::parse(text, mark));
+        for (mark, number) in [(DecimalMark::Point, point), (DecimalMark::Comma, comma)] {
             number.inspect(|number| self.marked[mark as usize].add(*number, text, mark));
         }
         if let (Some(point), Some(_)) = (point, comma) {
-            self.twofold += 1;
-            self.has_twofold_point |= point.has_mark;
-            note(&mut self.first_twofold, line, text);
+            self.ambiguous += 1;
+            self.has_ambiguous_point |= point.has_mark;
+            keep_first(&mut self.first_ambiguous, line, text);
         }
         point.is_some() || comma.is_some()
     }
 
     pub fn count(&self) -> u64 {
-        self.either.count + self.marked[0].count + self.marked[1].count - self.twofold
+        self.either.count + self.marked[0].count + self.marked[1].count - self.ambiguous
     }
 
     /// How many are numbers with this mark alone.
-    pub fn needing(&self, mark: Mark) -> u64 {
-        self.marked[mark as usize].count - self.twofold
+    pub fn needing(&self, mark: DecimalMark) -> u64 {
+        self.marked[mark as usize].count - self.ambiguous
     }
 
     /// Those that are numbers with this mark.
-    pub fn with(&self, mark: Mark) -> Digits {
+    pub fn with(&self, mark: DecimalMark) -> DigitStats {
         let mut digits = self.either;
         digits.merge(&self.marked[mark as usize]);
         digits
@@ -250,27 +250,27 @@ impl Numbers {
     fn merge(&mut self, other: &Self) {
         self.either.merge(&other.either);
         self.marked.iter_mut().zip(&other.marked).for_each(|(ours, theirs)| ours.merge(theirs));
-        self.twofold += other.twofold;
-        self.has_twofold_point |= other.has_twofold_point;
-        keep_earlier(&mut self.first_twofold, &other.first_twofold);
+        self.ambiguous += other.ambiguous;
+        self.has_ambiguous_point |= other.has_ambiguous_point;
+        keep_earlier(&mut self.first_ambiguous, &other.first_ambiguous);
     }
 }
 
-impl Digits {
+impl DigitStats {
     #[inline(always)]
-    fn add(&mut self, number: Number, text: &str, mark: Mark) {
+    fn add(&mut self, number: Number, text: &str, mark: DecimalMark) {
         self.count += 1;
         self.sum += number.to_f64_roughly(text, mark).unwrap_or_default();
         self.whole_digits = self.whole_digits.max(number.whole_digits);
         self.fraction_digits = self.fraction_digits.max(number.fraction_digits);
         self.has_fraction |= !number.is_integer();
         self.has_exponent |= number.exponent.is_some();
-        self.is_coded |= number.is_coded;
-        self.is_respelt |= !number.is_verbatim(text);
+        self.looks_like_code |= number.looks_like_code;
+        self.is_reformatted |= !number.is_verbatim(text);
         if !number.is_short() {
             self.exceeds_i64 |= number.is_integer() && number.to_i64().is_none();
             self.exceeds_f64 =
-                self.exceeds_f64 || !number.is_measurement(text) && !number.fits_f64(text, mark);
+                self.exceeds_f64 || !number.is_printed_float(text) && !number.fits_f64(text, mark);
         }
     }
 
@@ -281,32 +281,32 @@ impl Digits {
         self.fraction_digits = self.fraction_digits.max(other.fraction_digits);
         self.has_fraction |= other.has_fraction;
         self.has_exponent |= other.has_exponent;
-        self.is_coded |= other.is_coded;
+        self.looks_like_code |= other.looks_like_code;
         self.exceeds_i64 |= other.exceeds_i64;
         self.exceeds_f64 |= other.exceeds_f64;
-        self.is_respelt |= other.is_respelt;
+        self.is_reformatted |= other.is_reformatted;
     }
 }
 
-impl Moments {
+impl DateStats {
     /// False if there is no such day or time.
     #[inline]
-    fn add(&mut self, moment: &Moment, text: &str, line: u64) -> bool {
-        if let Some(clock) = moment.clock {
-            let Some(time) = clock.time else { return false };
-            self.has_clock = true;
-            self.has_offset |= clock.offset.is_some();
+    fn add(&mut self, parsed: &ParsedDate, text: &str, line: u64) -> bool {
+        if let Some(time_of_day) = parsed.time_of_day {
+            let Some(time) = time_of_day.time else { return false };
+            self.has_time = true;
+            self.has_offset |= time_of_day.offset.is_some();
             self.has_nanos |= time.nanosecond() % 1000 != 0;
         }
-        let day_first = moment.date(DateOrder::Dmy);
-        let month_first = if moment.order.is_some() { day_first } else { moment.date(DateOrder::Mdy) };
-        self.is_coded |= moment.is_coded;
+        let day_first = parsed.date(DateOrder::Dmy);
+        let month_first = if parsed.order.is_some() { day_first } else { parsed.date(DateOrder::Mdy) };
+        self.looks_like_code |= parsed.looks_like_code;
         match (day_first, month_first) {
-            _ if moment.has_short_year => note(&mut self.short_year, line, text),
+            _ if parsed.has_short_year => keep_first(&mut self.short_year, line, text),
             (None, None) => return false,
-            (Some(_), None) => note(&mut self.day_first, line, text),
-            (None, Some(_)) => note(&mut self.month_first, line, text),
-            _ if day_first != month_first => note(&mut self.twofold, line, text),
+            (Some(_), None) => keep_first(&mut self.day_first, line, text),
+            (None, Some(_)) => keep_first(&mut self.month_first, line, text),
+            _ if day_first != month_first => keep_first(&mut self.ambiguous, line, text),
             _ => {}
         }
         self.count += 1;
@@ -315,13 +315,13 @@ impl Moments {
 
     fn merge(&mut self, other: &Self) {
         self.count += other.count;
-        self.has_clock |= other.has_clock;
+        self.has_time |= other.has_time;
         self.has_offset |= other.has_offset;
         self.has_nanos |= other.has_nanos;
-        self.is_coded |= other.is_coded;
+        self.looks_like_code |= other.looks_like_code;
         keep_earlier(&mut self.day_first, &other.day_first);
         keep_earlier(&mut self.month_first, &other.month_first);
-        keep_earlier(&mut self.twofold, &other.twofold);
+        keep_earlier(&mut self.ambiguous, &other.ambiguous);
         keep_earlier(&mut self.short_year, &other.short_year);
     }
 }

@@ -6,10 +6,10 @@ use datafusion::error::DataFusionError;
 use datafusion::object_store;
 use datafusion_insert_new::{Error, hooks};
 
-const LONGEST_QUOTE: usize = 60;
+const MAX_EXCERPT_LEN: usize = 60;
 
 #[derive(Debug)]
-pub enum Problem {
+pub enum FileError {
     /// `message` gives the cause and the fix.
     Invalid {
         line: Option<u64>,
@@ -24,28 +24,28 @@ pub enum Problem {
     DataFusion(Box<DataFusionError>),
 }
 
-impl From<io::Error> for Problem {
+impl From<io::Error> for FileError {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
     }
 }
 
-impl From<DataFusionError> for Problem {
+impl From<DataFusionError> for FileError {
     fn from(error: DataFusionError) -> Self {
         Self::DataFusion(Box::new(error))
     }
 }
 
-impl Problem {
+impl FileError {
     pub fn at(line: u64, message: impl Into<String>) -> Self {
         Self::Invalid { line: Some(line), message: message.into() }
     }
 
-    pub fn whole(message: impl Into<String>) -> Self {
+    pub fn new(message: impl Into<String>) -> Self {
         Self::Invalid { line: None, message: message.into() }
     }
 
-    pub fn of(self, file: &str) -> Error {
+    pub fn in_file(self, file: &str) -> Error {
         let (line, mut message) = match self {
             Self::Invalid { line, message } => (line, message),
             Self::Encoding { line } => (
@@ -74,5 +74,5 @@ impl Problem {
 
 /// Text from a file as a message shows it: short, in quotes, and harmless to a terminal.
 pub fn quoted(text: &str) -> String {
-    format!("'{}'", hooks::excerpt(text, LONGEST_QUOTE))
+    format!("'{}'", hooks::excerpt(text, MAX_EXCERPT_LEN))
 }

@@ -12,23 +12,23 @@ const BOOLEANS: [(&str, &str); 7] = [
 ];
 const MISSING: [&str; 8] = ["na", "n/a", "null", "none", "nil", "#n/a", "\\n", "nat"];
 const SPREADSHEET_ERRORS: [&str; 6] = ["#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"];
-const LONGEST: usize = "+infinity".len();
+const MAX_KEYWORD_BYTES: usize = "+infinity".len();
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Word {
+pub enum Keyword {
     /// The value, and a bit that stands for its spelling.
     Boolean(bool, u16),
     Missing,
     NotFinite(f64),
     /// A formula that failed.
-    Broken,
+    FormulaError,
 }
 
-impl Word {
+impl Keyword {
     pub fn parse(text: &str) -> Option<Self> {
         let bytes = text.as_bytes();
         let may_start = |byte: &u8| b"tfwynvoi#\\+-".contains(&byte.to_ascii_lowercase());
-        if bytes.len() > LONGEST || !bytes.first().is_some_and(may_start) {
+        if bytes.len() > MAX_KEYWORD_BYTES || !bytes.first().is_some_and(may_start) {
             return None;
         }
         let is = |word: &&str| word.eq_ignore_ascii_case(text);
@@ -41,7 +41,7 @@ impl Word {
             return Some(Self::Missing);
         }
         if SPREADSHEET_ERRORS.iter().any(is) {
-            return Some(Self::Broken);
+            return Some(Self::FormulaError);
         }
         text.parse()
             .ok()
@@ -61,5 +61,5 @@ pub fn are_booleans(spellings: u16) -> bool {
 /// Whether `text`, which is not of its column's type, says that nothing is there. pandas and R write NaN for that.
 pub fn is_missing(text: &str) -> bool {
     let text = text.trim_ascii();
-    text.is_empty() || Word::parse(text) == Some(Word::Missing) || text.eq_ignore_ascii_case("nan")
+    text.is_empty() || Keyword::parse(text) == Some(Keyword::Missing) || text.eq_ignore_ascii_case("nan")
 }

@@ -7,32 +7,32 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::evidence::Evidence;
-use super::guess::{Habits, guess};
+use super::guess::{FormatHints, guess};
+use super::value_stats::ValueStats;
 
 /// Beyond this, an object's keys are data and not the names of fields.
-const MOST_FIELDS: usize = 1000;
+const MAX_FIELDS: usize = 1000;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Node {
-    pub scalars: Evidence,
+pub struct ColumnStats {
+    pub scalars: ValueStats,
     pub has_objects: bool,
     /// By name in lower case, each with its first spelling.
-    #[serde(with = "crate::portable::ordered_map")]
-    pub members: IndexMap<String, (String, Node)>,
+    #[serde(with = "crate::serde_helpers::ordered_map")]
+    pub members: IndexMap<String, (String, ColumnStats)>,
     /// Stands for all members, once they are too many.
-    pub any_member: Option<Box<Node>>,
+    pub any_member: Option<Box<ColumnStats>>,
     /// The items of its arrays, if it has any.
-    pub item: Option<Box<Node>>,
+    pub item: Option<Box<ColumnStats>>,
 }
 
-impl From<Evidence> for Node {
-    fn from(scalars: Evidence) -> Self {
+impl From<ValueStats> for ColumnStats {
+    fn from(scalars: ValueStats) -> Self {
         Self { scalars, ..Self::default() }
     }
 }
 
-impl Node {
+impl ColumnStats {
     /// The member `name`, and whether it is new. A row's own members are never too many.
     pub fn member(&mut self, name: &str, is_row: bool) -> (&mut Self, bool) {
         let known =
@@ -40,7 +40,7 @@ impl Node {
         if let Some(index) = known {
             return (&mut self.members[index].1, false);
         }
-        if self.members.len() >= MOST_FIELDS && !is_row {
+        if self.members.len() >= MAX_FIELDS && !is_row {
             self.pool_members();
         }
         match &mut self.any_member {
@@ -82,7 +82,7 @@ impl Node {
 
     /// How many columns and fields it has, at any depth.
     pub fn size(&self) -> usize {
-        let inner = self.any_member.iter().chain(&self.item).map(|node| node.size());
+        let inner = self.any_member.iter().chain(&self.item).map(|stats| stats.size());
         self.members.values().map(|(_, member)| 1 + member.size()).chain(inner).sum()
     }
 }
@@ -90,25 +90,25 @@ impl Node {
 /// The type that a column of these files is read as, and whether each value prints as written.
 ///
 /// A `declared` struct keeps the files' own fields, so that one which the target lacks is noticed.
-pub fn type_of(files: &[(&Node, Habits)], declared: Option<&DataType>) -> (DataType, bool) {
-    let has = |test: fn(&Node) -> bool| files.iter().any(|(node, _)| test(node));
-    let (objects, arrays) = (has(|node| node.has_objects), has(|node| node.item.is_some()));
-    let scalars = has(|node| node.scalars.filled > node.scalars.missing);
-    let field = |name: &str, files: &[(&Node, Habits)], declared: Option<&FieldRef>| {
+pub fn type_of(files: &[(&ColumnStats, FormatHints)], declared: Option<&DataType>) -> (DataType, bool) {
+    let has = |test: fn(&ColumnStats) -> bool| files.iter().any(|(stats, _)| test(stats));
+    let (objects, arrays) = (has(|stats| stats.has_objects), has(|stats| stats.item.is_some()));
+    let scalars = has(|stats| stats.scalars.non_empty > stats.scalars.missing);
+    let field = |name: &str, files: &[(&ColumnStats, FormatHints)], declared: Option<&FieldRef>| {
         Field::new(name, type_of(files, declared.map(|field| field.data_type())).0, true)
     };
     let list = |declared| {
         let items =
-            files.iter().filter_map(|(node, habits)| Some((node.item.as_deref()?, *habits))).collect_vec();
+            files.iter().filter_map(|(stats, hints)| Some((stats.item.as_deref()?, *hints))).collect_vec();
         DataType::List(Arc::new(field("item", &items, declared)))
     };
     let fields = |declared: &Fields| -> Fields {
-        let own = files.iter().flat_map(|(node, _)| node.members.values()).map(|(name, _)| name);
+        let own = files.iter().flat_map(|(stats, _)| stats.members.values()).map(|(name, _)| name);
         let names =
             declared.iter().map(|field| field.name()).chain(own).unique_by(|name| name.to_lowercase());
         let member = |(index, name): (usize, &String)| {
             let files =
-                files.iter().filter_map(|(node, habits)| Some((node.field(name)?, *habits))).collect_vec();
+                files.iter().filter_map(|(stats, hints)| Some((stats.field(name)?, *hints))).collect_vec();
             field(name, &files, declared.get(index))
         };
         names.enumerate().map(member).collect()
@@ -117,8 +117,8 @@ pub fn type_of(files: &[(&Node, Habits)], declared: Option<&DataType>) -> (DataT
         Some(DataType::List(item)) => list(Some(item)),
         Some(DataType::Struct(declared)) => DataType::Struct(fields(declared)),
         Some(DataType::Map(entry, _)) if let DataType::Struct(pair) = entry.data_type() => {
-            let values = files.iter().map(|(node, habits)| (node.all_members(), *habits)).collect_vec();
-            let values = values.iter().map(|(node, habits)| (node, *habits)).collect_vec();
+            let values = files.iter().map(|(stats, hints)| (stats.all_members(), *hints)).collect_vec();
+            let values = values.iter().map(|(stats, hints)| (stats, *hints)).collect_vec();
             let pair =
                 vec![Field::new("key", DataType::Utf8View, false), field("value", &values, pair.get(1))];
             DataType::Map(Arc::new(Field::new_struct("entries", pair, false)), false)
@@ -128,13 +128,13 @@ pub fn type_of(files: &[(&Node, Habits)], declared: Option<&DataType>) -> (DataT
         }
         Some(_) => DataType::Utf8View,
         None if !objects && !arrays => {
-            return guess(&files.iter().map(|(node, habits)| (&node.scalars, *habits)).collect_vec());
+            return guess(&files.iter().map(|(stats, hints)| (&stats.scalars, *hints)).collect_vec());
         }
         None if !objects && !scalars => list(None),
         None if !arrays
             && !scalars
-            && !has(|node| node.any_member.is_some())
-            && has(|node| !node.members.is_empty()) =>
+            && !has(|stats| stats.any_member.is_some())
+            && has(|stats| !stats.members.is_empty()) =>
         {
             DataType::Struct(fields(&Fields::empty()))
         }
