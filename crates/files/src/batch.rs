@@ -14,14 +14,14 @@ use crate::plan::{ColumnPlan, FilePlan};
 use crate::rows::{RowError, RowPosition, RowsBuilder};
 use crate::values::ColumnBuilder;
 
-/// Refused rows grow many times over as they are described.
+/// Bad rows are quarantined in batches, because their JSON can be many times their size.
 const QUARANTINE_BATCH_ROWS: usize = 4096;
 
-/// Without `unread` to take them, the first refused row is an error.
+/// Bad rows go to `unread`. Without it, the first one is an error.
 pub fn read_chunk(plan: &FilePlan, chunk: &Chunk, unread: Option<&Unread>) -> Result<RecordBatch> {
     let file = plan.input.name.as_str();
     let text = chunk.text().map_err(|error| error.in_file(file))?;
-    // Blank lines and indentation make lines a poor count of rows, so this is only a start.
+    // Only a capacity hint: blank lines and indented JSON make the line count too high.
     let expected =
         (count_lines(text.as_bytes()) as usize + 1).min(text.len() / plan.columns.len().max(1) + 1);
     let builders = plan.columns.iter().filter_map(|column| match column {

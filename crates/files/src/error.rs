@@ -1,4 +1,4 @@
-//! What is wrong with a file, before it is known which file that is.
+//! Errors from reading a file. `FileError::in_file` adds the file's name.
 
 use std::io;
 
@@ -72,7 +72,7 @@ impl FileError {
     }
 }
 
-/// Text from a file as a message shows it: short, in quotes, and harmless to a terminal.
+/// Quotes text from a file for a message, shortened and safe to print on a terminal.
 pub fn quoted(text: &str) -> String {
     format!("'{}'", hooks::excerpt(text, MAX_EXCERPT_LEN))
 }

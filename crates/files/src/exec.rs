@@ -88,7 +88,7 @@ impl ExecutionPlan for FileScanExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    /// Inexact, so that `count(*)` still reads the rows and meets the bad ones.
+    /// Inexact, so that `count(*)` is not answered from statistics and still reports bad rows.
     fn partition_statistics(&self, _: Option<usize>) -> Result<Arc<Statistics>> {
         let rows = self.files.iter().map(|file| file.rows as usize).sum();
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(rows))))

@@ -15,7 +15,7 @@ use crate::workers::profile_all;
 #[derive(Debug, Clone)]
 pub enum Origin {
     Listed(Box<Listing>),
-    /// Such as a pipe, which cannot be listed.
+    /// A single input that cannot be listed, such as a pipe.
     One(Box<Input>),
 }
 
@@ -50,7 +50,7 @@ impl FileSet {
         }
     }
 
-    /// A view outlives the files that it was planned on.
+    /// Profiles the files again if the listing has changed, as it can between two uses of a view.
     pub async fn current_profiles(&self) -> Result<Arc<[FileProfile]>> {
         if let Origin::Listed(listing) = &self.origin {
             let now = listing.again().await?;

@@ -45,7 +45,7 @@ impl Format {
         Ok(format)
     }
 
-    /// For a pipe, which has no name to go by.
+    /// Detects the format from the first bytes, for a pipe, which has no extension.
     pub async fn of_content(input: &Input) -> Result<Self> {
         let sniff = async {
             input.open(None).await?.run_blocking(|text| Ok(looks_like_json(text.sample(0)?.text))).await
@@ -55,7 +55,7 @@ impl Format {
     }
 }
 
-/// Whether text without a name is JSON. A CSV header may start with `[id]`.
+/// A leading `[` is not enough: a CSV header may start with `[id]`.
 fn looks_like_json(text: &str) -> bool {
     let text = text.trim_ascii_start();
     text.starts_with('{')

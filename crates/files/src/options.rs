@@ -36,12 +36,12 @@ const CSV_ONLY: [&str; 12] = [
 ];
 /// The most columns of a file, and the most distinct fields at any depth of JSON.
 pub const MAX_COLUMNS: usize = 16_384;
-/// Such rows are held in memory.
+/// Limits `skip_first` and `skip_last`, whose rows are held in memory.
 const MAX_SKIPPED_ROWS: usize = 100;
-/// Keeps the parser of types shallow.
+/// Limits recursion while `types` is parsed.
 const MAX_NESTED_TYPES: usize = 256;
 
-/// What becomes of a row of units or totals.
+/// The option `odd_rows`: what to do with units, totals and repeated headers.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NonDataPolicy {
     #[default]
@@ -73,7 +73,7 @@ pub struct Options {
     pub keep_case: bool,
     pub file_column: Option<String>,
     pub line_column: Option<String>,
-    /// The session's; `None` is UTC.
+    /// The session's time zone; `None` is UTC.
     #[serde(with = "crate::serde_helpers::zone")]
     pub zone: Option<Tz>,
     /// How many chunks are worked on at once.
@@ -116,7 +116,7 @@ impl Options {
         Ok(options)
     }
 
-    /// The error is what a valid value looks like.
+    /// On failure, returns a description of the valid values.
     fn set(&mut self, state: &SessionState, name: &str, value: &str) -> Result<(), String> {
         let flag = || choose(value, &[("true", true), ("false", false)]);
         let character = || match value.as_bytes() {
@@ -182,7 +182,7 @@ impl Options {
     }
 }
 
-/// One for each core, and one that is being read.
+/// How many chunks are in flight: one for each core to parse, and one being read.
 pub fn chunk_concurrency(config: &SessionConfig) -> usize {
     config.target_partitions() + 1
 }

@@ -17,7 +17,8 @@ use crate::options::{NonDataPolicy, Options};
 use crate::profile::{ColumnSource, FileProfile};
 use crate::values::{ColumnBuilder, ColumnOptions, ParseSpec};
 
-/// Up to this many columns that a row need not spell, a chunk has its full size.
+/// Columns that take no bytes in the file, such as constants and absent members, still take memory. Beyond
+/// this many, chunks shrink in proportion.
 const MAX_IMPLICIT_COLUMNS: usize = 24;
 
 /// What the plans of all files in one scan share.
@@ -67,10 +68,10 @@ pub enum ColumnPlan {
         /// Its position in the file.
         column: usize,
         spec: ParseSpec,
-        /// What a bad value breaks.
+        /// The reason to report for a value that does not convert.
         rule: String,
     },
-    /// One value.
+    /// An array of one value, repeated for every row.
     Constant(#[serde(with = "crate::serde_helpers::array")] ArrayRef),
     Line,
 }

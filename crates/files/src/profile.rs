@@ -1,4 +1,4 @@
-//! The first pass over each file, which finds its layout and gathers evidence on its columns.
+//! The first pass over each file, which finds its layout and collects statistics on its columns.
 
 use std::sync::Arc;
 
@@ -38,11 +38,11 @@ pub struct FileColumn {
     pub source: ColumnSource,
 }
 
-/// Where a column's values are.
+/// The column's position in the file, or the folder name that gives its value.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ColumnSource {
     Position(usize),
-    /// In the name of a folder.
+    /// The value in a folder name such as `day=2026-03-01`.
     Partition(Option<String>),
 }
 

@@ -1,4 +1,4 @@
-//! The rows of one chunk: those that make a batch, and those that are refused.
+//! Collects the rows of one chunk: good ones in column builders, and bad ones with their errors.
 
 use std::fmt;
 use std::ops::Range;
@@ -6,7 +6,7 @@ use std::ops::Range;
 use crate::values::ColumnBuilder;
 
 pub struct RowPosition {
-    /// In the chunk's text.
+    /// The row's bytes in the chunk's text.
     pub span: Range<usize>,
     pub line: u64,
 }
@@ -46,14 +46,14 @@ impl fmt::Display for RowError {
 }
 
 pub struct RowsBuilder<'a> {
-    /// Each with the file's column that it reads.
+    /// Each builder, with the position in the file of the column that it reads.
     pub builders: Vec<(usize, ColumnBuilder<'a>)>,
     pub positions: Vec<RowPosition>,
     pub rejected: Vec<(RowPosition, RowError)>,
 }
 
 impl RowsBuilder<'_> {
-    /// The new row's number. Each builder must now be given one value.
+    /// Starts a row and returns its index. The caller must then push one value to each builder.
     #[inline]
     pub fn begin(&mut self, position: RowPosition) -> u32 {
         self.positions.push(position);

@@ -1,6 +1,6 @@
-//! How the values that serde does not know are sent to workers.
+//! `#[serde(with)]` modules for foreign types that are sent to workers.
 
-/// By its name.
+/// An encoding, as its name.
 pub mod encoding {
     use encoding_rs::Encoding;
     use serde::de::Error;
@@ -16,7 +16,7 @@ pub mod encoding {
     }
 }
 
-/// By its name.
+/// A time zone, as its name.
 pub mod zone {
     use arrow::array::timezone::Tz;
     use serde::de::Error;
@@ -31,7 +31,7 @@ pub mod zone {
     }
 }
 
-/// As pairs, in their order.
+/// An `IndexMap`, as a sequence of pairs.
 pub mod ordered_map {
     use indexmap::IndexMap;
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -50,7 +50,7 @@ pub mod ordered_map {
     }
 }
 
-/// In their order.
+/// An `IndexSet`, as a sequence.
 pub mod ordered_set {
     use indexmap::IndexSet;
     use serde::{Deserialize, Deserializer, Serializer};
@@ -64,7 +64,7 @@ pub mod ordered_set {
     }
 }
 
-/// As Arrow's IPC.
+/// An array, as an Arrow IPC stream.
 pub mod array {
     use std::sync::Arc;
 

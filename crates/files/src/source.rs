@@ -1,4 +1,4 @@
-//! Files that have been surveyed, and the columns that they make as one table.
+//! Merges the columns of profiled files into one table schema.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -53,7 +53,7 @@ impl Source {
             );
             return Err(FileError::new(message).in_file(self.files.path()));
         }
-        // A member that no object happens to have is as good as one that is always null.
+        // In JSON, `types` may name a member that no object has: it is then always NULL.
         let is_unknown = |name: &&String| {
             self.files.format == Format::Csv
                 && !self.names.is_empty()
@@ -81,7 +81,7 @@ impl Source {
         }
     }
 
-    /// What the user's options make of a column.
+    /// The type that `types` or `all_text` gives a column.
     fn declared(&self, key: &str) -> Option<&DataType> {
         let typed = self.files.options.types.iter().find(|(name, _)| name.to_lowercase() == key);
         typed.map(|(_, data_type)| data_type).or(self.files.options.all_text.then_some(&DataType::Utf8View))
@@ -108,7 +108,8 @@ impl FileSource for Source {
             .filter_map(|(name, kind, data_type)| Some((name.clone()?, kind, data_type)))
             .collect_vec();
         let mut names = IndexMap::clone(&self.names);
-        // Files with nothing in them fit any target.
+        // If every file is empty, take the target's columns, so that the statement loads no rows and
+        // succeeds.
         let from_target = wants.keys().filter(|name| {
             self.names.is_empty() && added.iter().all(|(own, ..)| own.to_lowercase() != **name)
         });

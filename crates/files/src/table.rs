@@ -1,4 +1,4 @@
-//! Files as a table, with the type of every column settled.
+//! The `TableProvider` for a set of files whose column types have been decided.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ impl TableProvider for FileTable {
         TableType::Base
     }
 
-    /// Doubts are raised here, so that a column which the query leaves alone may be ambiguous.
+    /// Ambiguous numbers and dates are reported here, so that only projected columns can fail a query.
     async fn scan(
         &self,
         _: &dyn Session,
@@ -51,7 +51,7 @@ impl TableProvider for FileTable {
             projection: &projection,
             projected_schema: &schema,
         };
-        // A folder of a thousand like files must not make a thousand warnings.
+        // Report each distinct warning once, with the number of files that it applies to.
         let (mut plans, mut warnings) = (Vec::new(), IndexMap::<String, (&str, usize)>::new());
         for profile in profiles.iter() {
             let mut warn = |warning| warnings.entry(warning).or_insert((&profile.input.name, 0)).1 += 1;

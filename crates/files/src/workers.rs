@@ -1,4 +1,4 @@
-//! Has workers make both passes over the files. Each file is read by one worker, whole.
+//! Runs both passes on remote workers. A file is never split between workers.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ fn sizes<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Option<Vec<u64>> {
     inputs.into_iter().map(Input::shared_size).collect()
 }
 
-/// The first pass, on workers if the statement has some and the files are worth it.
+/// Runs the first pass, on workers if the statement has some and the files are large enough.
 pub async fn profile_all(
     state: &SessionState,
     inputs: Vec<Input>,
@@ -81,7 +81,7 @@ pub fn read(work: &[u8], context: Arc<TaskContext>) -> Result<BoxStream<'static,
     Ok(FileScanExec::new(String::new(), schema, files, concurrency).execute(0, context)?.err_into().boxed())
 }
 
-/// MessagePack, since the evidence on a column holds floats that JSON has no spelling for.
+/// MessagePack, because the statistics may hold NaN or infinity, which JSON lacks.
 fn to_bytes(value: &impl Serialize) -> Result<Vec<u8>> {
     Ok(rmp_serde::to_vec(value).map_err(|error| DataFusionError::External(error.into()))?)
 }

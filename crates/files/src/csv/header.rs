@@ -25,11 +25,11 @@ pub struct Row<'a> {
 pub struct Sample<'a> {
     pub dialect: Dialect,
     pub rows: Vec<Row<'a>>,
-    /// Why there are no more.
+    /// The quoting error that ended the sample early, if any.
     pub malformed: Option<FileError>,
 }
 
-/// Where the header is, and what speaks against that.
+/// The header's index in the sample, and the error to raise if that choice is uncertain.
 pub struct HeaderGuess {
     pub header: usize,
     pub ambiguity: Option<FileError>,
@@ -94,7 +94,7 @@ impl<'a> Sample<'a> {
         }
     }
 
-    /// A first row of values would be lost as a header.
+    /// Takes the first row. A number or date in it makes that ambiguous, since a data row would be lost.
     pub fn first_as_header(&self) -> HeaderGuess {
         let ambiguity = self.fields(0).iter().find(|field| is_typed(&field.text)).map(|field| {
             let ambiguity = format!(
@@ -107,7 +107,7 @@ impl<'a> Sample<'a> {
         HeaderGuess { header: 0, ambiguity }
     }
 
-    /// The rows from `header` on that have a field for each of its names, less those that do not.
+    /// Scores a delimiter: +1 for each row from `header` on that has the header's width, -1 for each other.
     pub fn agreement(&self, header: usize) -> isize {
         let named = used_width(self.fields(header));
         let fits =
@@ -119,7 +119,8 @@ impl<'a> Sample<'a> {
         !self.fields(row).iter().any(|field| is_typed(&field.text))
     }
 
-    /// Whether half the rows below have values only under its names. A first column of row numbers needs none.
+    /// Whether at least half the later rows have values only in columns that `row` names. The first column is
+    /// exempt, as exported row numbers have no name.
     fn names_columns_below(&self, row: usize) -> bool {
         let (names, rest) = (self.fields(row), &self.rows[row + 1..]);
         let is_named = |(column, field): (usize, &Field<'_>)| {
@@ -128,7 +129,7 @@ impl<'a> Sample<'a> {
         2 * rest.iter().filter(|row| row.record.fields.iter().enumerate().all(is_named)).count() >= rest.len()
     }
 
-    /// Whether a blank line parts it from a row that makes a better header.
+    /// Whether `row` is followed by a blank line and then by a better header.
     fn is_title(&self, row: usize) -> bool {
         let mut later = row + 1..self.rows.len().min(MAX_TITLE_ROWS);
         later.find(|&later| self.rows[later].follows_blank).is_some_and(|later| {
@@ -148,7 +149,7 @@ impl<'a> Sample<'a> {
         (names_all && self.is_all_text(later) && self.heads_typed_column(later)).then_some(later)
     }
 
-    /// Whether only lone cells or a sentence, and then a blank line, stand above it.
+    /// Whether `header` follows a blank line, with only single cells or prose above that.
     fn follows_plain_title(&self, header: usize) -> bool {
         let is_plain = |row| non_empty(self.fields(row)) == 1 || is_padded(self.fields(row));
         self.rows[header].follows_blank && (0..header).all(is_plain)
@@ -160,7 +161,7 @@ impl<'a> Sample<'a> {
             || (self.rows[header].follows_blank && (self.is_title(row) || self.heads_typed_column(header)))
     }
 
-    /// Whether it has a word above a column that mostly holds numbers or dates.
+    /// Whether `row` has a name above a column that mostly holds numbers or dates.
     fn heads_typed_column(&self, row: usize) -> bool {
         let is_typed_below = |column: usize| {
             let below = self.rows[row + 1..].iter().filter_map(|row| row.record.fields.get(column));
@@ -186,7 +187,7 @@ pub fn used_width(fields: &[Field<'_>]) -> usize {
     fields.iter().rposition(|field| !field.is_blank()).map_or(0, |last| last + 1)
 }
 
-/// Whether a space follows each separator, as far as that can be seen.
+/// Whether every unquoted, non-empty field after the first starts with a space.
 pub fn is_padded(fields: &[Field<'_>]) -> bool {
     let mut seen =
         fields.iter().skip(1).filter(|field| !field.is_quoted && !field.text.is_empty()).peekable();

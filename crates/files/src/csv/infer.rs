@@ -1,4 +1,4 @@
-//! The first pass over a file: evidence on each column, kept apart from that of odd rows.
+//! The first pass over a CSV file: detects the layout and collects statistics on the data rows.
 
 use std::sync::Arc;
 
@@ -50,7 +50,7 @@ pub async fn infer(text: Text, options: &Arc<Options>) -> Result<Inferred<Layout
     warnings.extend(layout.below_title.map(|line| {
         format!("the header is on line {line}, and what stands above it was passed over; skip => {} confirms that", line - 1)
     }));
-    // A spacer between columns is no column.
+    // Drop columns with no name and no values: spreadsheets use them as spacers.
     let is_spacer = |index: usize, stats: &ValueStats| {
         options.names.is_none()
             && stats.non_empty == 0

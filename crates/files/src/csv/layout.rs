@@ -11,20 +11,20 @@ use crate::error::{FileError, quoted};
 use crate::input::{Chunk, Text, line_end};
 use crate::options::{MAX_COLUMNS, Options};
 
-/// In a tie, a tab wins: no value holds one by chance in every row.
+/// A tab wins a tie, because values hardly ever contain one in every row.
 const DELIMITERS: [u8; 4] = [b'\t', b',', b';', b'|'];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Layout {
     pub dialect: Dialect,
-    /// The bytes that stand before the first row.
+    /// The byte offset of the first row.
     pub start: usize,
     pub names: Vec<String>,
-    /// The header's own fields, which are empty where it names nothing. None without a header.
+    /// The header's fields as written, blank ones included. Empty if the file has no header.
     pub header: Vec<String>,
     /// The line of the header, if it was found below a title.
     pub below_title: Option<u64>,
-    /// How many fields a row may have, if those beyond the names are blank.
+    /// The header's field count and the commonest one. Rows may end in blank fields up to either.
     widths: [usize; 2],
     pub trims: bool,
     pads: bool,
@@ -101,7 +101,7 @@ impl Layout {
         Self { non_data, ..self.clone() }
     }
 
-    /// A stray separator shifts values into other columns, so spare ones must be the file's habit.
+    /// Extra blank fields pass only if the file usually has them, since a stray separator shifts values.
     #[inline]
     pub fn is_ragged(&self, record: &Record<'_>) -> bool {
         let (width, columns) = (record.fields.len(), self.names.len());

@@ -1,7 +1,8 @@
-//! Rows that are no facts: units below the header, totals, and a repeat of the header.
+//! Detects rows that are not data: units below the header, totals, and a repeated header. The option
+//! `odd_rows` says what to do with them.
 //!
-//! Refusing a real row is as bad as storing a total. So a row is odd only on two signs, such as a
-//! label and a sum. On one it is doubtful: it is read, with a warning.
+//! Rejecting a real row is as bad as storing a total, so it takes two signs, such as a label and a matching
+//! sum. A row with one sign is suspect: it is read, with a warning.
 
 use std::ops::Range;
 
@@ -11,7 +12,7 @@ use super::records::{Field, Record};
 use crate::options::NonDataPolicy;
 use crate::values::ValueStats;
 
-/// Labels are looked for in this many fields.
+/// A label such as `Total` is looked for in this many leading fields.
 const LABEL_FIELDS: usize = 4;
 const LABELS: [&str; 20] = [
     "total",
@@ -66,12 +67,12 @@ pub enum Label {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct NonDataRows {
     pub policy: NonDataPolicy,
-    /// What lies outside was skipped on request.
+    /// Rows outside this range are dropped by `skip_first` and `skip_last`.
     pub wanted: Range<u64>,
-    /// With the typed columns in which it has words.
+    /// The row of units, and the numeric or date columns in which it has text.
     pub units: Option<(u64, Vec<usize>)>,
     pub totals: Vec<u64>,
-    /// Every row with a label before this offset has totals.
+    /// Labelled rows before this offset are subtotals.
     pub labelled_before: u64,
 }
 
@@ -98,7 +99,7 @@ impl NonDataRows {
     }
 }
 
-/// One column alone may well hold its own name, as a list of words does.
+/// Whether `record` repeats the header. Never true of a single column, where a value may equal the name.
 #[inline]
 pub fn repeats(record: &Record<'_>, header: &[String]) -> bool {
     // Nearly every row fails this first test.
@@ -155,7 +156,7 @@ fn is_unit(text: &str) -> bool {
         || UNITS.iter().any(|unit| unit.eq_ignore_ascii_case(text))
 }
 
-/// Some rows of a file, column by column.
+/// Statistics for each column over a group of rows.
 #[derive(Debug, Clone)]
 pub struct GroupStats {
     pub rows: u64,
@@ -163,7 +164,7 @@ pub struct GroupStats {
 }
 
 impl GroupStats {
-    /// For the first row: whether it has units, and in which typed columns of `body` it has words.
+    /// Classifies the first row. Also returns the numeric or date columns of `body` in which it has text.
     pub fn as_units(&self, record: &Record<'_>, body: &Self) -> (RowClass, Vec<usize>) {
         let text_columns: Vec<usize> =
             (0..self.columns.len()).filter(|&column| self.has_words_in(column, body)).collect();
@@ -180,7 +181,7 @@ impl GroupStats {
         (class, text_columns)
     }
 
-    /// For the rows with a label, other than the last few.
+    /// Classifies, as one, the labelled rows above the footer.
     pub fn as_subtotals(&self, body: &Self) -> RowClass {
         let columns = || 0..self.columns.len();
         match self.rows {
@@ -193,7 +194,7 @@ impl GroupStats {
         }
     }
 
-    /// For one of the last rows.
+    /// Classifies one of the last rows.
     pub fn as_footer(&self, record: &Record<'_>, body: &Self, is_last: bool) -> RowClass {
         let (sum, lacks_name) = (self.sum_in(body), self.is_blank_in(0, body) || self.has_words_in(0, body));
         let has_digits = record.fields.iter().any(|field| field.text.contains(|c: char| c.is_ascii_digit()));
@@ -212,7 +213,7 @@ impl GroupStats {
             None if (sum.is_some() && (lacks_name || is_all)) || (is_note && lacks_name && body.rows > 1) => {
                 RowClass::NonData
             }
-            // Ids count 1, 2, 3, and small numbers add up by chance.
+            // A sum alone is weak: ignore the first column, where ids 1, 2, 3 add up, and very short files.
             None if is_last && (is_note || (sum > Some(0) && body.rows > 2)) => RowClass::Suspect,
             None => RowClass::Data,
         }

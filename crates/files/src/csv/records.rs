@@ -17,16 +17,16 @@ use crate::options::MAX_COLUMNS;
 pub struct Dialect {
     pub delimiter: u8,
     pub quote: Option<u8>,
-    /// Within quotes, it makes a quote or itself plain. A doubled quote always is one.
+    /// Within quotes, escapes a quote or itself. A doubled quote works with or without it.
     pub escape: Option<u8>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Record<'a> {
-    /// No more than a table can have, and one.
+    /// Capped at `MAX_COLUMNS + 1`, which bounds memory and still shows that the row is too wide.
     pub fields: Vec<Field<'a>>,
     pub line: u64,
-    /// Without its line end.
+    /// The record's bytes in the text, without its line end.
     pub span: Range<usize>,
 }
 
@@ -62,7 +62,7 @@ impl Dialect {
         let (mut at, mut end) = (0, 0);
         loop {
             let opening = match bytes[at..] {
-                // Where every field is quoted, this spares three searches.
+                // Fast path for files that quote every field.
                 [delimiter, quote, ..] if delimiter == self.delimiter && Some(quote) == self.quote => at + 1,
                 _ => {
                     let found =

@@ -1,4 +1,5 @@
-//! Evidence on the rows of a file, with the first and the last held back until all are known.
+//! Column statistics for a CSV file. The first and last rows are held back until the whole file has been
+//! seen, because they may be units or totals, which must not affect the types.
 
 use std::collections::VecDeque;
 
@@ -10,7 +11,7 @@ use crate::input::Chunk;
 use crate::options::{NonDataPolicy, Options};
 use crate::values::ValueStats;
 
-/// Totals may stand above a note or two.
+/// How many final rows may be a footer: totals can have a note or two below them.
 const FOOTER_ROWS: usize = 3;
 
 pub struct RowStats {
@@ -18,12 +19,12 @@ pub struct RowStats {
     labelled: GroupStats,
     /// The line of the first row with a label.
     first_label: Option<u64>,
-    /// Rows that are in neither group, each with its offset.
+    /// The first and last rows, each with its offset. They are not yet counted in either group.
     head: Vec<(Record<'static>, u64)>,
     tail: VecDeque<(Record<'static>, u64)>,
 }
 
-/// What the rows turned out to be.
+/// Statistics on the data rows, and where the other rows are.
 pub struct ClassifiedRows {
     pub data: GroupStats,
     pub non_data: NonDataRows,
@@ -72,7 +73,7 @@ impl RowStats {
         let (mut stats, mut records) =
             (Self::new(layout), Records::new(chunk.text()?, layout.dialect, chunk.line));
         let held = |record: &Record<'_>| (record.to_owned(), chunk.offset + record.span.start as u64);
-        // A ring of the latest rows, and a slot for the next. Rows are read in place, and added as they drop out.
+        // A ring buffer holds back the latest rows without copying. A row is counted when it drops out.
         let (mut ring, mut next) = (vec![Record::default(); options.skip_last + FOOTER_ROWS + 1], 0);
         while records.read(&mut ring[next])? {
             if ring[next].is_blank() {

@@ -1,4 +1,4 @@
-//! A file's bytes, unpacked. Its first bytes say what it is, whatever it is called.
+//! Decompression. The format is detected from the first bytes, not from the file's name.
 
 use std::io::{self, Cursor, Read};
 

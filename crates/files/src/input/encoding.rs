@@ -1,4 +1,4 @@
-//! From a file's encoding to UTF-8. No byte is ever replaced: one that makes no sense is an error.
+//! Transcodes a file to UTF-8. Malformed input is an error, and is never replaced.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
@@ -9,7 +9,7 @@ use super::lines::count_lines;
 use crate::error::FileError;
 
 const BLOCK: usize = 64 << 10;
-/// No UTF-8 has this byte, so the fault is found, with its line, where the text is checked.
+/// Written in place of malformed input, so that UTF-8 validation later reports it with its line.
 const INVALID_UTF8_BYTE: u8 = 0xff;
 
 pub fn decoded(reader: Reader, given: Option<&'static Encoding>) -> Result<Reader, FileError> {
@@ -28,7 +28,7 @@ pub fn decoded(reader: Reader, given: Option<&'static Encoding>) -> Result<Reade
     Ok(Box::new(Transcoder { source, decoder: Some(decoder), decoded: Cursor::default() }))
 }
 
-/// In UTF-16, every other byte of separators, digits and Latin letters is zero.
+/// Tells UTF-16 from UTF-8: in UTF-16, every other byte of ASCII text is zero.
 fn sniff_without_bom(head: &[u8]) -> &'static Encoding {
     let zeros = |first| head.iter().skip(first).step_by(2).filter(|&&byte| byte == 0).count();
     let has_line_end = |unit: [u8; 2]| head.as_chunks().0.contains(&unit);
@@ -96,7 +96,7 @@ fn sign_of_other_encoding(bytes: &[u8]) -> Option<(usize, &'static str)> {
         let is_letter =
             |at: Option<usize>| at.and_then(|at| bytes.get(at)).is_some_and(u8::is_ascii_alphabetic);
         let is_within_word = is_letter(usize::checked_sub(at, 1)) && is_letter(Some(at + run.len()));
-        // Letters of Central European code pages that are signs here, as Polish ł is ³.
+        // Symbols in Windows-1252 that are letters in Windows-1250: Polish ł would read as ³.
         let is_sign = |byte: &u8| matches!(byte, 0xa3 | 0xa5 | 0xaf | 0xb3 | 0xb9 | 0xbc | 0xbe | 0xbf);
         let is_unused = |byte: &u8| matches!(byte, 0x81 | 0x8d | 0x8f | 0x90 | 0x9d);
         if run.is_ascii() {

@@ -26,9 +26,9 @@ pub const CHANGED: &str =
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Input {
-    /// The path, starting as the user's did.
+    /// The path for messages, in the form in which the user wrote it.
     pub name: String,
-    /// What folders such as `day=2026-03-01` say of every row.
+    /// Partition values from folder names such as `day=2026-03-01`.
     pub partition: Vec<(String, Option<String>)>,
     /// `None` if only this process can read it.
     address: Option<Address>,
@@ -98,7 +98,7 @@ impl Input {
         self.address.as_ref().map(|address| address.size)
     }
 
-    /// Finds the file from a worker.
+    /// On a worker, looks up the object store that holds the file.
     pub fn connect(&mut self, context: &TaskContext) -> Result<()> {
         let Some(Address { store, path, size, e_tag }) = self.address.clone() else { return Ok(()) };
         let store = context.runtime_env().object_store(ObjectStoreUrl::parse(store)?)?;
@@ -114,13 +114,13 @@ impl Input {
         blocking(move || Ok(Text::new(encoding::decoded(bytes::decompress(raw)?, encoding)?))).await
     }
 
-    /// For a file that is not UTF-8: Windows-1252, if nothing in it speaks against that.
+    /// For a file that is not UTF-8: Windows-1252, or an error if the file looks like something else.
     pub async fn fallback_encoding(&self) -> Result<&'static Encoding, FileError> {
         let raw = self.raw().await?;
         blocking(move || encoding::check_windows_1252(bytes::decompress(raw)?)).await
     }
 
-    /// The version that was listed, or an error: types and layout hold for that one alone.
+    /// Opens the version that was listed, and fails if it has changed: the profile holds for no other.
     async fn raw(&self) -> Result<bytes::Reader, FileError> {
         let (store, meta) = match &self.storage {
             Some(Storage::Stored(store, meta)) => (store, meta),

@@ -1,7 +1,7 @@
 //! From a file or a pipe to chunks of UTF-8 that hold whole records.
 //!
-//! One thread at a time reads, unpacks, decodes and cuts a file, which is cheap. The chunks are
-//! then parsed in parallel.
+//! A file is read, decompressed, decoded and split sequentially, which is cheap. The chunks are then parsed
+//! in parallel.
 
 mod bytes;
 mod encoding;

@@ -1,4 +1,4 @@
-//! Standard input and named pipes. Types come from the whole text, so it is first copied to disk.
+//! Standard input and named pipes. They are copied to disk, because every input is read twice.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -61,7 +61,7 @@ fn is_fifo(_: &str) -> bool {
     false
 }
 
-/// Copies on a thread of its own: a runtime would wait for a silent pipe before it shut down.
+/// Uses a plain thread: Tokio waits for blocking tasks at shutdown, and would hang on an idle pipe.
 fn copy_to_disk<R: Read>(
     path: &str,
     folder: PathBuf,
@@ -84,7 +84,7 @@ fn copy_to_disk<R: Read>(
     copied.map(|copied| copied.map_err(failed)).boxed()
 }
 
-/// A file without a name, which is gone with its last reader.
+/// A reader of an anonymous temporary file, which is deleted when the last clone is dropped.
 #[derive(Debug, Clone)]
 pub struct TempCopy {
     file: Arc<Mutex<File>>,

@@ -19,7 +19,7 @@ const SAMPLE_LINES: usize = 100;
 pub struct Text {
     reader: Reader,
     has_ended: bool,
-    /// Read and not yet given out. It starts at `line` and `offset`.
+    /// Bytes read but not yet returned in a chunk. They start at `line` and `offset`.
     pending: Vec<u8>,
     line: u64,
     offset: u64,
@@ -27,7 +27,7 @@ pub struct Text {
 
 pub struct Sample<'a> {
     pub text: &'a str,
-    /// Whether the file ends with it.
+    /// Whether the sample is the entire file.
     pub is_whole: bool,
 }
 
@@ -35,7 +35,7 @@ pub struct Chunk {
     bytes: Vec<u8>,
     /// The line on which it starts.
     pub line: u64,
-    /// How much text stands before it.
+    /// Its byte offset in the decoded text.
     pub offset: u64,
     pub is_last: bool,
 }
@@ -56,7 +56,7 @@ impl Text {
         Self { reader, has_ended: false, pending: Vec::new(), line: 1, offset: 0 }
     }
 
-    /// Runs `work` where it may block.
+    /// Runs `work` on a blocking thread, and hands the reader back.
     pub async fn run_blocking<T: Send + 'static>(
         mut self,
         work: impl FnOnce(&mut Self) -> Result<T, FileError> + Send + 'static,
@@ -64,7 +64,7 @@ impl Text {
         blocking(move || work(&mut self).map(|result| (self, result))).await
     }
 
-    /// The first lines that are not blank, and `skipped` more. A line that is too long for it is cut.
+    /// Peeks at enough lines to detect the layout, plus `skipped` more. A very long line is truncated.
     pub fn sample(&mut self, skipped: usize) -> Result<Sample<'_>, FileError> {
         let is_empty = |byte: &&u8| byte.is_ascii_whitespace() || b",;|".contains(byte);
         let lines = |bytes: &[u8]| count_lines(&bytes[bytes.iter().take_while(is_empty).count()..]) as usize;

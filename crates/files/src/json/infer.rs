@@ -1,4 +1,4 @@
-//! The first pass over a file: the shape of its objects, and evidence on each member.
+//! The first pass over a JSON file: collects the shape of its objects and statistics on each member.
 
 use futures::TryStreamExt;
 use serde_json::value::RawValue;
@@ -59,7 +59,7 @@ fn too_wide(line: Option<u64>) -> FileError {
 struct RowStats {
     row: ColumnStats,
     rows: u64,
-    /// To explain a file in which nothing is a row.
+    /// Reported if the file turns out to have no valid row.
     first_error: Option<FileError>,
 }
 
@@ -98,7 +98,7 @@ impl Profiler {
         for (name, value) in &members.0 {
             let (member, is_new) = stats.member(name, depth == 0);
             self.new_members += usize::from(is_new);
-            // Pooled members count until the chunk ends, hence the slack.
+            // Looser than `MAX_COLUMNS`, because this count includes members that have since been pooled.
             if self.new_members > 4 * MAX_COLUMNS {
                 return Err(too_wide(Some(self.line)));
             }

@@ -8,7 +8,7 @@ use crate::input::{CHANGED, Chunk};
 use crate::rows::{RowError, RowsBuilder};
 use crate::values::json::{Members, Value};
 
-/// Absent members take memory too, and an array of `{}` can stand for very many.
+/// Bounds memory: each `{}` in an array of wide structs becomes a NULL in every field.
 const MAX_VALUES_IN_CHUNK: usize = 1 << 26;
 
 pub fn read(layout: &Layout, chunk: &Chunk, rows: &mut RowsBuilder<'_>) -> Result<(), FileError> {

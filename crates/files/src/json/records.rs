@@ -15,7 +15,7 @@ use crate::values::json::Members;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Layout {
     pub style: Style,
-    /// The bytes that stand before the first record.
+    /// The byte offset of the first record.
     pub start: usize,
     /// The members of the file's objects, by their names in lower case.
     #[serde(with = "crate::serde_helpers::ordered_set")]
@@ -157,7 +157,7 @@ fn first_value(text: &str, line: u64) -> Result<(usize, Row<'_>), FileError> {
     }
 }
 
-/// Without the place, which counts from the record, and without any text from the file.
+/// The parser's message without its position, which is relative to the record, or any of the file's text.
 fn cause(error: &serde_json::Error) -> String {
     match error.is_data() {
         true => "another kind of value".to_owned(),

@@ -68,7 +68,7 @@ impl<'a> ColumnBuilder<'a> {
         }
     }
 
-    /// Each value, at any depth, takes one of `budget`. `None` once that is used up.
+    /// Subtracts one from `budget` for each value at any depth. Returns `None` when it runs out.
     pub fn push_json(&mut self, raw: Option<&RawValue>, row: u32, budget: &mut usize) -> Option<()> {
         *budget = budget.checked_sub(1)?;
         let builder = match self {
@@ -135,7 +135,7 @@ impl<'a> ColumnBuilder<'a> {
 impl Nested<'_> {
     fn push_text(&mut self, text: Option<&str>, row: u32) {
         let parse = |text| serde_json::from_str(text).map_or(Value::Invalid, Value::new);
-        // The shape is a declared one, so no file can blow it up.
+        // No limit is needed: the user declared this type, so the file cannot make it wider.
         let mut budget = usize::MAX;
         self.push(text.map_or(Value::Null, parse), row, &mut budget);
     }

@@ -1,4 +1,4 @@
-//! The evidence on a column that may hold objects and arrays, and the type that follows from it.
+//! Statistics on a column that may hold objects and arrays, and the type that follows from them.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ pub struct ColumnStats {
     /// By name in lower case, each with its first spelling.
     #[serde(with = "crate::serde_helpers::ordered_map")]
     pub members: IndexMap<String, (String, ColumnStats)>,
-    /// Stands for all members, once they are too many.
+    /// The pooled statistics of all members, once there are more than `MAX_FIELDS`.
     pub any_member: Option<Box<ColumnStats>>,
     /// The items of its arrays, if it has any.
     pub item: Option<Box<ColumnStats>>,
@@ -33,7 +33,7 @@ impl From<ValueStats> for ColumnStats {
 }
 
 impl ColumnStats {
-    /// The member `name`, and whether it is new. A row's own members are never too many.
+    /// The member `name`, and whether it is new. Top-level members (`is_row`) are never pooled.
     pub fn member(&mut self, name: &str, is_row: bool) -> (&mut Self, bool) {
         let known =
             self.members.get_index_of(name).or_else(|| self.members.get_index_of(&name.to_lowercase()));
@@ -89,7 +89,8 @@ impl ColumnStats {
 
 /// The type that a column of these files is read as, and whether each value prints as written.
 ///
-/// A `declared` struct keeps the files' own fields, so that one which the target lacks is noticed.
+/// A `declared` struct also gets the files' other fields, so that one the target lacks is not dropped
+/// silently.
 pub fn type_of(files: &[(&ColumnStats, FormatHints)], declared: Option<&DataType>) -> (DataType, bool) {
     let has = |test: fn(&ColumnStats) -> bool| files.iter().any(|(stats, _)| test(stats));
     let (objects, arrays) = (has(|stats| stats.has_objects), has(|stats| stats.item.is_some()));
@@ -138,7 +139,7 @@ pub fn type_of(files: &[(&ColumnStats, FormatHints)], declared: Option<&DataType
         {
             DataType::Struct(fields(&Fields::empty()))
         }
-        // Values of no one shape stay JSON.
+        // Values of mixed shapes are kept as JSON text.
         None => DataType::Utf8View,
     };
     let is_verbatim = data_type.is_string();

@@ -31,7 +31,7 @@ const FIRST_SHORT_YEAR: u32 = 69;
 pub struct ParsedDate {
     /// As written, except that a month's name is in the middle.
     parts: [u32; 3],
-    /// `None` if the text leaves it open.
+    /// `None` if the text alone does not show the order.
     pub order: Option<DateOrder>,
     pub has_short_year: bool,
     /// Such as `1.2.24` or `10-11-12`, which is as likely a version or a code.
@@ -96,7 +96,7 @@ impl Cursor<'_> {
         Some(month as u32 + 1)
     }
 
-    /// What stands between a month's name and a number.
+    /// Skips the punctuation between a month's name and a number.
     fn gap(&mut self) {
         self.one_of(b".,-/");
         self.one_of(b" ");
@@ -111,7 +111,8 @@ impl Cursor<'_> {
         if self.one_of(b".,").is_some() {
             let (value, count) = self.number(9)?;
             nanos = value * 10_u32.pow(9 - count as u32);
-            // One nanosecond in place of further digits keeps the value inexact.
+            // If a digit beyond the ninth is not zero, set the lowest bit, so that the value still counts as
+            // inexact.
             while let Some((digit, _)) = self.number(1) {
                 nanos |= u32::from(digit > 0);
             }
@@ -197,7 +198,7 @@ impl ParsedDate {
         })
     }
 
-    /// `None` if there is no such day. `open` applies if the text leaves the order open.
+    /// `None` if there is no such day. `open` is the order to use if the text does not show one.
     #[inline]
     pub fn date(&self, open: DateOrder) -> Option<NaiveDate> {
         let [a, b, c] = self.parts;

@@ -1,4 +1,4 @@
-//! What follows from the evidence: a file's decimal mark and order of dates, and a column's type.
+//! Infers a file's decimal mark and date order, and a column's type, from the statistics.
 
 use arrow::datatypes::{DataType, TimeUnit};
 use serde::{Deserialize, Serialize};
@@ -11,8 +11,8 @@ use crate::error::{FileError, quoted};
 
 const MAX_DECIMAL_DIGITS: usize = 38;
 
-/// What one file, or the user, says of all its columns. Other files have no say, so that a value
-/// reads the same in whatever company it comes.
+/// What the options and one file's columns say about its number and date formats. Other files are ignored, so
+/// that a file reads the same whichever files are loaded with it.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct FormatHints {
     given_mark: Option<DecimalMark>,
@@ -32,7 +32,8 @@ impl FormatHints {
     ) -> Self {
         let mut needs = [false; 2];
         for column in columns.filter(|column| column.texts == 0) {
-            // Codes such as 03.2026 have no say, and points alone do not make a file Continental.
+            // Ignore codes such as 03.2026. Grouping points, as in 1.234.567, imply a decimal comma only in a
+            // file with semicolons.
             let is_decisive = |mark: &DecimalMark| {
                 let digits = column.numbers.with(*mark);
                 !digits.looks_like_code
@@ -43,8 +44,8 @@ impl FormatHints {
         Self { given_mark, given_order, needs, delimiter }
     }
 
-    /// The mark by which types are guessed. A column that contradicts it is text, such as versions
-    /// among decimal commas.
+    /// The mark used to guess types. A column that contradicts it becomes text, as version numbers do in a
+    /// file with decimal commas.
     fn default_mark(&self) -> DecimalMark {
         self.given_mark.unwrap_or(match self.needs {
             [false, true] => DecimalMark::Comma,
@@ -67,7 +68,7 @@ impl FormatHints {
             (Some(mark), _) => return Ok(mark),
             (_, Some(example)) => example,
             _ if points == commas => return Ok(self.default_mark()),
-            // Where both marks are in use, the rarer one makes bad values.
+            // If both marks occur, take the commoner. Values with the other become bad rows.
             _ => return Ok(if points > commas { DecimalMark::Point } else { DecimalMark::Comma }),
         };
         let is_english = matches!(self.delimiter, None | Some(b','));
@@ -77,12 +78,14 @@ impl FormatHints {
                 (is_english && (numbers.has_ambiguous_point || is_whole)).then_some(DecimalMark::Point)
             }
             (0, [true, true]) => None,
-            // Another column is weak evidence: a key would change with it, and 2.5 among semicolons may be a version.
+            // Do not rely on other columns here: 2.5 in a file with semicolons may be a version, and a key
+            // must read the same in every batch.
             (0, [true, false]) if self.delimiter == Some(b';') => None,
             (0, _) if is_key && !is_english => None,
             (0, _) => Some(self.default_mark()),
         };
-        // One stray value must not make a thousand of what files with this delimiter write for a fraction.
+        // One stray value must not turn 1.234 in a file with commas, or 1,234 in one with semicolons, into
+        // 1234.
         let is_plausible = |mark: &DecimalMark| match mark {
             DecimalMark::Comma => !(is_english && numbers.has_ambiguous_point),
             DecimalMark::Point => self.delimiter != Some(b';') || numbers.has_ambiguous_point,
@@ -91,7 +94,7 @@ impl FormatHints {
         settled.filter(is_plausible).ok_or_else(|| ambiguity(example, name, AMBIGUITY))
     }
 
-    /// The order of a column's dates, as far as their text leaves it open.
+    /// The order of day and month for the dates whose text does not show it.
     pub(super) fn order(&self, column: &ValueStats, name: &str) -> Result<DateOrder, FileError> {
         const FIX: &str = "say which comes first with date_order => 'dmy' or date_order => 'mdy'";
         let dates = &column.dates;

@@ -20,7 +20,7 @@ pub enum Value<'a> {
     Invalid,
 }
 
-/// In their order, repeats included.
+/// An object's members in their order, duplicates included.
 pub struct Members<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 
 impl<'a> Value<'a> {

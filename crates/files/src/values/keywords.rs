@@ -1,4 +1,4 @@
-//! Words that mean something in a column of numbers, dates or booleans, and nothing in one of text.
+//! Keywords such as `yes`, `NA` and `inf`. They have a meaning only in columns that are not text.
 
 /// Pairs of true and false.
 const BOOLEANS: [(&str, &str); 7] = [
@@ -50,15 +50,16 @@ impl Keyword {
     }
 }
 
-/// Whether a column with these spellings holds booleans. One of `NO` alone may be Norway, and of `F` a sex.
+/// Whether a column with these spellings holds booleans. Short forms need both values: `NO` alone may be
+/// Norway, and `F` a sex.
 pub fn are_booleans(spellings: u16) -> bool {
-    /// The first two pairs, and `yes`.
+    /// Spellings that suffice alone: the first two pairs of `BOOLEANS`, and `yes`.
     const CERTAIN: u16 = 0b10_1111;
     let has_both = |pair| spellings >> (2 * pair) & 0b11 == 0b11;
     spellings & CERTAIN != 0 || (0..BOOLEANS.len()).any(has_both)
 }
 
-/// Whether `text`, which is not of its column's type, says that nothing is there. pandas and R write NaN for that.
+/// Whether `text` stands for NULL in a column that is not text. pandas and R write NaN for NULL.
 pub fn is_missing(text: &str) -> bool {
     let text = text.trim_ascii();
     text.is_empty() || Keyword::parse(text) == Some(Keyword::Missing) || text.eq_ignore_ascii_case("nan")

@@ -1,7 +1,8 @@
 //! From the text of a value to its type and its meaning.
 //!
-//! A first pass gathers [`ValueStats`] on each column of each file. That settles how the file spells
-//! numbers and dates, and the type if no target does. A [`ParseSpec`] then builds the column.
+//! The first pass collects [`ValueStats`] on each column of each file. They decide the file's number and date
+//! formats, and the type if none is declared. In the second pass, a [`ColumnBuilder`] parses the values by
+//! the resulting [`ParseSpec`].
 
 mod column_builder;
 mod column_stats;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-/// What stands before the fraction. The other of the two may group thousands.
+/// The character before the fraction. The other of the two may group thousands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DecimalMark {
     Point,
@@ -12,7 +12,7 @@ pub enum DecimalMark {
 }
 
 const MINUS_SIGN: &str = "\u{2212}";
-/// Whatever the mark: spaces of three widths, and the Swiss apostrophes.
+/// Thousands separators that go with either mark: four kinds of space, and the Swiss apostrophes.
 const GROUP_SEPARATORS: [&str; 6] = [" ", "\u{a0}", "\u{202f}", "\u{2009}", "'", "\u{2019}"];
 const POWERS_OF_TEN: [f64; 20] = [
     1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18,
@@ -28,11 +28,11 @@ pub struct Number {
     pub fraction_digits: usize,
     pub exponent: Option<i32>,
     pub has_mark: bool,
-    /// The first byte of what groups its thousands.
+    /// The first byte of its thousands separator.
     pub separator: Option<u8>,
     /// Written as codes are: `007`, `+4712345678`, `12E3`, `192.168.100.200`.
     pub looks_like_code: bool,
-    /// Whether Rust reads it as it stands.
+    /// Whether `str::parse` accepts the text unchanged.
     is_plain: bool,
 }
 
@@ -138,7 +138,7 @@ impl Number {
         self.exponent.is_none() && self.whole_digits + self.fraction_digits <= 15
     }
 
-    /// Good enough for a sum.
+    /// A fast approximation, used to recognise totals.
     #[inline]
     pub fn to_f64_roughly(self, text: &str, mark: DecimalMark) -> Option<f64> {
         match self.exponent.is_none() && self.whole_digits + self.fraction_digits <= 19 {
@@ -186,7 +186,7 @@ impl Number {
             && (significant(&format!("{value:e}")) == written || significant(&rounded()) == written)
     }
 
-    /// What a spreadsheet makes of a long id: `1.23457E+15`.
+    /// Whether this looks like a long id that a spreadsheet rounded: `1.23457E+15`.
     pub fn is_shortened(&self, text: &str) -> bool {
         text.contains("E+")
             && self.exponent.is_some_and(|exponent| exponent > 10 && exponent as usize > self.fraction_digits)
@@ -206,7 +206,7 @@ impl Number {
     }
 }
 
-/// Their value, if all are digits. Neighbours are joined into pairs, then fours, then all eight.
+/// Parses eight ASCII digits at once, by combining neighbours into pairs, then fours, then all eight.
 #[inline(always)]
 fn eight_digits(bytes: &[u8; 8]) -> Option<u64> {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);

@@ -31,7 +31,7 @@ enum Values {
     Float(Float64Builder),
     Date(Date32Builder),
     Micros(TimestampMicrosecondBuilder),
-    /// In the standard spelling, each with its row, for `INSERT NEW`'s own rules to convert.
+    /// Values rewritten in standard notation, and their rows. `INSERT NEW`'s conversion rules cast them.
     Normalized(StringViewBuilder, Vec<u32>),
 }
 
@@ -86,7 +86,7 @@ impl<'a> ScalarBuilder<'a> {
                 _ => ["0", "1"].iter().position(|digit| *digit == text)? == 1,
             }),
             Values::Integer(values) => values.append_value(Number::parse(text, mark)?.to_i64()?),
-            // A long number would be read twice below.
+            // Fast path: `Number::parse` would scan a long number and then call `str::parse` anyway.
             Values::Float(values)
                 if text.len() > 16
                     && mark == DecimalMark::Point
@@ -142,7 +142,8 @@ impl<'a> ScalarBuilder<'a> {
             Values::Normalized(mut values, rows) => {
                 let texts: ArrayRef = Arc::new(values.finish());
                 let values = match data_type {
-                    // Only a guess has nanoseconds, which Delta and its conversions lack.
+                    // Cast with Arrow, since Delta's conversions lack nanoseconds. Only a guessed type has
+                    // them.
                     DataType::Timestamp(TimeUnit::Nanosecond, zoned) => {
                         let assumed = zone.filter(|_| zoned.is_some()).map(|zone| zone.to_string().into());
                         cast(&cast(&texts, &DataType::Timestamp(TimeUnit::Nanosecond, assumed))?, data_type)?

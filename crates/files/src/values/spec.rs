@@ -1,4 +1,4 @@
-//! How one column of one file is read, with every doubt settled.
+//! How to parse one column of one file, once its decimal mark and date order are known.
 
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, FieldRef, Fields, TimeUnit};
@@ -25,14 +25,14 @@ pub struct ScalarSpec {
     pub data_type: DataType,
     pub mark: DecimalMark,
     pub order: DateOrder,
-    /// Whether nothing needs rounding or a time zone, which are left to the rules of `INSERT NEW`.
+    /// Whether values can be built directly. Rounding and time zones need `INSERT NEW`'s conversion rules.
     pub is_simple: bool,
     pub is_key: bool,
     #[serde(with = "crate::serde_helpers::zone")]
     pub zone: Option<Tz>,
 }
 
-/// What holds for a column at every depth.
+/// Options that apply to a column and to all its nested fields.
 #[derive(Clone, Copy)]
 pub struct ColumnOptions {
     pub hints: FormatHints,

@@ -1,4 +1,4 @@
-//! What the values of one column of one file have in common.
+//! Statistics on the scalar values of one column of one file.
 
 use chrono::Timelike;
 use memchr::memchr2;
@@ -21,7 +21,7 @@ pub struct ValueStats {
     pub(super) not_finite: u64,
     pub(super) booleans: u64,
     pub(super) spellings: u16,
-    /// JSON has numbers or booleans in quotes, so their writer meant text.
+    /// Whether a JSON string held a number or a boolean. Such a column stays text.
     pub(super) is_quoted: bool,
     /// The first text with a space before or after it.
     pub padded: Option<Example>,
@@ -41,10 +41,10 @@ pub(super) struct NumberStats {
     pub either: DigitStats,
     /// Numbers as read with a point, and with a comma. `1.234` is among both.
     pub marked: [DigitStats; 2],
-    /// How many are among both, and the first of those.
+    /// How many parse with both marks, to different values, and the first of those.
     pub ambiguous: u64,
     pub first_ambiguous: Option<Example>,
-    /// Whether a point made one of them so, and not a comma.
+    /// Whether any of those has a point, as in `1.234`, rather than a comma.
     pub has_ambiguous_point: bool,
 }
 
@@ -125,14 +125,14 @@ impl ValueStats {
         }
     }
 
-    /// A string of JSON.
+    /// Adds a JSON string.
     pub fn add_quoted(&mut self, text: &str, line: u64) {
         let before = (self.numbers.count(), self.booleans);
         self.add(text, line);
         self.is_quoted |= before != (self.numbers.count(), self.booleans);
     }
 
-    /// A number of JSON, whose mark is certain.
+    /// Adds a JSON number, whose decimal mark is always a point.
     pub fn add_number(&mut self, text: &str) {
         self.non_empty += 1;
         match Number::parse(text, DecimalMark::Point) {
@@ -154,12 +154,12 @@ impl ValueStats {
         self.texts == 0 && self.typed() > 0
     }
 
-    /// Numbers and dates.
+    /// How many values are numbers or dates.
     pub fn numbers_and_dates(&self) -> u64 {
         self.numbers.count() + self.dates.count
     }
 
-    /// With room for a few bad values.
+    /// Over nine in ten, which allows for a few bad values.
     pub fn is_mostly_numbers_or_dates(&self) -> bool {
         self.numbers_and_dates() > 9 * (self.texts + self.booleans)
     }
@@ -169,7 +169,7 @@ impl ValueStats {
         let agree = |mark| {
             let (total, parts) = (self.numbers.with(mark), parts.numbers.with(mark));
             let rounding = |digits: &DigitStats| 0.5 * 0.1_f64.powi(digits.fraction_digits.min(20) as i32);
-            // A spreadsheet adds up the digits that it does not show, too.
+            // A spreadsheet sums unrounded values, so allow for the rounding of each part.
             let hidden =
                 if parts.has_fraction { rounding(&parts) * 2.0 * (parts.count as f64).sqrt() } else { 0.0 };
             total.count > 0
@@ -235,12 +235,12 @@ impl NumberStats {
         self.either.count + self.marked[0].count + self.marked[1].count - self.ambiguous
     }
 
-    /// How many are numbers with this mark alone.
+    /// How many values are numbers only with this mark.
     pub fn needing(&self, mark: DecimalMark) -> u64 {
         self.marked[mark as usize].count - self.ambiguous
     }
 
-    /// Those that are numbers with this mark.
+    /// Statistics on all values that are numbers with this mark.
     pub fn with(&self, mark: DecimalMark) -> DigitStats {
         let mut digits = self.either;
         digits.merge(&self.marked[mark as usize]);
