@@ -2,9 +2,10 @@
 //! seen, because they may be units or totals, which must not affect the types.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use super::layout::Layout;
-use super::non_data::{GroupStats, NonDataKind, NonDataRows, RowClass, label, repeats};
+use super::non_data::{GroupStats, NonDataRows, RowClass, label, repeats};
 use super::records::{Record, Records};
 use crate::error::FileError;
 use crate::input::Chunk;
@@ -13,15 +14,19 @@ use crate::values::ValueStats;
 
 /// How many final rows may be a footer: totals can have a note or two below them.
 const FOOTER_ROWS: usize = 3;
+const TOTALS: &str = "totals or a footer";
+
+/// A row that is not yet classified, and its offset.
+type HeldRow = (Record<'static>, u64);
 
 pub struct RowStats {
     body: GroupStats,
     labelled: GroupStats,
     /// The line of the first row with a label.
     first_label: Option<u64>,
-    /// The first and last rows, each with its offset. They are not yet counted in either group.
-    head: Vec<(Record<'static>, u64)>,
-    tail: VecDeque<(Record<'static>, u64)>,
+    /// The first and last rows, which are not yet counted in either group.
+    head: Vec<HeldRow>,
+    tail: VecDeque<HeldRow>,
 }
 
 /// Statistics on the data rows, and where the other rows are.
@@ -119,82 +124,103 @@ impl RowStats {
         }
     }
 
+    /// Decides which of the held-back and labelled rows are data, once the whole file has been merged.
     pub fn classify(mut self, layout: &Layout, options: &Options) -> ClassifiedRows {
-        let mut held =
-            Vec::from_iter(std::mem::take(&mut self.head).into_iter().chain(std::mem::take(&mut self.tail)));
-        let end = held
-            .drain(held.len().saturating_sub(options.skip_last)..)
-            .next()
-            .map_or(u64::MAX, |(_, offset)| offset);
-        let start =
-            held.drain(..options.skip_first.min(held.len())).next_back().map_or(0, |(_, offset)| offset + 1);
-        let mut non_data =
-            NonDataRows { policy: options.odd_rows, wanted: start..end, ..NonDataRows::default() };
+        let mut held: Vec<_> = self.head.drain(..).chain(self.tail.drain(..)).collect();
+        let wanted = drop_skipped(&mut held, options);
         let first_offset = held.first().map(|(_, offset)| *offset);
         held.retain(|(record, _)| is_data(layout, record, options));
 
-        let mut warnings = Vec::new();
-        let mut is_non_data = |class, kind: NonDataKind, line, fix: &str| {
-            let judges = options.odd_rows != NonDataPolicy::Keep;
-            warnings.extend((judges && class == RowClass::Suspect).then(|| {
-                let what = if kind == NonDataKind::Units { "units" } else { "totals or a footer" };
-                format!("line {line} may hold {what}, and was read as data; confirm that with odd_rows => 'keep', or {fix}")
-            }));
-            judges && class == RowClass::NonData
-        };
+        let non_data = NonDataRows { policy: options.odd_rows, wanted, ..NonDataRows::default() };
+        let mut classifier = Classifier { layout, options, stats: self, non_data, warnings: Vec::new() };
         if held.len() > 1 && first_offset == Some(held[0].1) {
-            let (first, offset) = held.remove(0);
-            let mut below = self.body.clone();
-            held.iter()
-                .filter(|(record, _)| label(record).is_none())
-                .for_each(|(record, _)| below.add(layout, record));
-            let (class, columns) = GroupStats::of(layout, &first).as_units(&first, &below);
-            match !layout.header.is_empty()
-                && is_non_data(class, NonDataKind::Units, first.line, "leave it out with skip_first => 1")
-            {
-                true => non_data.units = Some((offset, columns)),
-                false => self.add(layout, &first, options),
+            classifier.first_row(held.remove(0), &held);
+        }
+        let footer = classifier.split_off_footer(held);
+        classifier.subtotals(&footer);
+        classifier.footer(&footer);
+        let Classifier { stats, non_data, warnings, .. } = classifier;
+        ClassifiedRows { data: stats.body, non_data, warnings }
+    }
+}
+
+/// Applies `skip_first` and `skip_last`, and returns the range of offsets that remains.
+fn drop_skipped(held: &mut Vec<HeldRow>, options: &Options) -> Range<u64> {
+    let first_after = held.drain(held.len().saturating_sub(options.skip_last)..).next();
+    let last_before = held.drain(..options.skip_first.min(held.len())).next_back();
+    last_before.map_or(0, |(_, offset)| offset + 1)..first_after.map_or(u64::MAX, |(_, offset)| offset)
+}
+
+/// Moves each undecided row either into `stats.body` or into `non_data`.
+struct Classifier<'a> {
+    layout: &'a Layout,
+    options: &'a Options,
+    stats: RowStats,
+    non_data: NonDataRows,
+    warnings: Vec<String>,
+}
+
+impl Classifier<'_> {
+    fn first_row(&mut self, (first, offset): HeldRow, rest: &[HeldRow]) {
+        let mut below = self.stats.body.clone();
+        for (record, _) in rest.iter().filter(|(record, _)| label(record).is_none()) {
+            below.add(self.layout, record);
+        }
+        let (class, columns) = GroupStats::of(self.layout, &first).as_units(&first, &below);
+        let fix = "leave it out with skip_first => 1";
+        if !self.layout.header.is_empty() && self.excludes(class, "units", first.line, fix) {
+            self.non_data.units = Some((offset, columns));
+        } else {
+            self.stats.add(self.layout, &first, self.options);
+        }
+    }
+
+    /// Returns the rows from the last labelled one on, or all if none has a label, and counts the others.
+    fn split_off_footer(&mut self, mut held: Vec<HeldRow>) -> Vec<HeldRow> {
+        let last_label = held.iter().rposition(|(record, _)| label(record).is_some());
+        let mut footer = held.split_off(last_label.unwrap_or(0));
+        held.iter().for_each(|(record, _)| self.stats.add(self.layout, record, self.options));
+        // The last labelled row may be one more subtotal, and then belongs with the earlier ones.
+        if last_label.is_some() && self.stats.labelled.rows > 0 {
+            let mut with_last = self.stats.labelled.clone();
+            with_last.add(self.layout, &footer[0].0);
+            if with_last.as_subtotals(&self.stats.body) == RowClass::NonData {
+                self.stats.add(self.layout, &footer.remove(0).0, self.options);
             }
         }
-        // A subtotal among the last rows belongs with those above it.
-        let mut footer =
-            held.split_off(held.iter().rposition(|(record, _)| label(record).is_some()).unwrap_or(0));
-        held.iter().for_each(|(record, _)| self.add(layout, record, options));
-        let mut with_last = self.labelled.clone();
         footer
-            .iter()
-            .take(1)
-            .filter(|(record, _)| label(record).is_some())
-            .for_each(|(record, _)| with_last.add(layout, record));
-        if self.labelled.rows > 0
-            && with_last.rows > self.labelled.rows
-            && with_last.as_subtotals(&self.body) == RowClass::NonData
-        {
-            self.add(layout, &footer.remove(0).0, options);
+    }
+
+    fn subtotals(&mut self, footer: &[HeldRow]) {
+        let class = self.stats.labelled.as_subtotals(&self.stats.body);
+        if self.excludes(class, TOTALS, self.stats.first_label.unwrap_or_default(), "filter such rows out") {
+            self.non_data.labelled_before = footer.first().map_or(u64::MAX, |(_, offset)| *offset);
+        } else {
+            self.stats.body.merge(&self.stats.labelled);
         }
-        let line = self.first_label.unwrap_or_default();
-        match is_non_data(
-            self.labelled.as_subtotals(&self.body),
-            NonDataKind::Totals,
-            line,
-            "filter such rows out",
-        ) {
-            true => non_data.labelled_before = footer.first().map_or(u64::MAX, |(_, offset)| *offset),
-            false => self.body.merge(&self.labelled),
-        }
+    }
+
+    fn footer(&mut self, footer: &[HeldRow]) {
         for (index, (record, offset)) in footer.iter().enumerate() {
-            let (row, rest) = (GroupStats::of(layout, record), footer.len() - index);
-            let class = row.as_footer(record, &self.body, rest == 1);
-            match is_non_data(
-                class,
-                NonDataKind::Totals,
-                record.line,
-                &format!("leave it out with skip_last => {rest}"),
-            ) {
-                true => non_data.totals.push(*offset),
-                false => self.body.merge(&row),
+            let row = GroupStats::of(self.layout, record);
+            let rest = footer.len() - index;
+            let class = row.as_footer(record, &self.stats.body, rest == 1);
+            if self.excludes(class, TOTALS, record.line, &format!("leave it out with skip_last => {rest}")) {
+                self.non_data.totals.push(*offset);
+            } else {
+                self.stats.body.merge(&row);
             }
         }
-        ClassifiedRows { data: self.body, non_data, warnings }
+    }
+
+    /// Whether a row of this class is kept out of the data. A suspect row stays in, with a warning.
+    fn excludes(&mut self, class: RowClass, what: &str, line: u64, fix: &str) -> bool {
+        let is_enabled = self.options.odd_rows != NonDataPolicy::Keep;
+        if is_enabled && class == RowClass::Suspect {
+            self.warnings.push(format!(
+                "line {line} may hold {what}, and was read as data; confirm that with odd_rows => 'keep', or {fix}"
+            ));
+        }
+        is_enabled && class == RowClass::NonData
     }
 }
