@@ -36,8 +36,9 @@ pub fn read_chunk(plan: &FilePlan, chunk: &Chunk, unread: Option<&Unread>) -> Re
     plan.layout.read(chunk, &mut rows).map_err(|error| error.in_file(file))?;
 
     let RowsBuilder { builders, positions, mut rejected } = rows;
-    let (mut builders, mut kept, mut arrays) =
-        (builders.into_iter(), vec![true; positions.len()], Vec::<ArrayRef>::new());
+    let mut builders = builders.into_iter();
+    let mut kept = vec![true; positions.len()];
+    let mut arrays = Vec::<ArrayRef>::new();
     for (index, column) in plan.columns.iter().enumerate() {
         let mut bad_rows = Vec::new();
         match column {
@@ -94,7 +95,8 @@ fn reason(plan: &FilePlan, error: &RowError) -> String {
 
 fn error_message(plan: &FilePlan, record: &str, error: &RowError) -> String {
     const QUARANTINE: &str = "have INSERT NEW set such rows aside with OPTIONS (invalid_rows = 'quarantine', quarantine_table = '<path>')";
-    let (mut shown, function) = (record.to_owned(), plan.format.function());
+    let mut shown = record.to_owned();
+    let function = plan.format.function();
     let fix = match error {
         RowError::Ragged { .. } => {
             format!("Correct it, give {function} the delimiter, skip, skip_last or pad_rows => true")

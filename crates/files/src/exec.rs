@@ -37,8 +37,8 @@ pub struct FileScanExec {
 impl FileScanExec {
     /// `concurrency` is how many chunks are worked on at once.
     pub fn new(details: String, schema: SchemaRef, files: Vec<Arc<FilePlan>>, concurrency: usize) -> Self {
-        let (columns, partitions) =
-            (EquivalenceProperties::new(schema), Partitioning::UnknownPartitioning(1));
+        let columns = EquivalenceProperties::new(schema);
+        let partitions = Partitioning::UnknownPartitioning(1);
         let properties =
             PlanProperties::new(columns, partitions, EmissionType::Incremental, Boundedness::Bounded);
         Self {
@@ -95,7 +95,8 @@ impl ExecutionPlan for FileScanExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let (metrics, unread) = (BaselineMetrics::new(&self.metrics, partition), Unread::of(&context));
+        let metrics = BaselineMetrics::new(&self.metrics, partition);
+        let unread = Unread::of(&context);
         let open = |file: Arc<FilePlan>| async move {
             let text =
                 file.input.open(file.encoding).await.map_err(|error| error.in_file(&file.input.name))?;
@@ -107,7 +108,8 @@ impl ExecutionPlan for FileScanExec {
         };
         let time = metrics.elapsed_compute().clone();
         let read = move |(file, chunk): (Arc<FilePlan>, Chunk)| {
-            let (unread, time) = (unread.clone(), time.clone());
+            let unread = unread.clone();
+            let time = time.clone();
             blocking(move || {
                 let _timer = time.timer();
                 read_chunk(&file, &chunk, unread.as_deref())

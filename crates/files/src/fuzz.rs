@@ -22,7 +22,9 @@ const COMMAS: Dialect = Dialect { delimiter: b',', quote: Some(b'"'), escape: No
 
 /// The fields of each record that is not an empty line. `None` if the quoting is malformed.
 pub fn split_csv(text: &str) -> Option<Vec<Vec<String>>> {
-    let (mut records, mut record, mut all) = (Records::new(text, COMMAS, 1), Record::default(), Vec::new());
+    let mut records = Records::new(text, COMMAS, 1);
+    let mut record = Record::default();
+    let mut all = Vec::new();
     while records.read(&mut record).ok()? {
         let fields = record.fields.iter().map(|field| field.text.to_string());
         all.extend((!record.span.is_empty()).then(|| fields.collect()));
@@ -42,12 +44,13 @@ pub async fn read(
     options: &[(String, String)],
     bytes: &[u8],
 ) -> Result<Vec<RecordBatch>> {
-    let (store, path, format) =
-        (Arc::new(InMemory::new()), Path::from("file"), Format::of_function(function));
+    let store = Arc::new(InMemory::new());
+    let path = Path::from("file");
+    let format = Format::of_function(function);
     let stored = async { store.put(&path, bytes.to_vec().into()).await.and(store.head(&path).await) };
     let meta = stored.await.map_err(|error| hooks::storage_error("store the file", &error))?;
-    let (origin, options) =
-        (Origin::One(Box::new(Input::stored("file", store, meta))), Options::parse(state, format, options)?);
+    let origin = Origin::One(Box::new(Input::stored("file", store, meta)));
+    let options = Options::parse(state, format, options)?;
     let table = Source::open(state, origin, format, options, &HashSet::new()).await?.table(&Wants::new())?;
     Ok(collect(table.scan(state, None, &[], None).await?, Arc::default()).await?)
 }

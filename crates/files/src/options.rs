@@ -93,7 +93,8 @@ impl Options {
     }
 
     pub fn parse(state: &SessionState, format: Format, given: &[(String, String)]) -> Result<Self> {
-        let (mut options, function) = (Self::new(state)?, format.function());
+        let mut options = Self::new(state)?;
+        let function = format.function();
         let known = option_names(function);
         let given = given.iter().map(|(name, value)| (canonical_name(name), value)).collect_vec();
         if let Some(twice) = given.iter().map(|(name, _)| name).duplicates().next() {
@@ -220,7 +221,8 @@ fn types(state: &SessionState, list: &str) -> Result<Vec<(String, DataType)>, St
         return Err(format!("{twice} is named twice"));
     }
     // With no zone set, DataFusion would take TIMESTAMPTZ for TIMESTAMP.
-    let (mut state, nothing) = (state.clone(), DFSchema::empty());
+    let mut state = state.clone();
+    let nothing = DFSchema::empty();
     state.config_mut().options_mut().execution.time_zone.get_or_insert_with(|| "UTC".into());
     let mut types = Vec::new();
     for (name, written) in columns {

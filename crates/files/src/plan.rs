@@ -136,8 +136,10 @@ fn plan_column(
     (column, field): (&Column, &Field),
     warn: &mut dyn FnMut(String),
 ) -> Result<ColumnPlan> {
-    let (file, name, data_type, options) =
-        (&profile.input.name, field.name(), field.data_type(), scan.options);
+    let file = &profile.input.name;
+    let name = field.name();
+    let data_type = field.data_type();
+    let options = scan.options;
     let file_column = match &column.kind {
         ColumnKind::Data(key) => profile.columns.get(key),
         ColumnKind::File => {
@@ -159,7 +161,8 @@ fn plan_column(
     if let (Some(padded), DataType::Utf8View, Format::Csv, None) =
         (&file_column.stats.scalars.padded, data_type, scan.format, options.trim)
     {
-        let (text, line) = (quoted(&padded.text), padded.line);
+        let text = quoted(&padded.text);
+        let line = padded.line;
         warn(format!(
             "the spaces around {text} on line {line} were kept as part of {name}; choose with trim => true or trim => false"
         ));
@@ -176,7 +179,8 @@ fn plan_column(
     match &file_column.source {
         &ColumnSource::Position(column) => Ok(ColumnPlan::Data { column, spec, rule }),
         ColumnSource::Partition(value) => {
-            let (mut builder, mut bad_rows) = (ColumnBuilder::new(&spec, 1), Vec::new());
+            let mut builder = ColumnBuilder::new(&spec, 1);
+            let mut bad_rows = Vec::new();
             builder.push_text(value.as_deref(), 0);
             let value = builder.finish(&mut bad_rows)?;
             let error = || {

@@ -46,7 +46,8 @@ impl Source {
     }
 
     fn check_names(&self) -> Result<()> {
-        let (function, options) = (self.files.format.function(), &self.files.options);
+        let function = self.files.format.function();
+        let options = &self.files.options;
         if self.names.len() > MAX_COLUMNS {
             let message = format!(
                 "the files have more than the limit of {MAX_COLUMNS} columns between them; read fewer at once"

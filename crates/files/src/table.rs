@@ -41,8 +41,8 @@ impl TableProvider for FileTable {
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
-        let (schema, profiles) =
-            (Arc::new(self.schema.project(&projection)?), self.files.current_profiles().await?);
+        let schema = Arc::new(self.schema.project(&projection)?);
+        let profiles = self.files.current_profiles().await?;
         let scan = ScanConfig {
             format: self.files.format,
             options: &self.files.options,

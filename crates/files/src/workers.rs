@@ -76,8 +76,8 @@ pub fn divide(node: &dyn ExecutionPlan, parts: usize) -> Option<Vec<Vec<u8>>> {
 pub fn read(work: &[u8], context: Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let (schema, mut files): (SchemaRef, Vec<FilePlan>) = from_bytes(work)?;
     files.iter_mut().try_for_each(|file| file.input.connect(&context))?;
-    let (files, concurrency) =
-        (files.into_iter().map(Arc::new).collect(), chunk_concurrency(context.session_config()));
+    let files = files.into_iter().map(Arc::new).collect();
+    let concurrency = chunk_concurrency(context.session_config());
     Ok(FileScanExec::new(String::new(), schema, files, concurrency).execute(0, context)?.err_into().boxed())
 }
 

@@ -37,8 +37,10 @@ pub struct HeaderGuess {
 
 impl<'a> Sample<'a> {
     pub fn new(text: &'a str, dialect: Dialect, line: u64) -> Self {
-        let (mut records, mut record) = (Records::new(text, dialect, line), Record::default());
-        let (mut sample, mut follows_blank) = (Self { dialect, rows: Vec::new(), malformed: None }, false);
+        let mut records = Records::new(text, dialect, line);
+        let mut record = Record::default();
+        let mut sample = Self { dialect, rows: Vec::new(), malformed: None };
+        let mut follows_blank = false;
         while sample.rows.len() < MAX_SAMPLE_ROWS {
             match records.read(&mut record) {
                 Ok(true) if record.is_blank() => follows_blank = true,
@@ -122,7 +124,8 @@ impl<'a> Sample<'a> {
     /// Whether at least half the later rows have values only in columns that `row` names. The first column is
     /// exempt, as exported row numbers have no name.
     fn names_columns_below(&self, row: usize) -> bool {
-        let (names, rest) = (self.fields(row), &self.rows[row + 1..]);
+        let names = self.fields(row);
+        let rest = &self.rows[row + 1..];
         let is_named = |(column, field): (usize, &Field<'_>)| {
             column == 0 || field.is_blank() || names.get(column).is_some_and(|name| !name.is_blank())
         };

@@ -41,8 +41,8 @@ pub async fn infer(text: Text, options: &Arc<Options>) -> Result<Inferred<Layout
         blocking(move || RowStats::of(&layout, &chunk, &options))
     };
     let chunks = layout.chunks(text, CHUNK_BYTES);
-    let (mut chunk_stats, mut all) =
-        (chunks.map_ok(collect_stats).try_buffered(options.concurrency), RowStats::new(&layout));
+    let mut chunk_stats = chunks.map_ok(collect_stats).try_buffered(options.concurrency);
+    let mut all = RowStats::new(&layout);
     while let Some(stats) = chunk_stats.try_next().await? {
         all.merge(stats, &layout, options);
     }

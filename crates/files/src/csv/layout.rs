@@ -35,7 +35,9 @@ pub struct Layout {
 impl Layout {
     /// `None` if `text`, the start of a file, has only blank lines.
     pub fn detect(text: &str, options: &Options) -> Result<Option<Self>, FileError> {
-        let (mut start, mut line, mut delimiter) = (0, 1, options.delimiter);
+        let mut start = 0;
+        let mut line = 1;
+        let mut delimiter = options.delimiter;
         let (length, next) = line_end(text.as_bytes());
         if let Some(declared) = declared_delimiter(&text[..length]) {
             (start, line, delimiter) = (next, 2, delimiter.or(Some(declared)));
@@ -54,7 +56,8 @@ impl Layout {
         };
         ambiguity.map_or(Ok(()), Err)?;
 
-        let (has_header, top) = (options.header != Some(false), &sample.rows[first]);
+        let has_header = options.header != Some(false);
+        let top = &sample.rows[first];
         let header = top.record.fields[..used_width(&top.record.fields)]
             .iter()
             .map(|field| field.text.trim().to_owned());
@@ -104,7 +107,8 @@ impl Layout {
     /// Extra blank fields pass only if the file usually has them, since a stray separator shifts values.
     #[inline]
     pub fn is_ragged(&self, record: &Record<'_>) -> bool {
-        let (width, columns) = (record.fields.len(), self.names.len());
+        let width = record.fields.len();
+        let columns = self.names.len();
         width != columns
             && (width > MAX_COLUMNS
                 || used_width(&record.fields) > columns

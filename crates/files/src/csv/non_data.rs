@@ -196,7 +196,8 @@ impl GroupStats {
 
     /// Classifies one of the last rows.
     pub fn as_footer(&self, record: &Record<'_>, body: &Self, is_last: bool) -> RowClass {
-        let (sum, lacks_name) = (self.sum_in(body), self.is_blank_in(0, body) || self.has_words_in(0, body));
+        let sum = self.sum_in(body);
+        let lacks_name = self.is_blank_in(0, body) || self.has_words_in(0, body);
         let has_digits = record.fields.iter().any(|field| field.text.contains(|c: char| c.is_ascii_digit()));
         let is_note = self.columns.len() > 2
             && self.columns[0].texts > 0

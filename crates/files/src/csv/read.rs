@@ -11,8 +11,8 @@ use crate::options::NonDataPolicy;
 use crate::rows::{RowError, RowPosition, RowsBuilder};
 
 pub fn read(layout: &Layout, chunk: &Chunk, rows: &mut RowsBuilder<'_>) -> Result<(), FileError> {
-    let (mut records, mut record) =
-        (Records::new(chunk.text()?, layout.dialect, chunk.line), Record::default());
+    let mut records = Records::new(chunk.text()?, layout.dialect, chunk.line);
+    let mut record = Record::default();
     while records.read(&mut record)? {
         let offset = chunk.offset + record.span.start as u64;
         if record.is_blank() || !layout.non_data.wanted.contains(&offset) {

@@ -97,7 +97,8 @@ impl Dialect {
     /// The quote that closes the one at `opening`, and whether anything is escaped between them.
     #[inline]
     fn closing(self, bytes: &[u8], opening: usize) -> Option<(usize, bool)> {
-        let (quote, mut at) = (bytes[opening], opening + 1);
+        let quote = bytes[opening];
+        let mut at = opening + 1;
         loop {
             let found = find(bytes, at, [quote, self.escape.unwrap_or(quote)]);
             if *bytes.get(found)? == quote && bytes.get(found + 1) != Some(&quote) {
@@ -110,7 +111,8 @@ impl Dialect {
     fn unescaped(self, text: &str) -> String {
         let is_special =
             |c: char| [self.quote, self.escape].into_iter().flatten().any(|special| c == char::from(special));
-        let (mut plain, mut chars) = (String::with_capacity(text.len()), text.chars().peekable());
+        let mut plain = String::with_capacity(text.len());
+        let mut chars = text.chars().peekable();
         while let Some(c) = chars.next() {
             // Before any other character an escape stands for itself, as in a Windows path.
             plain.push(chars.next_if(|&next| is_special(c) && is_special(next)).unwrap_or(c));
@@ -154,7 +156,9 @@ impl<'a> Records<'a> {
     /// False at the end of the text.
     #[inline]
     pub fn read(&mut self, record: &mut Record<'a>) -> Result<bool, FileError> {
-        let (bytes, dialect, start) = (self.text.as_bytes(), self.dialect, self.at);
+        let bytes = self.text.as_bytes();
+        let dialect = self.dialect;
+        let start = self.at;
         if start == bytes.len() {
             return Ok(false);
         }
@@ -192,8 +196,8 @@ impl<'a> Records<'a> {
     /// The usual case: one line, nothing escaped, and no padding after it.
     #[inline(always)]
     fn plainly_quoted(&mut self, opening: usize) -> Option<&'a str> {
-        let (bytes, quote) =
-            (self.text.as_bytes(), self.dialect.quote.filter(|_| self.dialect.escape.is_none())?);
+        let bytes = self.text.as_bytes();
+        let quote = self.dialect.quote.filter(|_| self.dialect.escape.is_none())?;
         let closing = find(bytes, opening + 1, [quote, b'\n', b'\r']);
         matches!(bytes[closing..], [found, next, ..] if found == quote && self.dialect.ends_field(next)).then(
             || {

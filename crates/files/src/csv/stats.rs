@@ -75,11 +75,12 @@ impl RowStats {
     }
 
     pub fn of(layout: &Layout, chunk: &Chunk, options: &Options) -> Result<Self, FileError> {
-        let (mut stats, mut records) =
-            (Self::new(layout), Records::new(chunk.text()?, layout.dialect, chunk.line));
+        let mut stats = Self::new(layout);
+        let mut records = Records::new(chunk.text()?, layout.dialect, chunk.line);
         let held = |record: &Record<'_>| (record.to_owned(), chunk.offset + record.span.start as u64);
         // A ring buffer holds back the latest rows without copying. A row is counted when it drops out.
-        let (mut ring, mut next) = (vec![Record::default(); options.skip_last + FOOTER_ROWS + 1], 0);
+        let mut ring = vec![Record::default(); options.skip_last + FOOTER_ROWS + 1];
+        let mut next = 0;
         while records.read(&mut ring[next])? {
             if ring[next].is_blank() {
             } else if stats.head.len() <= options.skip_first {

@@ -23,8 +23,8 @@ pub fn decoded(reader: Reader, given: Option<&'static Encoding>) -> Result<Reade
     if encoding == UTF_8 {
         return Ok(reader);
     }
-    let (source, decoder) =
-        (BufReader::with_capacity(BLOCK, reader), encoding.new_decoder_without_bom_handling());
+    let source = BufReader::with_capacity(BLOCK, reader);
+    let decoder = encoding.new_decoder_without_bom_handling();
     Ok(Box::new(Transcoder { source, decoder: Some(decoder), decoded: Cursor::default() }))
 }
 
@@ -55,7 +55,8 @@ impl Read for Transcoder {
             && let Some(decoder) = &mut self.decoder
         {
             let bytes = self.source.fill_buf()?;
-            let (mut text, is_last) = (vec![0; bytes.len() * 3 + 16], bytes.is_empty());
+            let mut text = vec![0; bytes.len() * 3 + 16];
+            let is_last = bytes.is_empty();
             let (result, read, written) =
                 decoder.decode_to_utf8_without_replacement(bytes, &mut text, is_last);
             self.source.consume(read);
@@ -71,7 +72,9 @@ impl Read for Transcoder {
 
 /// Any bytes can be read as Windows-1252, so this looks for signs of another encoding.
 pub fn check_windows_1252(reader: Reader) -> Result<&'static Encoding, FileError> {
-    let (mut reader, mut line, mut block) = (BufReader::new(reader), 1, Vec::new());
+    let mut reader = BufReader::new(reader);
+    let mut line = 1;
+    let mut block = Vec::new();
     loop {
         block.clear();
         // A block ends with a line, so that no character is cut.

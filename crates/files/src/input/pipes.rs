@@ -72,8 +72,8 @@ fn copy_to_disk<R: Read>(
         let mut file = tempfile::tempfile_in(folder)?;
         io::copy(&mut open()?, &mut file).map(|_| TempCopy { file: Arc::new(file.into()), position: 0 })
     };
-    let (started, path) =
-        (std::thread::Builder::new().spawn(move || drop(sender.send(copy()))), path.to_owned());
+    let started = std::thread::Builder::new().spawn(move || drop(sender.send(copy())));
+    let path = path.to_owned();
     let copied = async { started.map(drop).and(receiver.await.map_err(io::Error::other)?) };
     let failed = move |error| {
         FileError::new(format!(

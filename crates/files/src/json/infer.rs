@@ -65,10 +65,12 @@ struct RowStats {
 
 impl RowStats {
     fn of(style: Style, chunk: &Chunk) -> Result<Self, FileError> {
-        let (mut stats, mut profiler) = (Self::default(), Profiler { line: 0, new_members: 0 });
+        let mut stats = Self::default();
+        let mut profiler = Profiler { line: 0, new_members: 0 };
         style.for_each_record(chunk, |position, row| match row {
             Ok(members) => {
-                (stats.rows, profiler.line) = (stats.rows + 1, position.line);
+                stats.rows += 1;
+                profiler.line = position.line;
                 profiler.object(&mut stats.row, &members, 0)
             }
             Err(error) => {

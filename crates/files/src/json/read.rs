@@ -12,8 +12,8 @@ use crate::values::json::{Members, Value};
 const MAX_VALUES_IN_CHUNK: usize = 1 << 26;
 
 pub fn read(layout: &Layout, chunk: &Chunk, rows: &mut RowsBuilder<'_>) -> Result<(), FileError> {
-    let (mut values, mut budget): (Vec<Option<&RawValue>>, _) =
-        (vec![None; layout.names.len()], MAX_VALUES_IN_CHUNK);
+    let mut values: Vec<Option<&RawValue>> = vec![None; layout.names.len()];
+    let mut budget = MAX_VALUES_IN_CHUNK;
     layout.style.for_each_record(chunk, |position, members| {
         let line = position.line;
         values.fill(None);

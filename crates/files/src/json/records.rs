@@ -93,7 +93,9 @@ impl Style {
         chunk: &'a Chunk,
         mut take: impl FnMut(RowPosition, Row<'a>) -> Result<(), FileError>,
     ) -> Result<(), FileError> {
-        let (text, mut at, mut line) = (chunk.text()?, 0, chunk.line);
+        let text = chunk.text()?;
+        let mut at = 0;
+        let mut line = chunk.line;
         let mut counted = 0;
         let mut line_at = |at: usize| {
             line += count_lines(&text.as_bytes()[std::mem::replace(&mut counted, at)..at]);
@@ -102,7 +104,8 @@ impl Style {
         let after_blanks = |at: usize| text.len() - text[at..].trim_ascii_start().len();
         loop {
             at = after_blanks(at);
-            let (rest, line) = (&text[at..], line_at(at));
+            let rest = &text[at..];
+            let line = line_at(at);
             let (length, row) = match (self, rest.as_bytes().first()) {
                 (Self::Array, None) if chunk.is_last => return Err(FileError::at(line, CUT_SHORT)),
                 (_, None) => return Ok(()),

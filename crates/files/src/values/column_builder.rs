@@ -97,7 +97,8 @@ impl<'a> ColumnBuilder<'a> {
             Self::Nested(nested) => *nested,
         };
         bad_rows.extend(nested.bad_rows);
-        let (len, nulls) = (nested.nulls.len(), nested.nulls.finish());
+        let len = nested.nulls.len();
+        let nulls = nested.nulls.finish();
         Ok(match nested.shape {
             Shape::List { field, lengths, items } => Arc::new(ListArray::try_new(
                 Arc::clone(field),

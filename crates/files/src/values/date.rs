@@ -187,7 +187,8 @@ impl ParsedDate {
         let month = text.month().inspect(|_| text.gap())?;
         let (day, _) = text.number(2).inspect(|_| text.gap())?;
         let (year, _) = text.number(4).filter(|(_, count)| *count == 4)?;
-        let (parts, order) = ([day, month, year], Some(DateOrder::Dmy));
+        let parts = [day, month, year];
+        let order = Some(DateOrder::Dmy);
         Some(Self {
             parts,
             order,

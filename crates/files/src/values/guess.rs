@@ -134,14 +134,16 @@ fn required_mark(column: &ValueStats) -> Option<DecimalMark> {
 /// The narrowest type that changes no value of a column in any file, and whether each prints as written.
 pub(super) fn guess(files: &[(&ValueStats, FormatHints)]) -> (DataType, bool) {
     const TEXT: (DataType, bool) = (DataType::Utf8View, true);
-    let (mut all, mut digits, mut has_code_like_dates) =
-        (ValueStats::default(), DigitStats::default(), false);
+    let mut all = ValueStats::default();
+    let mut digits = DigitStats::default();
+    let mut has_code_like_dates = false;
     for (column, hints) in files {
         all.merge(column);
         digits.merge(&column.numbers.with(hints.default_mark()));
         has_code_like_dates |= column.dates.looks_like_code && hints.given_order.is_none();
     }
-    let (typed, dates) = (all.typed(), &all.dates);
+    let typed = all.typed();
+    let dates = &all.dates;
     // A few failed formulas or impossible days are bad values, and no reason to store text.
     if !all.is_typed() || all.is_quoted || all.invalid > typed {
         return TEXT;

@@ -48,7 +48,8 @@ impl DecimalMark {
 impl Number {
     #[inline(always)]
     pub fn parse(text: &str, mark: DecimalMark) -> Option<Self> {
-        let (bytes, mut number) = (text.as_bytes(), Self { is_plain: true, ..Self::default() });
+        let bytes = text.as_bytes();
+        let mut number = Self { is_plain: true, ..Self::default() };
         let mut at = match bytes.first()? {
             b'-' | b'+' => 1,
             b'0'..=b'9' | b'.' | b',' => 0,
@@ -179,7 +180,8 @@ impl Number {
             let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
             mantissa.chars().filter(char::is_ascii_digit).collect::<String>().trim_matches('0').to_owned()
         };
-        let (written, value) = (significant(&plain), plain.parse().unwrap_or(f64::NAN));
+        let written = significant(&plain);
+        let value = plain.parse().unwrap_or(f64::NAN);
         // Programs print a float in its fewest digits, or to a fixed number of them.
         let rounded = || format!("{value:.*e}", written.len().clamp(1, 40) - 1);
         value.is_finite()

@@ -78,7 +78,8 @@ impl<'a> ScalarBuilder<'a> {
 
     #[inline]
     fn try_push(&mut self, written: &str, mark: DecimalMark, row: u32) -> Option<()> {
-        let (text, spec) = (written.trim_ascii(), self.spec);
+        let text = written.trim_ascii();
+        let spec = self.spec;
         match &mut self.values {
             Values::Text(values) => values.append_value(written),
             Values::Boolean(values) => values.append_value(match Keyword::parse(text) {

@@ -68,7 +68,8 @@ impl ParseSpec {
                 Self::Map(entry.clone(), within(Some(&stats.all_members()), &pair[1], name)?.into())
             }
             _ => {
-                let (ColumnOptions { hints, zone, is_key, is_declared }, column) = (options, &stats.scalars);
+                let ColumnOptions { hints, zone, is_key, is_declared } = options;
+                let column = &stats.scalars;
                 let is_simple = match data_type {
                     DataType::Date32 => !column.dates.has_time,
                     DataType::Timestamp(unit, _) => {
