@@ -106,7 +106,7 @@ impl FilePlan {
         }
         let implicit_columns = match (&layout, scan.options.pad_rows) {
             (Layout::Csv(_), false) => {
-                columns.iter().filter(|plan_column| !matches!(plan_column, ColumnPlan::Data { .. })).count()
+                columns.iter().filter(|column| !matches!(column, ColumnPlan::Data { .. })).count()
             }
             _ => schema.flattened_fields().len(),
         };
