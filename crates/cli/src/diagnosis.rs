@@ -21,7 +21,8 @@ pub fn diagnose(
     script: Option<&str>,
     tables: impl FnOnce() -> Vec<String>,
 ) -> String {
-    let (text, message) = (statement.text.as_str(), message(error, &statement.text));
+    let text = statement.text.as_str();
+    let message = message(error, &statement.text);
     let place = offset(error, &message, text);
     let (line, column) = line_and_column(statement, place.unwrap_or(0));
     let mut diagnosis = match (error, script) {
@@ -43,8 +44,8 @@ pub fn diagnose(
 
 /// The name that is closest to `wanted` in spelling, if one is close.
 pub fn nearest<T: AsRef<str>>(wanted: &str, names: impl IntoIterator<Item = T>) -> Option<T> {
-    const LONGEST_NAME: usize = 1000;
-    let lower = Some(wanted).filter(|wanted| wanted.len() <= LONGEST_NAME)?.to_lowercase();
+    const MAX_NAME: usize = 1000;
+    let lower = Some(wanted).filter(|wanted| wanted.len() <= MAX_NAME)?.to_lowercase();
     let distance = |name: &T| strsim::damerau_levenshtein(&name.as_ref().to_lowercase(), &lower);
     names.into_iter().min_by_key(distance).filter(|name| distance(name) <= wanted.len().div_ceil(4).min(3))
 }
@@ -107,8 +108,8 @@ fn mentioned(message: &str, text: &str) -> Option<usize> {
         }
         _ => false,
     };
-    const MOST_TOKENS: usize = 10_000;
-    let meant = tokens(text).take(MOST_TOKENS).filter(is_meant);
+    const MAX_TOKENS: usize = 10_000;
+    let meant = tokens(text).take(MAX_TOKENS).filter(is_meant);
     let rank =
         |token: &Token<'_>| std::cmp::Reverse(complaint.rfind(&token.value()).filter(|_| !valid.is_empty()));
     meant.min_by_key(rank).map(|token| token.start)

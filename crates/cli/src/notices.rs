@@ -57,7 +57,8 @@ mod tests {
 
     #[test]
     fn an_index_is_suggested_once_and_only_after_a_slow_load_that_read_many_keys() {
-        let (mut advice, mut outcome) = (IndexAdvice::default(), Outcome::default());
+        let mut advice = IndexAdvice::default();
+        let mut outcome = Outcome::default();
         assert_eq!(advice.after_load(&outcome, SLOW, MANY_KEYS), None);
         outcome.index_would_help = true;
         let loads = [(SLOW / 2, MANY_KEYS), (SLOW, MANY_KEYS - 1), (SLOW, MANY_KEYS), (SLOW, MANY_KEYS)];

@@ -8,13 +8,15 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_delta_sql::DeltaSqlExt;
 use datafusion_file_readers::FileReadersExt;
-use datafusion_insert_new::hooks::{self, Progress};
+use datafusion_insert_new::extension::{PlanObserver, install};
 use datafusion_insert_new::prelude::*;
+use datafusion_insert_new::sql::allow_deep_statements;
 use datafusion_insert_new_distributed::WorkersExt;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::arguments::Arguments;
 use crate::failure::Failure;
+use crate::progress::Progress;
 use crate::terminal::say_warning;
 
 pub fn session(arguments: &Arguments, progress: Arc<Progress>) -> Result<SessionContext, Failure> {
@@ -35,9 +37,10 @@ fn local_session(
     arguments: &Arguments,
     progress: Arc<Progress>,
 ) -> datafusion::error::Result<SessionContext> {
-    let mut config = SessionConfig::new().with_information_schema(true).with_extension(progress);
+    let mut config = SessionConfig::new().with_information_schema(true);
+    install::<dyn PlanObserver>(&mut config, progress);
     config.options_mut().sql_parser.collect_spans = true;
-    hooks::allow_deep_statements(&mut config)?;
+    allow_deep_statements(&mut config)?;
     let mut state = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime_env(arguments.memory_limit)?)

@@ -8,7 +8,6 @@ use std::time::Instant;
 use datafusion::common::ScalarValue;
 use datafusion::prelude::SessionContext;
 use datafusion_insert_new::Error;
-use datafusion_insert_new::hooks::Progress;
 use datafusion_insert_new::prelude::*;
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -17,14 +16,14 @@ use tokio::runtime::{Builder, Runtime};
 use crate::arguments::Arguments;
 use crate::diagnosis::diagnose;
 use crate::failure::{Effect, Failure};
-use crate::notices::IndexAdvice;
+use crate::notices::{self, IndexAdvice};
 use crate::output::{Layout, PrintError, print};
-use crate::progress::Bar;
+use crate::progress::{Bar, Progress};
 use crate::script::{Script, Statement, writes_unwatched};
 use crate::session::{Warnings, session};
 use crate::signals::Signals;
 use crate::terminal::say;
-use crate::{catalog, commands, notices};
+use crate::{catalog, commands};
 
 pub struct Shell {
     pub context: SessionContext,
@@ -125,7 +124,8 @@ impl Shell {
             .begin()
             .map_err(|signal| Failure::Interrupted { signal, effect: Effect::Nothing })?;
         self.progress.reset();
-        let (mut bar, mut committed) = (Bar::start(&self.progress), None);
+        let mut bar = Bar::start(&self.progress);
+        let mut committed = None;
         let result = self.runtime.block_on(work(stop.boxed(), &mut bar, &mut committed));
         bar.stop();
         self.progress.reset();

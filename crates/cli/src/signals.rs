@@ -51,8 +51,8 @@ impl Signals {
         let _entered = runtime.enter();
         #[cfg(unix)]
         for number in [SIGINT, SIGTERM] {
-            let (mut stream, signals) =
-                (tokio::signal::unix::signal(i32::from(number).into())?, Arc::clone(&signals));
+            let mut stream = tokio::signal::unix::signal(i32::from(number).into())?;
+            let signals = Arc::clone(&signals);
             runtime.spawn(async move {
                 while stream.recv().await.is_some() {
                     signals.receive(number);
@@ -83,7 +83,8 @@ impl Signals {
 
     /// Starts a statement, unless a signal came since the last. The future completes when it should stop.
     pub fn begin(&self) -> Result<impl Future<Output = ()> + use<>, u8> {
-        let (mut state, (wanted, stopped)) = (self.state(), oneshot::channel());
+        let mut state = self.state();
+        let (wanted, stopped) = oneshot::channel();
         if let Some(signal) = state.received.take() {
             return Err(signal);
         }

@@ -79,7 +79,8 @@ impl WorkerArguments {
     pub fn serve(&self) -> Result<(), Failure> {
         Warnings::install();
         let runtime = Builder::new_multi_thread().enable_all().thread_stack_size(crate::STACK_BYTES).build();
-        let (runtime, worker) = (runtime.map_err(Failure::cannot_start)?, self.worker()?);
+        let runtime = runtime.map_err(Failure::cannot_start)?;
+        let worker = self.worker()?;
         runtime.block_on(async {
             let stopped = stop_signal().map_err(Failure::cannot_start)?;
             let running = worker.listen(&self.listen).await.map_err(Failure::cannot_start)?;
@@ -114,8 +115,8 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     {
         use tokio::signal::unix::{SignalKind, signal};
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         Ok(async move {
             tokio::select! {
                 _ = interrupt.recv() => {}

@@ -1,6 +1,9 @@
 //! Which destructive statements a session may run.
 
+use std::hash::Hash;
+
 use datafusion_insert_new::Result;
+use insert_new_common::invalid;
 
 /// A kind of statement that changes or removes stored data.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

@@ -5,12 +5,17 @@ use std::sync::Arc;
 
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion_insert_new::hooks::{TableHandle, Version, outcome_unknown};
-use datafusion_insert_new::{Error, Result};
+use datafusion_insert_new::{Error, Result, WriteOutcome};
 use deltalake::delta_datafusion::planner::DeltaPlanner;
 use deltalake::kernel::transaction::{CommitProperties, TransactionError};
+use deltalake::logstore::LogStoreRef;
 use deltalake::{DeltaTable, DeltaTableError};
+use insert_new_common::cancellation::Cancellation;
+use insert_new_common::{Notices, invalid};
 use itertools::Itertools;
+
+use crate::deferring::DeferringLogStore;
+use crate::table::{TableHandle, Version};
 
 const MAPPING_MODE: &str = "delta.columnMapping.mode";
 /// The features whose writer rules delta-rs keeps.
@@ -29,14 +34,14 @@ const WRITABLE: [&str; 11] = [
 ];
 
 /// A statement that delta-rs is about to run.
-pub struct Operation {
+pub struct DeltaRsOperation {
     pub name: &'static str,
     pub version: Version,
     /// Loaded at `version`, so that what was checked is what is used.
     pub table: DeltaTable,
 }
 
-impl Operation {
+impl DeltaRsOperation {
     pub async fn begin(name: &'static str, handle: &TableHandle) -> Result<Self> {
         let refuse = |feature| {
             invalid!("delta-rs cannot run {name} on '{handle}', which uses {feature}; run it with Spark")
@@ -54,43 +59,60 @@ impl Operation {
             return Err(refuse("columnMapping by id".into()));
         }
         handle.require_atomic_commits().await?;
-        Ok(Self { name, table: load(handle, Some(version.number())).await?, version })
+        let cancellation = Cancellation::of(handle.state.config()).unwrap_or_default();
+        let log_store = Arc::new(DeferringLogStore { inner: handle.log_store(), cancellation });
+        Ok(Self { name, table: load_from(log_store, &version).await?, version })
     }
 
     /// A copy of the session that can plan delta-rs's nodes.
     pub fn session(&self) -> Arc<SessionState> {
-        let mut state = self.version.table().state().clone();
+        let mut state = SessionState::clone(&self.version.table().state);
+        let started = state.execution_props().query_execution_start_time;
         // As in delta-rs's own sessions: its scan cannot take a join's keys as a list.
         let optimizer = &mut state.config_mut().options_mut().optimizer;
         optimizer.hash_join_inlist_pushdown_max_size = 0;
         optimizer.hash_join_inlist_pushdown_max_distinct_values = 0;
         let mut state =
             SessionStateBuilder::new_from_existing(state).with_query_planner(DeltaPlanner::new()).build();
-        state.mark_start_execution();
+        // It is still the same statement, with the same now() and the same snapshots.
+        state.execution_props_mut().query_execution_start_time = started;
         Arc::new(state)
     }
 
-    /// Removing old log entries was not asked for, and would cost the table its past.
+    /// Removing old log entries was not asked for, and would cost the table its past. The checkpoint is ours to write.
     pub fn commit_properties() -> CommitProperties {
-        CommitProperties::default().with_cleanup_expired_logs(Some(false))
+        CommitProperties::default().with_cleanup_expired_logs(Some(false)).with_create_checkpoint(false)
+    }
+
+    /// The outcome of an operation that left the table as `after`.
+    pub async fn finish(&self, after: &DeltaTable) -> WriteOutcome {
+        let table = self.version.table();
+        let outcome = self.version.outcome(after.version());
+        if let Some(version) = outcome.version.filter(|_| outcome.committed) {
+            table
+                .checkpoint(&self.version.snapshot.metadata, version, &Notices::of(table.state.config()))
+                .await;
+        }
+        outcome
     }
 
     pub fn failed(&self, error: DeltaTableError) -> Error {
-        failed(self.name, self.version.table(), error)
+        failed(self.name, &self.version, error)
     }
 }
 
-/// The table at `version`, or at its latest.
-pub async fn load(handle: &TableHandle, version: Option<u64>) -> Result<DeltaTable> {
-    let mut table = DeltaTable::new(handle.log_store());
-    let loaded = match version {
-        Some(version) => table.load_version(version).await,
-        None => table.load().await,
-    };
-    loaded.map(|()| table).map_err(|error| failed("reading the log", handle, error))
+pub async fn load(version: &Version) -> Result<DeltaTable> {
+    load_from(version.table().log_store(), version).await
 }
 
-pub fn failed(action: &str, table: &TableHandle, error: DeltaTableError) -> Error {
+async fn load_from(log_store: LogStoreRef, version: &Version) -> Result<DeltaTable> {
+    let mut table = DeltaTable::new(log_store);
+    let loaded = table.load_version(version.number()).await;
+    loaded.map(|()| table).map_err(|error| failed("reading the log", version, error))
+}
+
+pub fn failed(action: &str, version: &Version, error: DeltaTableError) -> Error {
+    let table = version.table();
     use TransactionError::{CommitConflict, MaxCommitAttempts, ObjectStore, VersionAlreadyExists};
     // These openings of delta-rs's say nothing of the cause.
     let noise = ["Generic DeltaTable error: ", "Failed to convert into Arrow schema: "];
@@ -104,7 +126,9 @@ pub fn failed(action: &str, table: &TableHandle, error: DeltaTableError) -> Erro
                 "{action} on '{table}' lost to another writer; run it again ({text})"
             ));
         }
-        DeltaTableError::Transaction { source: ObjectStore { .. } } => return outcome_unknown(table, &text),
+        DeltaTableError::Transaction { source: ObjectStore { .. } } => {
+            return Error::outcome_unknown(table.to_string(), version.number() + 1, text, false);
+        }
         other => DataFusionError::from(other),
     };
     match Error::from(cause) {

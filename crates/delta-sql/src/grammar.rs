@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use datafusion_insert_new::hooks::Statement;
+use datafusion_insert_new::extension::Statement;
 use sqlparser::ast::{Expr, ObjectName};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -141,9 +141,9 @@ pub fn select_all_from() -> Vec<Token> {
 
 /// Whether a query, perhaps in parentheses, is next.
 pub fn sees_query(parser: &Parser<'_>) -> bool {
-    const MOST_PARENTHESES: usize = 64;
+    const MAX_PARENTHESES: usize = 64;
     let token = |ahead| &parser.peek_nth_token_ref(ahead).token;
-    (0..MOST_PARENTHESES).find(|&ahead| *token(ahead) != Token::LParen).is_some_and(|first| {
+    (0..MAX_PARENTHESES).find(|&ahead| *token(ahead) != Token::LParen).is_some_and(|first| {
         let is_a_column = matches!(token(first + 1), Token::Comma | Token::RParen);
         !is_a_column && ["SELECT", "WITH", "VALUES", "FROM"].iter().any(|word| is_word(token(first), word))
     })

@@ -1,13 +1,15 @@
 //! Decides which statements are ours. One about any other kind of table is left to DataFusion.
 
 use async_trait::async_trait;
-use datafusion_insert_new::hooks::{Command, Statement, StatementHandler, TableHandle};
+use datafusion_insert_new::extension::{Command, Statement, StatementHandler};
 use datafusion_insert_new::{Error, Result};
-use sqlparser::ast::ObjectName;
+use insert_new_common::invalid;
 
 use crate::approval::Approval;
 use crate::head::{Head, Verb, head};
-use crate::{Destructive, change, define, maintain, read};
+use crate::read;
+use crate::table::TableHandle;
+use crate::{Destructive, change, define, maintain};
 
 pub struct Handler {
     pub approval: Approval,
@@ -71,21 +73,8 @@ async fn claim(statement: &Statement, head: &Head) -> Result<Option<TableHandle>
     if head.words == "DROP TABLE" && define::is_registered(statement, &head.name)? {
         return Ok(None);
     }
-    match existing(statement, &head.name).await {
+    match TableHandle::existing(&statement.state, &head.name).await {
         Err(Error::InvalidTarget { .. }) if head.verb.is_shared() => Ok(None),
         found => found.map(Some),
-    }
-}
-
-/// The Delta table that `name` stands for.
-pub async fn existing(statement: &Statement, name: &ObjectName) -> Result<TableHandle> {
-    let not_delta = |detail: &str| Error::invalid_target(format!("{name} is not a Delta table: {detail}"));
-    match statement.table(name).await {
-        Ok(table) if table.exists().await? => Ok(table),
-        Ok(table) => Err(not_delta(&format!("there is no Delta log at '{table}'; check the path"))),
-        Err(Error::InvalidTarget { message: problem, .. }) if problem.contains("INSERT NEW") => {
-            Err(not_delta("it is a view or another kind of table; name a Delta table or its path"))
-        }
-        Err(error) => Err(error),
     }
 }

@@ -30,13 +30,9 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
 
-/// An `Error::InvalidStatement` with a formatted message.
-macro_rules! invalid {
-    ($($message:tt)*) => { datafusion_insert_new::Error::invalid_statement(format!($($message)*)) };
-}
-
 mod approval;
 mod change;
+mod deferring;
 mod define;
 mod delta_rs;
 mod grammar;
@@ -46,6 +42,8 @@ mod maintain;
 mod output;
 mod read;
 mod session;
+mod table;
+mod write;
 
 pub use approval::Destructive;
 pub use read::AsOf;

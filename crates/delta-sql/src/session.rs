@@ -1,11 +1,14 @@
 //! Installs the statements in a session.
 
+use std::sync::Arc;
+
 use datafusion::prelude::{DataFrame, SessionContext};
-use datafusion_insert_new::hooks::{self, TableHandle};
+use datafusion_insert_new::extension::{StatementHandler, install};
 use datafusion_insert_new::{Result, SessionContextExt};
 
 use crate::approval::Approval;
 use crate::handler::Handler;
+use crate::table::TableHandle;
 use crate::{AsOf, Destructive};
 
 /// Adds Delta SQL to a [`SessionContext`]. Only this crate can implement it, so it may gain methods.
@@ -25,7 +28,7 @@ impl DeltaSqlExt for SessionContext {
     fn with_delta_sql(self, allowed: impl IntoIterator<Item = Destructive>) -> Self {
         let context = self.with_insert_new();
         let handler = Handler { approval: Approval(allowed.into_iter().collect()) };
-        hooks::install(context.state_ref().write().config_mut(), handler);
+        install::<dyn StatementHandler>(context.state_ref().write().config_mut(), Arc::new(handler));
         context
     }
 

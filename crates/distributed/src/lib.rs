@@ -28,25 +28,28 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
 
+// Each module imports only those below it.
+mod pool;
+
 mod coordinator;
-mod link;
-mod network;
-mod plan;
-mod task_settings;
-#[cfg(test)]
-mod tests;
 mod worker;
 
-pub use coordinator::{WorkerPool, WorkersExt};
+mod plan;
+
+mod nodes;
+
+mod shard;
+
+mod network;
+mod task_settings;
+
+mod protocol;
+
+mod error;
+
+#[cfg(test)]
+mod tests;
+
+pub use error::SetupError;
+pub use pool::{WorkerPool, WorkersExt};
 pub use worker::{RunningWorker, Worker};
-
-/// Coordinator and workers must agree on all of it.
-fn version() -> String {
-    let (statement, engine) = (datafusion_insert_new::hooks::workers::VERSION, env!("CARGO_PKG_VERSION"));
-    format!("{statement}, workers {engine}, DataFusion {}", datafusion::DATAFUSION_VERSION)
-}
-
-/// An address, a token or a certificate that cannot be used.
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{0}")]
-pub struct SetupError(String);

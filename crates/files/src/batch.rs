@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{filter_record_batch, take};
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Unread, UnreadRow};
+use datafusion_insert_new::malformed::{MalformedRow, MalformedRows};
 use itertools::Itertools;
 
 use crate::error::{FileError, quoted};
@@ -17,8 +17,8 @@ use crate::values::ColumnBuilder;
 /// Bad rows are quarantined in batches, because their JSON can be many times their size.
 const QUARANTINE_BATCH_ROWS: usize = 4096;
 
-/// Bad rows go to `unread`. Without it, the first one is an error.
-pub fn read_chunk(plan: &FilePlan, chunk: &Chunk, unread: Option<&Unread>) -> Result<RecordBatch> {
+/// Bad rows go to `malformed`. Without it, the first one is an error.
+pub fn read_chunk(plan: &FilePlan, chunk: &Chunk, malformed: Option<&MalformedRows>) -> Result<RecordBatch> {
     let file = plan.input.name.as_str();
     let text = chunk.text().map_err(|error| error.in_file(file))?;
     // Only a capacity hint: blank lines and indented JSON make the line count too high.
@@ -60,14 +60,14 @@ pub fn read_chunk(plan: &FilePlan, chunk: &Chunk, unread: Option<&Unread>) -> Re
     let options = RecordBatchOptions::new().with_row_count(Some(positions.len()));
     let batch = RecordBatch::try_new_with_options(Arc::clone(&plan.schema), arrays, &options)?;
     rejected.sort_by_key(|(position, _)| position.span.start);
-    match (rejected.first(), unread) {
+    match (rejected.first(), malformed) {
         (None, _) => Ok(batch),
         (Some((position, error)), None) => {
             Err(FileError::at(position.line, error_message(plan, &text[position.span.clone()], error))
                 .in_file(file))
         }
-        (_, Some(unread)) => {
-            let describe = |(position, error): &(RowPosition, RowError)| UnreadRow {
+        (_, Some(malformed)) => {
+            let describe = |(position, error): &(RowPosition, RowError)| MalformedRow {
                 reason: reason(plan, error),
                 json: match error {
                     RowError::Value(_) | RowError::NonData(_) => {
@@ -79,7 +79,7 @@ pub fn read_chunk(plan: &FilePlan, chunk: &Chunk, unread: Option<&Unread>) -> Re
                 offset: chunk.offset + position.span.start as u64,
             };
             for some in rejected.chunks(QUARANTINE_BATCH_ROWS) {
-                unread.take(file, some.iter().map(describe).collect_vec())?;
+                malformed.take(file, some.iter().map(describe).collect_vec())?;
             }
             Ok(filter_record_batch(&batch, &BooleanArray::from(kept))?)
         }

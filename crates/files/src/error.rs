@@ -4,7 +4,8 @@ use std::io;
 
 use datafusion::error::DataFusionError;
 use datafusion::object_store;
-use datafusion_insert_new::{Error, hooks};
+use datafusion_insert_new::Error;
+use insert_new_common::excerpt;
 
 const MAX_EXCERPT_LEN: usize = 60;
 
@@ -54,7 +55,7 @@ impl FileError {
                     .into(),
             ),
             Self::Io(error) => match error.downcast::<object_store::Error>() {
-                Ok(cause) => return hooks::storage_error(&format!("read '{file}'"), &cause),
+                Ok(cause) => return Error::storage(&format!("read '{file}'"), &cause),
                 Err(error) => (
                     None,
                     format!(
@@ -68,11 +69,11 @@ impl FileError {
         if message.contains("=>") && !message.contains("read_") {
             message += ". Options follow the path in read_csv(path, ...) or read_json(path, ...)";
         }
-        hooks::invalid_file(file, line, message)
+        Error::invalid_file(file, line, message)
     }
 }
 
 /// Quotes text from a file for a message, shortened and safe to print on a terminal.
 pub fn quoted(text: &str) -> String {
-    format!("'{}'", hooks::excerpt(text, MAX_EXCERPT_LEN))
+    format!("'{}'", excerpt(text, MAX_EXCERPT_LEN))
 }

@@ -18,7 +18,7 @@ use datafusion::physical_plan::metrics::{
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties};
 use datafusion_insert_new::Error;
-use datafusion_insert_new::hooks::Unread;
+use datafusion_insert_new::malformed::MalformedRows;
 use futures::{StreamExt, TryStreamExt, future, stream};
 
 use crate::batch::read_chunk;
@@ -96,7 +96,7 @@ impl ExecutionPlan for FileScanExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let unread = Unread::of(&context);
+        let malformed = MalformedRows::of(&context);
         let open = |file: Arc<FilePlan>| async move {
             let text =
                 file.input.open(file.encoding).await.map_err(|error| error.in_file(&file.input.name))?;
@@ -108,11 +108,11 @@ impl ExecutionPlan for FileScanExec {
         };
         let time = metrics.elapsed_compute().clone();
         let read = move |(file, chunk): (Arc<FilePlan>, Chunk)| {
-            let unread = unread.clone();
+            let malformed = malformed.clone();
             let time = time.clone();
             blocking(move || {
                 let _timer = time.timer();
-                read_chunk(&file, &chunk, unread.as_deref())
+                read_chunk(&file, &chunk, malformed.as_deref())
             })
         };
         let chunks = stream::iter(self.files.clone()).map(open).buffered(self.concurrency).try_flatten();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::Listing;
+use insert_new_listing::Listing;
 
 use crate::format::Format;
 use crate::input::Input;

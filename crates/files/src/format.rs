@@ -1,7 +1,7 @@
 //! The two formats, and how a file's format is chosen.
 
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{ListedFile, Listing};
+use insert_new_listing::{ListedFile, Listing};
 use serde::{Deserialize, Serialize};
 
 use crate::error::FileError;

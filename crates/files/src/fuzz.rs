@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use datafusion::execution::SessionState;
+use datafusion::object_store::ObjectStoreExt;
 use datafusion::object_store::memory::InMemory;
-use datafusion::object_store::{ObjectStoreExt, path::Path};
+use datafusion::object_store::path::Path;
 use datafusion::physical_plan::collect;
-use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{self, FileSource, Wants};
+use datafusion_insert_new::{Error, Result};
 
 use crate::csv::{Dialect, Record, Records};
 use crate::file_set::Origin;
 use crate::format::Format;
 use crate::input::Input;
 use crate::options::Options;
-use crate::source::Source;
+use crate::source::{Source, Wants};
 
 const COMMAS: Dialect = Dialect { delimiter: b',', quote: Some(b'"'), escape: None };
 
@@ -48,7 +48,7 @@ pub async fn read(
     let path = Path::from("file");
     let format = Format::of_function(function);
     let stored = async { store.put(&path, bytes.to_vec().into()).await.and(store.head(&path).await) };
-    let meta = stored.await.map_err(|error| hooks::storage_error("store the file", &error))?;
+    let meta = stored.await.map_err(|error| Error::storage("store the file", &error))?;
     let origin = Origin::One(Box::new(Input::stored("file", store, meta)));
     let options = Options::parse(state, format, options)?;
     let table = Source::open(state, origin, format, options, &HashSet::new()).await?.table(&Wants::new())?;

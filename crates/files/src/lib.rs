@@ -24,19 +24,14 @@
 //! # }
 //! ```
 //!
-//! What a reader passes over or assumes, such as a title or an encoding, goes to the `log` crate
-//! as a warning.
+//! What a reader passes over or assumes, such as a title or an encoding, is a notice of the statement, and
+//! goes to the `log` crate as a warning.
 
 // A module imports only those that come before it here:
 //   error, serde_helpers, values, input, format, options, rows, inferred, csv, json, layout, profile,
-//   plan, batch, exec, workers, file_set, table, source, session, fuzz
+//   plan, batch, exec, workers, file_set, table, source, query, session, fuzz
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
-
-/// An `Error::InvalidStatement` with a formatted message.
-macro_rules! invalid {
-    ($($message:tt)*) => { datafusion_insert_new::Error::invalid_statement(format!($($message)*)) };
-}
 
 mod batch;
 mod csv;
@@ -54,6 +49,7 @@ mod layout;
 mod options;
 mod plan;
 mod profile;
+mod query;
 mod rows;
 mod serde_helpers;
 mod session;
@@ -62,7 +58,8 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod values;
-mod workers;
+#[doc(hidden)]
+pub mod workers;
 
 #[doc(hidden)]
 pub use options::option_names;

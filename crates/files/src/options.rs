@@ -9,8 +9,11 @@ use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
-use datafusion_insert_new::{Result, hooks};
+use datafusion_insert_new::Result;
 use encoding_rs::Encoding;
+use insert_new_common::invalid;
+use insert_new_common::names;
+use insert_new_delta::write::session_zone;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -78,6 +81,7 @@ pub struct Options {
     pub zone: Option<Tz>,
     /// How many chunks are worked on at once.
     pub concurrency: usize,
+    pub may_use_workers: bool,
 }
 
 impl Options {
@@ -86,7 +90,8 @@ impl Options {
         Ok(Self {
             quote: Some(b'"'),
             keep_case: !config.sql_parser.enable_ident_normalization,
-            zone: hooks::session_zone(config)?,
+            zone: session_zone(config)?,
+            may_use_workers: false,
             concurrency: chunk_concurrency(state.config()),
             ..Self::default()
         })
@@ -102,7 +107,7 @@ impl Options {
         }
         for (name, value) in given {
             if !known.contains(&name) {
-                return Err(invalid!("{function} has no option {name}; {}", hooks::choices(name, &known)));
+                return Err(invalid!("{function} has no option {name}; {}", names::choices(name, &known)));
             }
             options.set(state, name, value).map_err(|expected| {
                 invalid!("{function}: {name} cannot be {}; give {expected}", quoted(value))

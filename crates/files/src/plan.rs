@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, StringViewArray, new_null_array};
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::conversion_reason;
 use encoding_rs::Encoding;
+use insert_new_delta::write::conversion_reason;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{FileError, quoted};

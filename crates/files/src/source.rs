@@ -7,8 +7,10 @@ use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{self, Basis, FileSource, Wanted, Wants};
+use datafusion_insert_new::extension::TypeInference;
 use indexmap::IndexMap;
+use insert_new_common::invalid;
+use insert_new_common::names;
 use itertools::Itertools;
 
 use crate::error::FileError;
@@ -19,6 +21,18 @@ use crate::plan::{Column, ColumnKind};
 use crate::table::FileTable;
 use crate::values::type_of;
 
+/// What the target asks of each column of a file, by the column's name in lower case.
+pub type Wants = IndexMap<String, Wanted>;
+
+#[derive(Debug, Clone, Default)]
+pub struct Wanted {
+    /// `None` if the target has no such column yet.
+    pub data_type: Option<DataType>,
+    /// A key may not be rounded, or missing from a file.
+    pub is_key: bool,
+}
+
+/// Files that have been profiled, and can be read as more than one set of types.
 #[derive(Debug, Clone)]
 pub struct Source {
     files: FileSet,
@@ -61,7 +75,7 @@ impl Source {
                 && !self.names.contains_key(&name.to_lowercase())
         };
         if let Some(name) = options.types.iter().map(|(name, _)| name).find(is_unknown) {
-            let choices = hooks::choices(name, self.names.values());
+            let choices = names::choices(name, self.names.values());
             return Err(invalid!(
                 "{function}: types names {name}, which is not a column of '{}'; {choices}",
                 self.files.path()
@@ -96,10 +110,8 @@ impl Source {
             .filter_map(|profile| Some((&profile.columns.get(key)?.stats, profile.hints)));
         type_of(&files.collect_vec(), declared)
     }
-}
-
-impl FileSource for Source {
-    fn table(&self, wants: &Wants) -> Result<Arc<dyn TableProvider>> {
+    /// The files as a table. The types that `wants` leaves open are inferred.
+    pub fn table(&self, wants: &Wants) -> Result<Arc<dyn TableProvider>> {
         let added = [
             (&self.files.options.file_column, ColumnKind::File, DataType::Utf8View),
             (&self.files.options.line_column, ColumnKind::Line, DataType::Int64),
@@ -135,9 +147,10 @@ impl FileSource for Source {
         Ok(Arc::new(FileTable { files: self.files.clone(), schema: Arc::new(Schema::new(fields)), columns }))
     }
 
-    fn basis_of_guess(&self, column: &str) -> Option<Basis> {
+    /// `None` if the type of `column` was declared.
+    pub fn inference_of(&self, column: &str) -> Option<TypeInference> {
         let key = column.to_lowercase();
-        (self.names.contains_key(&key) && self.declared(&key).is_none()).then(|| Basis {
+        (self.names.contains_key(&key) && self.declared(&key).is_none()).then(|| TypeInference {
             path: self.files.path().to_owned(),
             function: self.files.format.function(),
             has_rows: self.files.profiles.iter().any(|profile| profile.rows > 0),

@@ -8,7 +8,9 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion_insert_new::NoticeKind;
 use indexmap::IndexMap;
+use insert_new_common::Notices;
 use itertools::Itertools;
 
 use crate::exec::FileScanExec;
@@ -35,7 +37,7 @@ impl TableProvider for FileTable {
     /// Ambiguous numbers and dates are reported here, so that only projected columns can fail a query.
     async fn scan(
         &self,
-        _: &dyn Session,
+        session: &dyn Session,
         projection: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
@@ -60,7 +62,7 @@ impl TableProvider for FileTable {
         }
         for (warning, (file, count)) in warnings {
             let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-            log::warn!("'{file}'{others}: {warning}");
+            Notices::of(session.config()).warn(NoticeKind::File, format!("'{file}'{others}: {warning}"));
         }
         let columns = schema.fields.iter().map(|field| field.name()).join(", ");
         let details = format!(

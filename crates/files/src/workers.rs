@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::workers::{Surveyors, deal};
+use datafusion_insert_new::extension::installed;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use insert_new_common::divide::deal;
 use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,6 +23,16 @@ use crate::input::Input;
 use crate::options::{Options, chunk_concurrency};
 use crate::plan::FilePlan;
 use crate::profile::{FileProfile, profile_locally};
+
+/// A session's workers, as the first pass needs them.
+#[async_trait]
+pub trait RemoteProfiler: Send + Sync {
+    /// How many workers should share files of so many `bytes`. `None` if it does not pay.
+    fn workers_for(&self, state: &SessionState, bytes: u64) -> Option<usize>;
+
+    /// Has each worker run [`profile`] on its `work`.
+    async fn profile(&self, state: &SessionState, work: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>>;
+}
 
 /// `None` if one of them is a pipe.
 fn sizes<'a>(inputs: impl IntoIterator<Item = &'a Input>) -> Option<Vec<u64>> {
@@ -34,17 +46,17 @@ pub async fn profile_all(
     format: Format,
     options: &Arc<Options>,
 ) -> Result<Arc<[FileProfile]>> {
-    let sizes = sizes(&inputs);
-    let surveyors =
-        sizes.as_ref().map(|sizes| Surveyors::of(state, sizes.iter().sum())).transpose()?.flatten();
-    let Some((surveyors, sizes)) = surveyors.zip(sizes) else {
+    let profiler = installed::<dyn RemoteProfiler>(state.config()).filter(|_| options.may_use_workers);
+    let remote = profiler.zip(sizes(&inputs)).and_then(|(profiler, sizes)| {
+        Some((profiler.workers_for(state, sizes.iter().sum())?, profiler, sizes))
+    });
+    let Some((workers, profiler, sizes)) = remote else {
         return profile_locally(inputs, format, options).await;
     };
     let work = |files: Vec<usize>| {
         to_bytes(&(files.into_iter().map(|file| &inputs[file]).collect_vec(), format, options))
     };
-    let replies =
-        surveyors.survey(deal(&sizes, surveyors.count()).into_iter().map(work).try_collect()?).await?;
+    let replies = profiler.profile(state, deal(&sizes, workers).into_iter().map(work).try_collect()?).await?;
     let profiles: Vec<Vec<FileProfile>> = replies.iter().map(|reply| from_bytes(reply)).try_collect()?;
     Ok(profiles
         .into_iter()

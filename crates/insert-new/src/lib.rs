@@ -28,33 +28,54 @@
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
 
+// In the order in which a statement runs. Each module imports only those below it. The hidden ones
+// serve our other crates, and are not stable API.
 mod api;
-mod delta;
-mod error;
-mod exec;
+
 #[doc(hidden)]
-pub mod hooks;
-mod index_status;
-mod keys;
-mod names;
+pub mod sql;
+
+#[doc(hidden)]
+pub mod logical;
+
+#[doc(hidden)]
+pub mod physical;
+
+#[doc(hidden)]
+pub mod join;
+
+#[doc(hidden)]
+pub mod index;
+
+#[doc(hidden)]
+pub mod extension;
+
+#[doc(hidden)]
+pub mod resolved;
+
+#[doc(hidden)]
+pub mod key_columns;
+#[doc(hidden)]
+pub mod malformed;
 mod outcome;
-mod patience;
-mod plan;
-mod policy;
-mod rejection;
-mod settings;
-mod sql;
-mod stock_nodes;
-mod tasks;
-#[cfg(test)]
-mod tests;
+#[doc(hidden)]
+pub mod overlay;
+#[doc(hidden)]
+pub mod target;
+
+#[doc(hidden)]
+pub mod settings;
+
+#[doc(hidden)]
+pub mod policy;
 
 pub use api::{DataFrameExt, InsertNew, Results, RunSql, SessionContextExt, SessionStateBuilderExt};
-pub use error::{Error, Result};
-pub use index_status::IndexStatus;
-pub use outcome::Outcome;
+#[doc(inline)]
+pub use index::IndexStatus;
+pub use insert_new_common::{ColumnValue, Error, Notice, NoticeKind, RejectedRow, Rejection, Result, Rule};
+pub use outcome::{Outcome, WriteOutcome};
+#[doc(inline)]
 pub use policy::{Concurrency, Conflicts, Duplicates, EmptySource, InvalidRows, NullKeys, SchemaEvolution};
-pub use rejection::{ColumnValue, RejectedRow, Rejection, Rule};
 
 /// The extension traits, for a glob import.
 pub mod prelude {

@@ -1,5 +1,6 @@
 //! What a successful statement reports.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
@@ -42,18 +43,49 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    fn counts(&self) -> [(&'static str, u64); 4] {
+        [
+            ("inserted", self.inserted),
+            ("skipped", self.skipped),
+            ("quarantined", self.quarantined),
+            ("duplicates", self.duplicates),
+        ]
+    }
+
     pub(crate) fn schema() -> SchemaRef {
-        let fields = ["inserted", "skipped", "quarantined", "duplicates", "version"]
-            .map(|name| Field::new(name, DataType::Int64, name == "version"));
-        Arc::new(Schema::new(fields.to_vec()))
+        let counts = Self::default().counts().map(|(name, _)| Field::new(name, DataType::Int64, false));
+        Arc::new(Schema::new([counts.to_vec(), vec![Field::new("version", DataType::Int64, true)]].concat()))
     }
 
     pub(crate) fn to_batch(&self) -> Result<RecordBatch> {
-        let counts = [self.inserted, self.skipped, self.quarantined, self.duplicates].map(Some);
-        let columns = counts
+        let columns = self
+            .counts()
+            .map(|(_, count)| Some(count))
             .into_iter()
             .chain([self.version])
             .map(|value| Arc::new(Int64Array::from(vec![value.map(u64::cast_signed)])) as ArrayRef);
         Ok(RecordBatch::try_new(Self::schema(), columns.collect())?)
+    }
+}
+
+/// What a statement that writes to a Delta table did, whichever statement it was.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WriteOutcome {
+    /// The table's path or URL.
+    pub table: String,
+    /// The version committed or, without a commit, last read. `None` only for a dry run against a
+    /// table that does not exist.
+    pub version: Option<u64>,
+    /// Whether the statement made a commit. One that had nothing to change makes none.
+    pub committed: bool,
+    /// The counts that the statement gives, such as `inserted` or `files_removed`, by name.
+    pub counts: BTreeMap<String, u64>,
+}
+
+impl From<&Outcome> for WriteOutcome {
+    fn from(outcome: &Outcome) -> Self {
+        let counts = outcome.counts().map(|(name, count)| (name.to_owned(), count)).into();
+        Self { table: outcome.table.clone(), version: outcome.version, committed: outcome.committed, counts }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::hash::Hash;
 
+use insert_new_common::{invalid, names};
 use itertools::Itertools;
 
-use crate::error::invalid;
-use crate::{Result, names};
+use crate::Result;
 
 macro_rules! choices {
     ($(#[$doc:meta])* $name:ident { $($(#[$attribute:meta])* $variant:ident = $text:literal,)* }) => {
@@ -144,7 +145,7 @@ impl Choice for bool {
 }
 
 /// Every option's name.
-pub(crate) const OPTIONS: [&str; 10] = [
+pub const OPTIONS: [&str; 10] = [
     "duplicates",
     "conflicts",
     "ignore_columns",
@@ -157,8 +158,12 @@ pub(crate) const OPTIONS: [&str; 10] = [
     "dry_run",
 ];
 
-/// The values of an option, the default first. None if it takes any text.
-pub(crate) fn values_of(option: &str) -> Vec<String> {
+/// Each option with its values, the default first. One that takes any text has none.
+pub fn option_values() -> impl Iterator<Item = (&'static str, Vec<String>)> {
+    OPTIONS.into_iter().map(|option| (option, values_of(option)))
+}
+
+fn values_of(option: &str) -> Vec<String> {
     match option {
         "duplicates" => Duplicates::names(),
         "conflicts" => Conflicts::names(),
@@ -173,11 +178,11 @@ pub(crate) fn values_of(option: &str) -> Vec<String> {
 }
 
 /// The table property that pins `KEYS`.
-pub(crate) const KEYS_PROPERTY: &str = "insertNew.keys";
-pub(crate) const PROPERTY_PREFIX: &str = "insertNew.";
+pub const KEYS_PROPERTY: &str = "insertNew.keys";
+pub const PROPERTY_PREFIX: &str = "insertNew.";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Policy {
+pub struct Policy {
     pub duplicates: Duplicates,
     pub conflicts: Conflicts,
     pub ignore_columns: Vec<String>,

@@ -6,13 +6,13 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
+use insert_new_common::{invalid, names};
 
-use crate::error::invalid;
+use crate::Result;
 use crate::policy::{OPTIONS, Policy};
-use crate::{Result, names};
 
 #[derive(Debug, Clone)]
-pub(crate) struct Settings {
+pub struct Settings {
     /// The policy options that were `SET`, already validated.
     pub policy: BTreeMap<String, String>,
     pub warehouse: Option<String>,
@@ -25,7 +25,7 @@ pub(crate) struct Settings {
 
 /// When a statement runs on the session's workers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Distribute {
+pub enum Distribute {
     Auto,
     Always,
     Never,

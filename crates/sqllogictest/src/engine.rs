@@ -40,9 +40,8 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(scratch: &Path, workers: Option<&Pair>) -> Result<Self, Failure> {
-        // Plans depend on the number of partitions, which must not follow the machine.
-        let config = SessionConfig::new().with_information_schema(true).with_target_partitions(4);
+    pub fn new(scratch: &Path, partitions: usize, workers: Option<&Pair>) -> Result<Self, Failure> {
+        let config = SessionConfig::new().with_information_schema(true).with_target_partitions(partitions);
         let scratch = format!("/?{}", regex::escape(scratch.to_string_lossy().trim_start_matches('/')));
         let patterns = [(scratch.as_str(), "<scratch>")].into_iter().chain(VOLATILE);
         let volatile =

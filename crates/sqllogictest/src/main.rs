@@ -1,7 +1,7 @@
 //! Runs each file in `sql-tests/` in a new session and a scratch folder of its own.
 //!
-//! Each runs twice: alone, and as `on_workers/FILE` with every INSERT NEW on two workers. A file
-//! called `workers_*` runs only there.
+//! Each runs three times: with four partitions, as `one_partition/FILE` with one, and as
+//! `on_workers/FILE` with every INSERT NEW on two workers. A file called `workers_*` runs only there.
 //!
 //! `--regenerate` rewrites the expected results instead of checking them.
 
@@ -38,10 +38,15 @@ fn main() -> Outcome<ExitCode> {
         let runs = match name.split('_').next() {
             Some("workers") => &[Run::OnWorkers][..],
             _ if regenerate => &[Run::Alone],
-            _ => &[Run::Alone, Run::AgainOnWorkers],
+            _ => &[Run::Alone, Run::OnePartition, Run::AgainOnWorkers],
         };
         for &how in runs {
-            let (file, folder) = (file.clone(), if how == Run::Alone { "" } else { "on_workers/" });
+            let folder = match how {
+                Run::Alone => "",
+                Run::OnePartition => "one_partition/",
+                Run::OnWorkers | Run::AgainOnWorkers => "on_workers/",
+            };
+            let file = file.clone();
             trials.push(Trial::test(format!("{folder}{name}"), move || Ok(run(&file, how, regenerate)?)));
         }
     }
@@ -51,6 +56,8 @@ fn main() -> Outcome<ExitCode> {
 #[derive(Clone, Copy, PartialEq)]
 enum Run {
     Alone,
+    /// Plan listings are those of four partitions, so this run does not compare them.
+    OnePartition,
     OnWorkers,
     /// For a file whose plan listings are those of a local run.
     AgainOnWorkers,
@@ -61,8 +68,11 @@ fn run(file: &Path, how: Run, regenerate: bool) -> Outcome<()> {
     let folder = scratch.path().canonicalize()?;
     std::env::set_current_dir(&folder)?;
     let runtime = tokio::runtime::Runtime::new()?;
-    let workers = (how != Run::Alone).then(|| runtime.block_on(Pair::start())).transpose()?;
-    let mut runner = Runner::new(|| async { Engine::new(&folder, workers.as_ref()) });
+    let has_workers = matches!(how, Run::OnWorkers | Run::AgainOnWorkers);
+    let workers = has_workers.then(|| runtime.block_on(Pair::start())).transpose()?;
+    // Plans depend on the number of partitions, which must not follow the machine.
+    let partitions = if how == Run::OnePartition { 1 } else { 4 };
+    let mut runner = Runner::new(|| async { Engine::new(&folder, partitions, workers.as_ref()) });
     runner.with_column_validator(strict_column_validator);
     if regenerate {
         runtime.block_on(runner.update_test_file(
@@ -74,8 +84,8 @@ fn run(file: &Path, how: Run, regenerate: bool) -> Outcome<()> {
         ))?;
     } else {
         let records = sqllogictest::parse_file(file)?.into_iter();
-        let records =
-            records.map(|record| if how == Run::AgainOnWorkers { without_listing(record) } else { record });
+        let compares_plans = matches!(how, Run::Alone | Run::OnWorkers);
+        let records = records.map(|record| if compares_plans { record } else { without_listing(record) });
         runtime
             .block_on(runner.run_multi_async(records))
             .map_err(|error| error.display(false).to_string())?;

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::Fields;
 use datafusion::prelude::SessionContext;
-use datafusion_insert_new::hooks::{self, Description, TableHandle};
+use datafusion_insert_new::settings::Settings;
+use datafusion_insert_new::target::{Target, target_table};
 use datafusion_insert_new::{Error, Result};
 use futures::future::BoxFuture;
+use insert_new_delta::log::TableCache;
+use insert_new_delta::write::type_name;
 
+use super::table_facts::table_facts;
 use super::unquoted;
 use crate::catalog::{self, local_path};
 use crate::failure::Failure;
@@ -23,7 +27,7 @@ pub fn list(shell: &Shell, command: &Statement, script: Option<&str>) -> Result<
     shell.supervise(command, script, async |stop, bar, _| {
         let tables = until(stop, catalog::tables(&shell.context)).await?;
         if tables.is_empty() && shell.layout.format == Format::Table {
-            say(match hooks::warehouse(&shell.context.copied_config()) {
+            say(match Settings::of(shell.context.copied_config().options()).warehouse {
                 Some(_) => "The warehouse has no tables yet.",
                 None => "No table has a name here. Use a path, as in \\d ./trips, or start with --warehouse.",
             });
@@ -48,7 +52,7 @@ pub fn table(
         let (columns, facts) = until(stop, look_up(&shell.context, &table)).await?;
         let rows = columns.iter().map(|column| {
             let nullable = if column.is_nullable() { "yes" } else { "no" };
-            [column.name().clone(), hooks::type_name(column.data_type()), nullable.to_owned()]
+            [column.name().clone(), type_name(column.data_type()), nullable.to_owned()]
         });
         print_rows(shell, bar, ["column", "type", "nullable"], rows.collect()).await?;
         let facts = facts.into_iter().map(|(label, fact)| [label.to_owned(), fact]);
@@ -78,21 +82,20 @@ fn in_sql(argument: &str) -> String {
 /// A view, a file, or a Delta table that cannot be written has only its columns to show.
 async fn look_up(context: &SessionContext, table: &str) -> Result<(Fields, Vec<(&'static str, String)>)> {
     let columns = catalog::columns(context, table).await?;
-    let handle = match table.starts_with('\'') {
-        true => TableHandle::located(&context.state(), &unquoted(table)).await,
-        false => TableHandle::named(&context.state(), table).await,
+    let state = context.state();
+    let table = match table.starts_with('\'') {
+        true => TableCache::at(&state, &unquoted(table)),
+        false => target_table(&state, &Target::parse(table)).await,
     };
-    match handle {
-        Ok(handle) if handle.exists().await? => match handle.describe().await {
-            Ok(Description { columns, facts, .. }) => Ok((columns, facts)),
-            Err(error @ Error::UnsupportedFeature { .. }) => {
-                Ok((columns, vec![("Read-only", error.to_string())]))
-            }
-            Err(error) => Err(error),
-        },
-        Ok(_) | Err(Error::InvalidTarget { .. }) => Ok((columns, Vec::new())),
-        Err(error) => Err(error),
-    }
+    let table = match table {
+        Err(Error::InvalidTarget { .. }) => return Ok((columns, Vec::new())),
+        table => table?,
+    };
+    let Some(snapshot) = table.snapshot_if_exists(&state).await? else { return Ok((columns, Vec::new())) };
+    Ok(match snapshot.metadata.require_writable(&table) {
+        Ok(()) => (snapshot.metadata.columns.clone(), table_facts(&state, &table, &snapshot).await?),
+        Err(error) => (columns, vec![("Read-only", error.to_string())]),
+    })
 }
 
 async fn until<T>(stop: BoxFuture<'static, ()>, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -1,6 +1,7 @@
 //! The texts of `\?` and `\h`.
 
-use datafusion_insert_new::hooks;
+use datafusion_insert_new::policy::option_values;
+use insert_new_common::names;
 
 /// Each command's name, its argument, and what it does.
 const COMMANDS: [(&str, &str, &str); 9] = [
@@ -95,7 +96,7 @@ pub fn statement(topic: &str) -> Result<String, String> {
         return Ok(format!("{syntax}\n"));
     }
     if word != "INSERT" {
-        return Err(format!("there is no help on {topic}; {}", hooks::choices(word, topics())));
+        return Err(format!("there is no help on {topic}; {}", names::choices(word, topics())));
     }
     let option = |(name, values): (&str, Vec<String>)| {
         let values = match name {
@@ -105,5 +106,5 @@ pub fn statement(topic: &str) -> Result<String, String> {
         };
         format!("  {name:18}{values}\n")
     };
-    Ok(INSERT_NEW.to_owned() + &String::from_iter(hooks::options().map(option)))
+    Ok(INSERT_NEW.to_owned() + &String::from_iter(option_values().map(option)))
 }

@@ -2,6 +2,7 @@
 
 mod describe;
 pub mod help;
+mod table_facts;
 
 use clap::ValueEnum;
 
@@ -15,7 +16,7 @@ use crate::shell::{Flow, Shell};
 use crate::terminal::say;
 
 /// Only a file that includes itself comes near it.
-const MOST_INCLUDES: usize = 32;
+const MAX_INCLUDES: usize = 32;
 
 pub fn run(shell: &mut Shell, command: &Statement, script: Option<&str>) -> Result<Flow, Failure> {
     let refuse = |problem: String| {
@@ -43,9 +44,9 @@ pub fn run(shell: &mut Shell, command: &Statement, script: Option<&str>) -> Resu
         ("\\rows", count) => {
             shell.layout.most_rows = count.parse().ok().filter(|&count| count > 0).ok_or_else(usage)?;
         }
-        ("\\i", _) if shell.open_includes >= MOST_INCLUDES => {
+        ("\\i", _) if shell.open_includes >= MAX_INCLUDES => {
             return Err(refuse(format!(
-                "\\i is nested over {MOST_INCLUDES} deep; does the file include itself?"
+                "\\i is nested over {MAX_INCLUDES} deep; does the file include itself?"
             )));
         }
         ("\\i", path) if !path.is_empty() => {

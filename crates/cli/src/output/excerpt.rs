@@ -25,7 +25,7 @@ pub struct Excerpt {
 impl Excerpt {
     /// Up to this many rows, cells wrap, and columns that do not fit side by side go one below another.
     const FEW_ROWS: u64 = 5;
-    const MOST_LINES: usize = 1000;
+    const MAX_LINES: usize = 1000;
 
     pub fn new(schema: SchemaRef, terminal_width: usize, most_rows: usize) -> Self {
         Self { schema, terminal_width, most_rows, first: Vec::new(), last: VecDeque::new(), count: 0 }
@@ -38,7 +38,7 @@ impl Excerpt {
         let (columns, widths): (Vec<_>, _) = fit(&wanted, self.terminal_width).into_iter().unzip();
         let aligns_right = columns.iter().map(|column| column.is_some_and(|at| numbers[at])).collect();
         let grid =
-            Grid { borders: BOX, aligns_right, widths, most_lines: if wraps { Self::MOST_LINES } else { 1 } };
+            Grid { borders: BOX, aligns_right, widths, most_lines: if wraps { Self::MAX_LINES } else { 1 } };
         let line = |row: &Row, style: Style| {
             let cells =
                 columns.iter().map(|column| column.map_or(ELLIPSIS, |at| row[at].as_str()).to_owned());
@@ -76,7 +76,8 @@ impl Excerpt {
 
 impl Printer for Excerpt {
     fn batch(&mut self, batch: &RecordBatch, _out: &mut Output<'_>) -> Result<(), PrintError> {
-        let (length, most_last) = (batch.num_rows(), self.most_rows / 2);
+        let length = batch.num_rows();
+        let most_last = self.most_rows / 2;
         let opening = length.min(self.most_rows - most_last - self.first.len());
         self.first.extend(rows(batch, 0..opening)?);
         self.last.extend(rows(batch, opening.max(length.saturating_sub(most_last))..length)?);
@@ -86,7 +87,8 @@ impl Printer for Excerpt {
     }
 
     fn finish(&mut self, out: &mut Output<'_>) -> Result<(), PrintError> {
-        let (fields, header) = (self.schema.fields(), header(&self.schema));
+        let fields = self.schema.fields();
+        let header = header(&self.schema);
         let wraps = self.count <= Self::FEW_ROWS || fields[0].name() == "plan_type";
         let rows_shown = self.first.len() + self.last.len();
         let gap = ((rows_shown as u64) < self.count).then(|| vec!["⋮".to_owned(); fields.len()]);

@@ -1,7 +1,8 @@
 //! Draws the lines of a table.
 
 use console::Style;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthChar;
+use unicode_width::UnicodeWidthStr;
 
 pub const ELLIPSIS: &str = "…";
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use datafusion::prelude::SessionContext;
 use datafusion_file_readers::option_names;
-use datafusion_insert_new::hooks;
+use datafusion_insert_new::policy::option_values;
 use rustyline::completion::Pair;
 use tokio::runtime::Handle;
 
@@ -53,7 +53,7 @@ impl Names {
                 // Hundreds of functions would bury the few columns and keywords.
                 if likely.is_empty() { self.functions(prefix) } else { likely }
             }
-            Wanted::Option => matching(prefix, hooks::options().map(|(name, _)| name), " = "),
+            Wanted::Option => matching(prefix, option_values().map(|(name, _)| name), " = "),
             Wanted::ReaderOption(reader) => matching(prefix, option_names(reader), " => "),
             Wanted::Setting => {
                 let settings = self.context.copied_config().options().entries();
@@ -64,7 +64,7 @@ impl Names {
             }
             Wanted::Value(option) => {
                 let values =
-                    hooks::options().filter(|(name, _)| name == option).flat_map(|(_, values)| values);
+                    option_values().filter(|(name, _)| name == option).flat_map(|(_, values)| values);
                 let in_quotes = |pair: Pair| Pair { replacement: quoted(&pair.display, '\''), ..pair };
                 matching(prefix, values, "").into_iter().map(in_quotes).collect()
             }
@@ -92,7 +92,8 @@ impl Names {
     }
 
     fn columns(&self, site: &Site) -> Vec<Pair> {
-        let (context, tables) = (self.context.clone(), site.tables.clone());
+        let context = self.context.clone();
+        let tables = site.tables.clone();
         let names = self.look_up(async move {
             let mut names = Vec::new();
             for table in tables {

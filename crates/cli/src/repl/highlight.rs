@@ -17,7 +17,8 @@ pub fn highlight<'a>(earlier: &str, line: &'a str) -> Cow<'a, str> {
     if !is_short(earlier, line) || line.starts_with('\\') {
         return line.into();
     }
-    let (whole, mut coloured) = (format!("{earlier}{line}"), String::new());
+    let whole = format!("{earlier}{line}");
+    let mut coloured = String::new();
     for token in tokens(&whole).filter(|token| token.start + token.text.len() > earlier.len()) {
         let style = match token.kind {
             Kind::Word if keywords::contains(token.text) => Style::new().green().bold(),

@@ -8,7 +8,7 @@ use crate::terminal::say_warning;
 
 pub const ENTRIES: usize = 10_000;
 /// A pasted load of data would slow every later start.
-const LONGEST_SAVED: usize = 100_000;
+const MAX_SAVED: usize = 100_000;
 
 pub struct History {
     file: Option<PathBuf>,
@@ -27,9 +27,7 @@ impl History {
 
     /// Saves each entry at once, so that a killed shell keeps its history.
     pub fn remember(&mut self, editor: &mut Editor, entry: &str) {
-        if entry.len() > LONGEST_SAVED
-            || holds_secret(entry)
-            || !editor.add_history_entry(entry).unwrap_or(false)
+        if entry.len() > MAX_SAVED || holds_secret(entry) || !editor.add_history_entry(entry).unwrap_or(false)
         {
             return;
         }

@@ -16,12 +16,13 @@ use rustyline::{Behavior, CompletionType, Config, Context};
 
 use self::complete::Names;
 use self::history::History;
-pub use self::tty::leave_ctrl_z_to_editor;
 use crate::failure::{Effect, Failure};
 use crate::script::{Splitter, Statement};
 use crate::shell::{Flow, Shell};
 use crate::signals::{SIGINT, SIGTERM};
 use crate::terminal::{counted, say};
+
+pub use self::tty::leave_ctrl_z_to_editor;
 
 type Editor = rustyline::Editor<Helper, DefaultHistory>;
 
@@ -38,7 +39,8 @@ pub fn run(shell: &mut Shell) -> Result<(), Failure> {
     shell.signals.before_exit(tty::restorer());
     say(BANNER);
 
-    let (mut splitter, mut entry) = (Splitter::default(), String::new());
+    let mut splitter = Splitter::default();
+    let mut entry = String::new();
     loop {
         if shell.signals.keep_session() == Some(SIGTERM) {
             return Err(Failure::Interrupted { signal: SIGTERM, effect: Effect::Nothing });

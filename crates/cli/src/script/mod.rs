@@ -9,11 +9,12 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
-use datafusion_insert_new::hooks::{MOST_STATEMENT_BYTES, statement_too_long};
-pub use kinds::{holds_secret, writes_unwatched};
-pub use splitter::{Splitter, Statement};
+use datafusion_insert_new::sql::{MAX_STATEMENT_BYTES, statement_too_long};
 
 use crate::failure::Failure;
+
+pub use kinds::{holds_secret, writes_unwatched};
+pub use splitter::{Splitter, Statement};
 
 pub struct Script {
     /// The file's path, if it is a file.
@@ -57,7 +58,7 @@ impl Script {
         while self.ready.is_empty() && !self.has_ended {
             let source = self.name.as_deref().unwrap_or("standard input");
             match next_line(&mut self.input).map_err(|error| Failure::Usage(unreadable(source, &error)))? {
-                Line::Text(line) if self.splitter.pending().text.len() <= MOST_STATEMENT_BYTES => {
+                Line::Text(line) if self.splitter.pending().text.len() <= MAX_STATEMENT_BYTES => {
                     self.ready.extend(self.splitter.push(&line));
                 }
                 Line::Text(_) | Line::TooLong => {
@@ -81,7 +82,7 @@ enum Line {
 }
 
 fn next_line(input: &mut impl BufRead) -> io::Result<Line> {
-    const LONGEST: usize = MOST_STATEMENT_BYTES + ";\r\n".len();
+    const LONGEST: usize = MAX_STATEMENT_BYTES + ";\r\n".len();
     let mut bytes = Vec::new();
     Ok(match input.take(LONGEST as u64 + 1).read_until(b'\n', &mut bytes)? {
         0 => Line::End,

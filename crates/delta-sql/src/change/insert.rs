@@ -1,20 +1,24 @@
 //! Plain `INSERT INTO` and `INSERT OVERWRITE`. They convert, check and commit as INSERT NEW does.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::datatypes::Fields;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{
-    Command, Destination, Rows, SourceQuery, Statement, TableHandle, Version,
-};
+use datafusion_insert_new::extension::{Command, Destination, Effect, Statement};
+use datafusion_insert_new::policy::KEYS_PROPERTY;
+use datafusion_insert_new::sql::SourceQuery;
+use datafusion_insert_new::{NoticeKind, Result};
+use insert_new_common::{Notices, invalid};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use crate::delta_rs::refuse_append_only;
 use crate::grammar::{Grammar, Parsed, excerpt, same, sees_query};
 use crate::head::Head;
-use crate::output::{Effect, command, counts};
+use crate::output::counts;
+use crate::table::{TableHandle, Version};
+use crate::write::{PlainOperation, Rows};
 
 /// How the query's columns find the table's.
 enum Matching {
@@ -49,7 +53,7 @@ pub async fn insert(
     overwrites: bool,
 ) -> Result<Command> {
     let (matching, span) = statement.parse(head.rest, parse)?;
-    // Before the query picks its version: an overwrite must fail on any commit that the query missed.
+
     let version = table.latest().await?;
     let listed = match &matching {
         Matching::Listed(columns) => Some(columns.clone()),
@@ -61,8 +65,8 @@ pub async fn insert(
     let destination = Destination { columns: version.columns().clone(), listed, keys: Vec::new() };
     let SourceQuery { plan: query, named, guessed } =
         statement.plan_source(excerpt(statement, &[], head.rest, span), destination).await?;
-    Ok(command(Effect::Modifies, move |_| async move {
-        if let Some((_, keys)) = version.properties().iter().find(|(name, _)| same(name, "insertNew.keys")) {
+    Ok(Command::new(Effect::Modifies, move |_| async move {
+        if let Some(keys) = version.snapshot.metadata.property(KEYS_PROPERTY) {
             return Err(invalid!(
                 "'{table}' pins its keys with insertNew.keys, and a plain INSERT could repeat one; \
                  use INSERT NEW INTO ... KEYS ({keys})"
@@ -81,14 +85,24 @@ pub async fn insert(
             Matching::ByPosition if !evolves => by_position(&version, &query, &named)?,
             _ => by_name(&version, &query, &named)?,
         };
-        let written = version.write(Rows { query, columns }, evolves, overwrites).await?;
-        guessed.inspect(|notice| log::warn!("{notice}"));
-        counts(&[("inserted", Some(written.rows as usize))], Some(written.version))
+        let rows = Rows { query, columns }.plan(&table, &version.snapshot.metadata, evolves).await?;
+        let mode = if overwrites { "Overwrite" } else { "Append" };
+        let mut operation = PlainOperation::on(&version, "WRITE", [("mode", mode.to_owned())].into());
+        operation.metadata = Arc::clone(&rows.metadata);
+        operation.rows = Some(rows);
+        operation.overwrites = overwrites;
+        operation.read_all_rows = overwrites;
+        let (inserted, outcome) = operation.commit().await?;
+        if let Some(guessed) = guessed {
+            Notices::of(table.state.config()).warn(NoticeKind::GuessedTypes, guessed);
+        }
+        counts(&[("inserted", Some(inserted as usize))], outcome)
     }))
 }
 
 fn by_position(version: &Version, query: &LogicalPlan, named: &[bool]) -> Result<Vec<String>> {
-    let (given, columns) = (query.schema().fields(), version.columns());
+    let given = query.schema().fields();
+    let columns = version.columns();
     let ways_out = "list the columns after the table, or write BY NAME there";
     if given.len() != columns.len() {
         let adding =

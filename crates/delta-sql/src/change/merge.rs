@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use datafusion::prelude::DataFrame;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Command, Destination, Statement, TableHandle, Version};
+use datafusion_insert_new::extension::{Command, CommandOutput, Destination, Effect, Statement};
 use deltalake::operations::merge::{DeleteBuilder, InsertBuilder, MergeBuilder, UpdateBuilder};
+use insert_new_common::invalid;
 use itertools::Itertools;
 use sqlparser::ast::{Expr, Ident, TableFactor};
 use sqlparser::parser::Parser;
@@ -15,10 +15,11 @@ use sqlparser::tokenizer::Token;
 
 use super::rows::alias_or_name;
 use super::scope::{Assignment, Scope, assignment, column_path, scanned_schema};
-use crate::delta_rs::{Operation, refuse_append_only};
+use crate::delta_rs::{DeltaRsOperation, refuse_append_only};
 use crate::grammar::{Grammar, Parsed, excerpt, same, select_all_from};
 use crate::head::Head;
-use crate::output::{Effect, command, counts};
+use crate::output::counts;
+use crate::table::{TableHandle, Version};
 
 #[derive(Clone, Copy, PartialEq)]
 enum When {
@@ -60,8 +61,9 @@ pub fn merge(statement: &Statement, head: &Head, table: TableHandle) -> Result<C
             merge.target
         ));
     }
-    let (statement, start) = (statement.clone(), head.rest);
-    Ok(command(Effect::Modifies, move |_| async move { merge.run(&statement, start, &table).await }))
+    let statement = statement.clone();
+    let start = head.rest;
+    Ok(Command::new(Effect::Modifies, move |_| async move { merge.run(&statement, start, &table).await }))
 }
 
 impl Merge {
@@ -77,9 +79,11 @@ impl Merge {
         };
         let source = source.map_or("source", |name| &name.value).to_owned();
         parser.needs("ON")?;
-        let (on, mut clauses) = (parser.parse_expr()?, Vec::<Clause>::new());
+        let on = parser.parse_expr()?;
+        let mut clauses = Vec::<Clause>::new();
         while clauses.is_empty() || parser.sees("WHEN") {
-            let (start, clause) = (parser.peek_token(), Clause::parse(parser)?);
+            let start = parser.peek_token();
+            let clause = Clause::parse(parser)?;
             if clauses.iter().any(|earlier| earlier.when == clause.when && earlier.condition.is_none()) {
                 return parser.expected("no WHEN after one of its kind that has no condition", start);
             }
@@ -88,13 +92,8 @@ impl Merge {
         parser.ends().map(|()| Self { target, source, source_tokens, on, clauses })
     }
 
-    async fn run(
-        &self,
-        statement: &Statement,
-        start: usize,
-        table: &TableHandle,
-    ) -> Result<Option<RecordBatch>> {
-        let operation = Operation::begin("MERGE", table).await?;
+    async fn run(&self, statement: &Statement, start: usize, table: &TableHandle) -> Result<CommandOutput> {
+        let operation = DeltaRsOperation::begin("MERGE", table).await?;
         if self.clauses.iter().any(|clause| clause.when != When::NotMatched) {
             refuse_append_only(&operation.version, "this MERGE")?;
         }
@@ -104,8 +103,10 @@ impl Merge {
         let query = statement.plan_query(tokens, destination).await?;
         // delta-rs reads the source once to choose files and again to join, and both must agree.
         let rows = DataFrame::new(statement.state.clone(), query).cache().await?;
-        let (given, stored) = (rows.schema().as_arrow().clone(), scanned_schema(&operation.version).await?);
-        let (source, target) = ((self.source.as_str(), &given), (self.target.as_str(), &stored));
+        let given = rows.schema().as_arrow().clone();
+        let stored = scanned_schema(&operation.version).await?;
+        let source = (self.source.as_str(), &given);
+        let target = (self.target.as_str(), &stored);
 
         let on = Scope::new(statement, &[source, target])?.condition(&self.on)?;
         let merge = operation.table.clone().merge(rows, on).with_session_state(operation.session());
@@ -118,14 +119,14 @@ impl Merge {
             };
             merge = self.add_clause(merge, clause, &Scope::new(statement, visible)?, &operation, &given)?;
         }
-        let merged = merge.with_commit_properties(Operation::commit_properties()).await;
+        let merged = merge.with_commit_properties(DeltaRsOperation::commit_properties()).await;
         let (after, metrics) = merged.map_err(|error| operation.failed(error))?;
         let changed = [
             ("inserted", Some(metrics.num_target_rows_inserted)),
             ("updated", Some(metrics.num_target_rows_updated)),
             ("deleted", Some(metrics.num_target_rows_deleted)),
         ];
-        counts(&changed, after.version())
+        counts(&changed, operation.finish(&after).await)
     }
 
     fn add_clause(
@@ -133,7 +134,7 @@ impl Merge {
         merge: MergeBuilder,
         clause: &Clause,
         scope: &Scope<'_>,
-        operation: &Operation,
+        operation: &DeltaRsOperation,
         source: &Schema,
     ) -> Result<MergeBuilder> {
         let condition =
@@ -221,7 +222,8 @@ fn inserted(parser: &mut Parser<'_>) -> Parsed<Action> {
     }
     let columns = (!parser.sees("VALUES")).then(|| parser.list(column_path)).transpose()?;
     parser.needs("VALUES")?;
-    let (start, values) = (parser.peek_token(), parser.list(Parser::parse_expr)?);
+    let start = parser.peek_token();
+    let values = parser.list(Parser::parse_expr)?;
     match columns {
         None => Ok(Action::SetInOrder(values)),
         Some(columns) if columns.len() == values.len() => {

@@ -1,15 +1,16 @@
 //! `DELETE` and `UPDATE`.
 
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Command, Statement, TableHandle};
+use datafusion_insert_new::extension::{Command, Effect, Statement};
 use sqlparser::ast::Expr;
 use sqlparser::parser::Parser;
 
 use super::scope::{Scope, assignment, scanned_schema, unqualified};
-use crate::delta_rs::{Operation, refuse_append_only};
+use crate::delta_rs::{DeltaRsOperation, refuse_append_only};
 use crate::grammar::{Grammar, Parsed};
 use crate::head::Head;
-use crate::output::{Effect, command, counts};
+use crate::output::counts;
+use crate::table::TableHandle;
 
 /// `[WHERE condition]`, and the end.
 fn selection(parser: &mut Parser<'_>) -> Parsed<Option<Expr>> {
@@ -27,18 +28,19 @@ pub fn alias_or_name(statement: &Statement, head: &Head, alias: Option<String>) 
 pub fn delete(statement: &Statement, head: &Head, table: TableHandle) -> Result<Command> {
     let (alias, condition) =
         statement.parse(head.rest, |parser| Ok((parser.alias()?, selection(parser)?)))?;
-    let (alias, statement) = (alias_or_name(statement, head, alias)?, statement.clone());
-    Ok(command(Effect::Modifies, |_| async move {
-        let operation = Operation::begin("DELETE", &table).await?;
+    let alias = alias_or_name(statement, head, alias)?;
+    let statement = statement.clone();
+    Ok(Command::new(Effect::Modifies, |_| async move {
+        let operation = DeltaRsOperation::begin("DELETE", &table).await?;
         refuse_append_only(&operation.version, operation.name)?;
         let scope = Scope::new(&statement, &[(&alias, &scanned_schema(&operation.version).await?)])?;
         let mut delete = operation.table.clone().delete().with_session_state(operation.session());
         if let Some(condition) = &condition {
             delete = delete.with_predicate(unqualified(scope.condition(condition)?)?);
         }
-        let deleted = delete.with_commit_properties(Operation::commit_properties()).await;
+        let deleted = delete.with_commit_properties(DeltaRsOperation::commit_properties()).await;
         let (after, metrics) = deleted.map_err(|error| operation.failed(error))?;
-        counts(&[("deleted", metrics.num_deleted_rows)], after.version())
+        counts(&[("deleted", metrics.num_deleted_rows)], operation.finish(&after).await)
     }))
 }
 
@@ -48,9 +50,10 @@ pub fn update(statement: &Statement, head: &Head, table: TableHandle) -> Result<
         parser.needs("SET")?;
         Ok((alias, parser.parse_comma_separated(assignment)?, selection(parser)?))
     })?;
-    let (alias, statement) = (alias_or_name(statement, head, alias)?, statement.clone());
-    Ok(command(Effect::Modifies, |_| async move {
-        let operation = Operation::begin("UPDATE", &table).await?;
+    let alias = alias_or_name(statement, head, alias)?;
+    let statement = statement.clone();
+    Ok(Command::new(Effect::Modifies, |_| async move {
+        let operation = DeltaRsOperation::begin("UPDATE", &table).await?;
         refuse_append_only(&operation.version, operation.name)?;
         let scope = Scope::new(&statement, &[(&alias, &scanned_schema(&operation.version).await?)])?;
         let mut update = operation.table.clone().update().with_session_state(operation.session());
@@ -60,8 +63,8 @@ pub fn update(statement: &Statement, head: &Head, table: TableHandle) -> Result<
         if let Some(condition) = &condition {
             update = update.with_predicate(unqualified(scope.condition(condition)?)?);
         }
-        let updated = update.with_commit_properties(Operation::commit_properties()).await;
+        let updated = update.with_commit_properties(DeltaRsOperation::commit_properties()).await;
         let (after, metrics) = updated.map_err(|error| operation.failed(error))?;
-        counts(&[("updated", Some(metrics.num_updated_rows))], after.version())
+        counts(&[("updated", Some(metrics.num_updated_rows))], operation.finish(&after).await)
     }))
 }

@@ -14,7 +14,9 @@ use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Volatility, create_udf};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Statement, Version, choices};
+use datafusion_insert_new::extension::Statement;
+use insert_new_common::invalid;
+use insert_new_common::names;
 use itertools::Itertools;
 use sqlparser::ast::{self, ExprWithAlias, Ident, visit_expressions, visit_expressions_mut};
 use sqlparser::parser::Parser;
@@ -22,6 +24,7 @@ use sqlparser::tokenizer::Token;
 
 use crate::define::text_length;
 use crate::grammar::{Grammar, Parsed, same};
+use crate::table::Version;
 
 /// A column, perhaps after its table's alias, and its new value.
 pub type Assignment = (Vec<String>, ast::Expr);
@@ -46,7 +49,7 @@ pub fn spelling<'a>(version: &'a Version, name: &str) -> Result<&'a FieldRef> {
     columns.iter().find(|column| same(column.name(), name)).ok_or_else(|| {
         invalid!(
             "the table has no column {name}; {}",
-            choices(name, columns.iter().map(|column| column.name()))
+            names::choices(name, columns.iter().map(|column| column.name()))
         )
     })
 }
@@ -137,7 +140,8 @@ impl<'a> Scope<'a> {
     }
 
     fn plan(&self, sql: &ast::Expr, is_for_float: bool) -> Result<Expr> {
-        let (among_floats, mut sql) = (is_for_float || self.mentions_float(sql), sql.clone());
+        let among_floats = is_for_float || self.mentions_float(sql);
+        let mut sql = sql.clone();
         let subquery = visit_expressions_mut(&mut sql, |expr| {
             match expr {
                 ast::Expr::Identifier(name) => self.respell(std::slice::from_mut(name)),

@@ -6,8 +6,11 @@ use std::ops::ControlFlow;
 use arrow::datatypes::{Field, Schema};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Volatility;
-use datafusion_insert_new::hooks::{Command, Revision, Statement, TableHandle, Version, choices};
-use datafusion_insert_new::{Error, Result};
+use datafusion_insert_new::extension::{Command, Effect, Statement};
+use datafusion_insert_new::{Error, Result, WriteOutcome};
+use insert_new_common::invalid;
+use insert_new_common::names;
+use insert_new_delta::metadata::MetadataUpdate;
 use itertools::Itertools;
 use serde_json::json;
 use sqlparser::ast::{CastKind, Expr, visit_expressions_mut};
@@ -19,7 +22,9 @@ use super::properties::{self, Assignment};
 use crate::change::Scope;
 use crate::grammar::{Grammar, Parsed, same};
 use crate::head::Head;
-use crate::output::{Effect, command};
+use crate::output::without_rows;
+use crate::table::{TableHandle, Version};
+use crate::write::alter_table;
 
 const CONSTRAINT_PREFIX: &str = "delta.constraints.";
 
@@ -35,8 +40,8 @@ pub fn alter(statement: &Statement, head: &Head, table: TableHandle) -> Result<C
     let alteration = statement
         .parse(head.rest, |parser| Alteration::parse(parser).and_then(|it| parser.ends().map(|()| it)))?;
     let statement = statement.clone();
-    Ok(command(Effect::Defines, |_| async move {
-        alteration.apply(&statement, &table.latest().await?).await.map(|()| None)
+    Ok(Command::new(Effect::Defines, |_| async move {
+        alteration.apply(&statement, &table.latest().await?).await.map(without_rows)
     }))
 }
 
@@ -72,10 +77,12 @@ impl Alteration {
         })
     }
 
-    async fn apply(self, statement: &Statement, version: &Version) -> Result<()> {
+    async fn apply(self, statement: &Statement, version: &Version) -> Result<WriteOutcome> {
         let has = |property: &str| version.properties().keys().any(|stored| same(stored, property));
-        let changing =
-            |name: String, value| Revision { properties: vec![(name, value)], ..Revision::default() };
+        let changing = |name: String, value| MetadataUpdate {
+            properties: vec![(name, value)],
+            ..MetadataUpdate::default()
+        };
         match self {
             Self::AddColumns(columns) => add_columns(version, columns).await,
             Self::AddConstraint { name, condition } => {
@@ -91,10 +98,13 @@ impl Alteration {
                     return Err(invalid!("{condition} is not a condition; compare it with something"));
                 }
                 let sql = stored_sql(*condition, &statement.state)?;
-                let revision =
-                    Revision { features: vec!["checkConstraints"], ..changing(property, Some(sql.clone())) };
+                let update = MetadataUpdate {
+                    features: vec!["checkConstraints"],
+                    ..changing(property, Some(sql.clone()))
+                };
                 let added =
-                    version.revise(&revision, "ADD CONSTRAINT", [("name", name), ("expr", sql)].into()).await;
+                    alter_table(version, &update, "ADD CONSTRAINT", [("name", name), ("expr", sql)].into())
+                        .await;
                 added.map_err(|error| match error {
                     Error::UnsupportedFeature { feature, .. } => {
                         invalid!("cannot add a constraint: there is a fault in {feature}")
@@ -109,35 +119,39 @@ impl Alteration {
                         "the table has no constraint {name}; DESCRIBE DETAIL lists them among its properties"
                     ));
                 }
-                version.revise(&changing(property, None), "DROP CONSTRAINT", [("name", name)].into()).await
+                alter_table(version, &changing(property, None), "DROP CONSTRAINT", [("name", name)].into())
+                    .await
             }
             Self::Set(given) => {
                 let parameters =
                     [("properties", json!(given.iter().cloned().collect::<BTreeMap<_, _>>()).to_string())];
-                version
-                    .revise(&properties::revision(given, false)?, "SET TBLPROPERTIES", parameters.into())
-                    .await
+                alter_table(
+                    version,
+                    &properties::update(given, false)?,
+                    "SET TBLPROPERTIES",
+                    parameters.into(),
+                )
+                .await
             }
             Self::Unset { names, if_exists } => {
                 if let Some(name) = names.iter().find(|name| !(if_exists || has(name))) {
                     let known = match version.properties().is_empty() {
                         true => "it has none".to_owned(),
-                        false => choices(name, version.properties().keys().sorted()),
+                        false => names::choices(name, version.properties().keys().sorted()),
                     };
                     return Err(invalid!("the table has no property {name}; {known}"));
                 }
                 let parameters = [("properties", json!(names).to_string())];
                 let stored =
                     version.properties().keys().filter(|stored| names.iter().any(|name| same(name, stored)));
-                let revision =
-                    properties::revision(stored.map(|name| (name.clone(), None)).collect(), false)?;
-                version.revise(&revision, "UNSET TBLPROPERTIES", parameters.into()).await
+                let update = properties::update(stored.map(|name| (name.clone(), None)).collect(), false)?;
+                alter_table(version, &update, "UNSET TBLPROPERTIES", parameters.into()).await
             }
         }
     }
 }
 
-async fn add_columns(version: &Version, columns: Vec<Field>) -> Result<()> {
+async fn add_columns(version: &Version, columns: Vec<Field>) -> Result<WriteOutcome> {
     let names = version.columns().iter().map(|field| field.name()).chain(columns.iter().map(Field::name));
     if let Some(twice) = names.duplicates_by(|name| name.to_lowercase()).next() {
         return Err(invalid!("the table would have the column {twice} twice; choose another name"));
@@ -149,8 +163,8 @@ async fn add_columns(version: &Version, columns: Vec<Field>) -> Result<()> {
         ));
     }
     let parameters = [("columns", json!(columns.iter().map(Field::name).collect_vec()).to_string())];
-    let revision = Revision { columns: columns.into(), ..Revision::default() };
-    version.revise(&revision, "ADD COLUMNS", parameters.into()).await
+    let update = MetadataUpdate { columns: columns.into(), ..MetadataUpdate::default() };
+    alter_table(version, &update, "ADD COLUMNS", parameters.into()).await
 }
 
 /// The condition as Spark reads it, where double quotes mark text and `::` may be unknown.

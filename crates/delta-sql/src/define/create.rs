@@ -1,14 +1,18 @@
 //! `CREATE TABLE ... USING DELTA`, and any `CREATE TABLE` in a warehouse.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::datatypes::Field;
 use datafusion::common::TableReference;
 use datafusion::prelude::SessionContext;
-use datafusion_insert_new::hooks::{
-    self, Command, Destination, Revision, Rows, SourceQuery, Statement, TableHandle,
-};
-use datafusion_insert_new::{Error, Result};
+use datafusion_insert_new::extension::{Command, CommandOutput, Destination, Effect, Statement};
+use datafusion_insert_new::settings::Settings;
+use datafusion_insert_new::sql::SourceQuery;
+use datafusion_insert_new::target::{Target, TargetTable, find_target};
+use datafusion_insert_new::{Error, NoticeKind, Result, WriteOutcome};
+use insert_new_common::{Notices, invalid};
+use insert_new_delta::metadata::MetadataUpdate;
 use sqlparser::ast::ObjectName;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
@@ -18,7 +22,9 @@ use super::properties::{self, Assignment};
 use crate::change::refuse_swapped;
 use crate::grammar::{Grammar, Parsed, excerpt, sees_query};
 use crate::head::Head;
-use crate::output::{Effect, command};
+use crate::output::without_rows;
+use crate::table::{TableHandle, outcome};
+use crate::write::{Rows, create_table};
 
 #[derive(Default)]
 struct Clauses {
@@ -102,29 +108,29 @@ pub async fn new_table(
     location: Option<&str>,
 ) -> Result<Option<TableHandle>> {
     if let Some(location) = location {
-        return TableHandle::located(&statement.state, location).await.map(Some);
+        return TableHandle::located(&statement.state, location).map(Some);
     }
     let is_delta = statement.parse(head.rest, says_using_delta)?;
-    if !is_delta && hooks::warehouse(statement.state.config()).is_none() {
+    if !is_delta && Settings::of(statement.state.config_options()).warehouse.is_none() {
         return Ok(None);
     }
-    match statement.table(&head.name).await {
-        Err(Error::InvalidTarget { .. }) if !is_delta => Ok(None),
-        Err(Error::InvalidTarget { .. }) if head.words.contains("REPLACE") => {
+    let target = Target::of_sql(&statement.state, &head.name)?;
+    match find_target(&statement.state, &target).await {
+        Ok(TargetTable::Delta(table)) => Ok(Some(TableHandle::new(&statement.state, table))),
+        Ok(_) | Err(Error::InvalidTarget { .. }) if !is_delta => Ok(None),
+        Ok(_) | Err(Error::InvalidTarget { .. }) if head.words.contains("REPLACE") => {
             Err(invalid!("{} is not supported for a Delta table; use CREATE TABLE", head.words))
         }
-        Err(Error::InvalidTarget { message: problem, .. }) if problem.contains("no table named") => {
-            Err(invalid!(
-                "the Delta table {} needs a place; add LOCATION './folder', or set a warehouse folder (--warehouse)",
-                head.name
-            ))
-        }
-        found => found.map(Some),
+        Ok(TargetTable::Unknown) => Err(invalid!(
+            "the Delta table {} needs a place; add LOCATION './folder', or set a warehouse folder (--warehouse)",
+            head.name
+        )),
+        other => other?.require_delta(&target).map(|_| None),
     }
 }
 
 pub async fn create(statement: &Statement, head: &Head, if_not_exists: bool) -> Result<Option<Command>> {
-    let has_warehouse = hooks::warehouse(statement.state.config()).is_some();
+    let has_warehouse = Settings::of(statement.state.config_options()).warehouse.is_some();
     if !(has_warehouse || statement.parse(head.rest, says_using_delta)?) {
         return Ok(None);
     }
@@ -132,7 +138,7 @@ pub async fn create(statement: &Statement, head: &Head, if_not_exists: bool) -> 
     let name = statement.reference(&head.name)?;
     if is_registered(statement, &head.name)? {
         return match if_not_exists {
-            true => Ok(Some(command(Effect::Defines, |_| async { Ok(None) }))),
+            true => Ok(Some(Command::new(Effect::Defines, |_| async { Ok(CommandOutput::default()) }))),
             false => {
                 Err(invalid!("the table {name} already exists; choose another name, or add IF NOT EXISTS"))
             }
@@ -151,25 +157,28 @@ pub async fn create(statement: &Statement, head: &Head, if_not_exists: bool) -> 
         || clauses.query.is_some()
         || clauses.partitioned_by.is_some()
         || clauses.properties.is_some();
-    let mut revision = properties::revision(clauses.properties.unwrap_or_default(), true)?;
-    revision.columns = clauses.columns.into();
+    let mut update = properties::update(clauses.properties.unwrap_or_default(), true)?;
+    update.columns = clauses.columns.into();
     let rows = match clauses.query {
-        Some(span) => Some(query_rows(statement, head, span, &mut revision).await?),
+        Some(span) => Some(query_rows(statement, head, span, &mut update).await?),
         None => None,
     };
-    if revision.columns.iter().any(|column| !column.is_nullable()) {
+    if update.columns.iter().any(|column| !column.is_nullable()) {
         // Spark enforces NOT NULL as an invariant.
-        revision.features.push("invariants");
+        update.features.push("invariants");
     }
     let creation = Creation {
         may_exist: if_not_exists || (clauses.location.is_some() && !is_described),
         name: clauses.location.map(|_| name),
         partitioned_by: clauses.partitioned_by.unwrap_or_default(),
         table,
-        revision,
+        update,
         rows,
     };
-    Ok(Some(command(Effect::Defines, |context| async move { creation.run(context).await.map(|()| None) })))
+    Ok(Some(Command::new(
+        Effect::Defines,
+        |context| async move { creation.run(context).await.map(without_rows) },
+    )))
 }
 
 /// The query fills declared columns by position. Without any, it declares them.
@@ -177,14 +186,14 @@ async fn query_rows(
     statement: &Statement,
     head: &Head,
     span: Range<usize>,
-    revision: &mut Revision,
+    update: &mut MetadataUpdate,
 ) -> Result<(Rows, Option<String>)> {
-    let declared = revision.columns.iter().map(|column| column.name().clone()).collect::<Vec<_>>();
+    let declared = update.columns.iter().map(|column| column.name().clone()).collect::<Vec<_>>();
     let listed = Some(declared).filter(|declared| !declared.is_empty());
-    let destination = Destination { columns: revision.columns.clone(), listed, keys: Vec::new() };
+    let destination = Destination { columns: update.columns.clone(), listed, keys: Vec::new() };
     let SourceQuery { plan: query, named, guessed } =
         statement.plan_source(excerpt(statement, &[], head.rest, span), destination).await?;
-    if revision.columns.is_empty() {
+    if update.columns.is_empty() {
         if let Some(index) = named.iter().position(|named| !named) {
             return Err(invalid!(
                 "column {} of the query has no name; name it with AS, or declare the columns",
@@ -194,12 +203,12 @@ async fn query_rows(
         // Analysis settles some types late, such as those of a UNION.
         let analysed = statement.state.optimize(&query)?;
         let fields = analysed.schema().fields().iter();
-        revision.columns =
+        update.columns =
             fields.map(|field| Field::new(field.name(), field.data_type().clone(), true)).collect();
     }
-    refuse_swapped(&query, &named, &revision.columns, "select them in the declared order")?;
+    refuse_swapped(&query, &named, &update.columns, "select them in the declared order")?;
     Ok((
-        Rows { query, columns: revision.columns.iter().map(|column| column.name().clone()).collect() },
+        Rows { query, columns: update.columns.iter().map(|column| column.name().clone()).collect() },
         guessed,
     ))
 }
@@ -209,42 +218,47 @@ struct Creation {
     /// The name to register the table under.
     name: Option<TableReference>,
     may_exist: bool,
-    revision: Revision,
+    update: MetadataUpdate,
     partitioned_by: Vec<String>,
     /// With the notice for types that were guessed.
     rows: Option<(Rows, Option<String>)>,
 }
 
 impl Creation {
-    async fn run(self, context: SessionContext) -> Result<()> {
-        let Self { table, name, may_exist, revision, partitioned_by, rows } = self;
+    async fn run(self, context: SessionContext) -> Result<WriteOutcome> {
+        let Self { table, name, may_exist, update, partitioned_by, rows } = self;
         let exists = || {
             invalid!(
                 "there is already a Delta table at '{table}'; add IF NOT EXISTS to use it as it is, or choose another place"
             )
         };
         let (rows, guessed) = rows.unzip();
-        match table.exists().await? {
-            true if may_exist => {}
+        let created = match table.exists().await? {
+            true if may_exist => None,
             true => return Err(exists()),
-            false if revision.columns.is_empty() => {
+            false if update.columns.is_empty() => {
                 return Err(invalid!(
                     "there is no Delta table at '{table}'; to create one, list its columns or add AS SELECT"
                 ));
             }
-            false => match table.create(revision, partitioned_by, rows).await {
+            false => match create_table(&table, update, &partitioned_by, rows).await {
                 Err(Error::TableChanged { .. }) if table.exists().await? => {
-                    may_exist.then_some(()).ok_or_else(exists)?
+                    may_exist.then_some(None).ok_or_else(exists)?
                 }
-                created => {
-                    created?;
-                    guessed.flatten().inspect(|notice| log::warn!("{notice}"));
-                }
+                created => Some(created?),
             },
+        };
+        if let Some(guessed) = guessed.flatten().filter(|_| created.is_some()) {
+            Notices::of(table.state.config()).warn(NoticeKind::GuessedTypes, guessed);
         }
+        // As a new statement would see it: this one may have found no table there.
+        let table = TableHandle::new(&context.state(), Arc::clone(&table));
         if let Some(name) = name {
             context.register_table(name, table.live().await?)?;
         }
-        Ok(())
+        match created {
+            Some(created) => Ok(created),
+            None => Ok(outcome(&table, table.snapshot().await.ok().map(|snapshot| snapshot.version), None)),
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! `TBLPROPERTIES`: which `delta.*` properties may be set, and the table features that they need.
 
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Revision, choices};
 use delta_kernel::table_properties::TableProperties;
+use insert_new_common::invalid;
+use insert_new_common::names;
+use insert_new_delta::metadata::MetadataUpdate;
 use itertools::Itertools;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
@@ -76,40 +78,41 @@ pub fn assignment(parser: &mut Parser<'_>) -> Parsed<Assignment> {
 }
 
 /// Checks the `delta.*` properties among `given`. `insertNew.*` is checked against the table's columns later.
-pub fn revision(given: Vec<Assignment>, is_new_table: bool) -> Result<Revision> {
+pub fn update(given: Vec<Assignment>, is_new_table: bool) -> Result<MetadataUpdate> {
     if let Some((twice, _)) = given.iter().duplicates_by(|(name, _)| name.to_lowercase()).next() {
         return Err(invalid!("the property {twice} is given twice; keep one"));
     }
-    let mut revision = Revision::default();
+    let mut update = MetadataUpdate::default();
     for (name, value) in given {
         let lower = name.to_lowercase();
         if let Some(feature) = lower.strip_prefix("delta.feature.") {
-            revision.features.push(added_feature(feature, value.as_deref())?);
+            update.features.push(added_feature(feature, value.as_deref())?);
         } else if lower.starts_with("delta.constraints.") {
             return Err(invalid!(
                 "{name} is a constraint; use ALTER TABLE ... ADD CONSTRAINT or DROP CONSTRAINT"
             ));
         } else if lower.starts_with("delta.") {
-            set_delta_property(&mut revision, &name, value, is_new_table)?;
+            set_delta_property(&mut update, &name, value, is_new_table)?;
         } else {
-            revision.properties.push((name, value));
+            update.properties.push((name, value));
         }
     }
-    if revision.features.contains(&"rowTracking") {
+    if update.features.contains(&"rowTracking") {
         for (property, column) in [("RowId", "row-id"), ("RowCommitVersion", "row-commit-version")] {
             let column = format!("_{column}-col-{}", uuid::Uuid::new_v4());
-            revision
+            update
                 .properties
                 .push((format!("delta.rowTracking.materialized{property}ColumnName"), Some(column)));
         }
     }
-    Ok(revision)
+    Ok(update)
 }
 
 fn added_feature(name: &str, value: Option<&str>) -> Result<&'static str> {
     let known = FEATURES.into_iter().find(|feature| same(feature, name));
-    let feature = known
-        .ok_or_else(|| invalid!("the table feature {name} cannot be added; {}", choices(name, FEATURES)))?;
+    let feature = known.ok_or_else(|| {
+        invalid!("the table feature {name} cannot be added; {}", names::choices(name, FEATURES))
+    })?;
     match value {
         Some(value) if same(value, "supported") || same(value, "enabled") => Ok(feature),
         _ => {
@@ -119,13 +122,13 @@ fn added_feature(name: &str, value: Option<&str>) -> Result<&'static str> {
 }
 
 fn set_delta_property(
-    revision: &mut Revision,
+    update: &mut MetadataUpdate,
     name: &str,
     value: Option<String>,
     is_new_table: bool,
 ) -> Result<()> {
     let Some((name, features)) = PROPERTIES.into_iter().find(|(known, _)| same(known, name)) else {
-        let known = choices(name, PROPERTIES.map(|(known, _)| known));
+        let known = names::choices(name, PROPERTIES.map(|(known, _)| known));
         return Err(invalid!("the property {name} cannot be changed here; {known}"));
     };
     if !is_new_table && ONLY_AT_CREATION.contains(&name) {
@@ -152,8 +155,8 @@ fn set_delta_property(
             };
             return Err(invalid!("'{value}' is not a value for {name}; give one such as {example}"));
         }
-        revision.features.extend(features.iter().filter(|_| !OFF.contains(&value.as_str())));
+        update.features.extend(features.iter().filter(|_| !OFF.contains(&value.as_str())));
     }
-    revision.properties.push((name.to_owned(), value));
+    update.properties.push((name.to_owned(), value));
     Ok(())
 }

@@ -8,28 +8,30 @@ use datafusion::common::TableReference;
 use datafusion::error::DataFusionError;
 use datafusion::prelude::SessionContext;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{self, Command, Statement, TableHandle};
+use datafusion_insert_new::extension::{Command, Effect, Statement};
+use datafusion_insert_new::settings::Settings;
+use insert_new_delta::log::TableCache;
 use itertools::Itertools;
 
 use crate::grammar::Grammar;
-use crate::output::{Effect, command};
 
 pub fn show_tables(statement: &Statement) -> Result<Option<Command>> {
-    let Some(warehouse) = hooks::warehouse(statement.state.config()) else { return Ok(None) };
+    let Some(warehouse) = Settings::of(statement.state.config_options()).warehouse else { return Ok(None) };
     if !statement.parse_opening(|parser| Ok(parser.takes("SHOW TABLES") && parser.ends().is_ok()))? {
         return Ok(None);
     }
-    Ok(Some(command(Effect::Reads, |context| async move { list(&context, &warehouse).await.map(Some) })))
+    Ok(Some(Command::new(Effect::Reads, |context| async move {
+        list(&context, &warehouse).await.map(Into::into)
+    })))
 }
 
 async fn list(context: &SessionContext, warehouse: &str) -> Result<RecordBatch> {
     let state = context.state();
-    let folder = TableHandle::located(&state, warehouse).await?.log_store().object_store(None);
+    let folder = TableCache::at(&state, warehouse)?.relative_store();
     let listing = folder.list_with_delimiter(None).await.map_err(DataFusionError::from)?;
     let mut names = Vec::new();
     for name in listing.common_prefixes.iter().filter_map(|folder| folder.filename()).sorted() {
-        let table =
-            TableHandle::located(&state, &format!("{}/{name}", warehouse.trim_end_matches('/'))).await?;
+        let table = TableCache::at(&state, &format!("{}/{name}", warehouse.trim_end_matches('/')))?;
         // A registered name hides the folder of that name.
         if !context.table_exist(TableReference::bare(name))? && table.exists().await? {
             names.push(name);

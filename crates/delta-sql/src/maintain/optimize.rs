@@ -1,19 +1,21 @@
 //! `OPTIMIZE table [WHERE partitions] [ZORDER BY (column, ...)]`
 
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Command, Statement, TableHandle, Version};
+use datafusion_insert_new::extension::{Command, Effect, Statement};
 use deltalake::operations::optimize::OptimizeType;
 use deltalake::{FilterOp, FilterValue};
+use insert_new_common::invalid;
 use itertools::Itertools;
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use crate::change::spelling;
-use crate::delta_rs::{Operation, maps_columns};
+use crate::delta_rs::{DeltaRsOperation, maps_columns};
 use crate::grammar::{Grammar, Parsed};
 use crate::head::Head;
-use crate::output::{Effect, command, counts};
+use crate::output::counts;
+use crate::table::{TableHandle, Version};
 
 /// A partition column, and the values that it is compared with.
 type Filter = (String, FilterOp, Vec<String>);
@@ -31,8 +33,8 @@ fn parse(parser: &mut Parser<'_>) -> Parsed<(Option<Expr>, Vec<String>)> {
 
 pub fn optimize(statement: &Statement, head: &Head, table: TableHandle) -> Result<Command> {
     let (condition, order) = statement.parse(head.rest, parse)?;
-    Ok(command(Effect::Modifies, |_| async move {
-        let operation = Operation::begin("OPTIMIZE", &table).await?;
+    Ok(Command::new(Effect::Modifies, |_| async move {
+        let operation = DeltaRsOperation::begin("OPTIMIZE", &table).await?;
         let version = &operation.version;
         if maps_columns(version.properties()) {
             return Err(invalid!(
@@ -41,7 +43,9 @@ pub fn optimize(statement: &Statement, head: &Head, table: TableHandle) -> Resul
         }
         let order: Vec<_> =
             order.iter().map(|name| spelling(version, name).map(|c| c.name().clone())).try_collect()?;
-        if let Some(column) = order.iter().find(|column| version.partition_columns().contains(column)) {
+        if let Some(column) =
+            order.iter().find(|column| version.snapshot.metadata.partition_names().contains(column))
+        {
             return Err(invalid!(
                 "cannot ZORDER BY {column}, which the table is partitioned by; leave it out"
             ));
@@ -57,10 +61,10 @@ pub fn optimize(statement: &Statement, head: &Head, table: TableHandle) -> Resul
         let kind = if order.is_empty() { OptimizeType::Compact } else { OptimizeType::ZOrder(order) };
         let optimize = operation.table.clone().optimize().with_type(kind).with_filters(&filters);
         let optimize = optimize.with_session_state(operation.session());
-        let optimized = optimize.with_commit_properties(Operation::commit_properties()).await;
+        let optimized = optimize.with_commit_properties(DeltaRsOperation::commit_properties()).await;
         let (after, metrics) = optimized.map_err(|error| operation.failed(error))?;
         let files = [("files_added", metrics.num_files_added), ("files_removed", metrics.num_files_removed)];
-        counts(&files.map(|(name, count)| (name, Some(count as usize))), after.version())
+        counts(&files.map(|(name, count)| (name, Some(count as usize))), operation.finish(&after).await)
     }))
 }
 
@@ -87,7 +91,7 @@ fn filters(version: &Version, condition: &Expr) -> Result<Vec<Filter>> {
     let Expr::Identifier(column) = column.as_ref() else { return Err(unsupported()) };
     let column = spelling(version, &column.value)?.name();
     match values.iter().map(literal).collect::<Option<_>>() {
-        Some(values) if version.partition_columns().contains(&column) => {
+        Some(values) if version.snapshot.metadata.partition_names().contains(&column) => {
             Ok(vec![(column.clone(), op, values)])
         }
         _ => Err(unsupported()),

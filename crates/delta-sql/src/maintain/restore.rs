@@ -1,13 +1,15 @@
 //! `RESTORE [TABLE] table [TO] VERSION AS OF n | TIMESTAMP AS OF moment`
 
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Command, Statement, TableHandle};
+use datafusion_insert_new::extension::{Command, Effect, Statement};
+use insert_new_common::invalid;
 
-use crate::delta_rs::{Operation, load, maps_columns, refuse_append_only};
+use crate::delta_rs::{DeltaRsOperation, maps_columns, refuse_append_only};
 use crate::grammar::Grammar;
 use crate::head::Head;
-use crate::output::{Effect, command, counts};
+use crate::output::counts;
 use crate::read::AsOfClause;
+use crate::table::TableHandle;
 
 const LAST_MAPPING_ID: &str = "delta.columnMapping.maxColumnId";
 
@@ -17,18 +19,22 @@ pub async fn restore(statement: &Statement, head: &Head, table: TableHandle) -> 
         AsOfClause::parse(parser).and_then(|clause| parser.ends().map(|()| clause))
     })?;
     let as_of = clause.evaluate(statement, head.rest).await?;
-    Ok(command(Effect::Modifies, move |_| async move {
-        let operation = Operation::begin("RESTORE", &table).await?;
+    Ok(Command::new(Effect::Modifies, move |_| async move {
+        let operation = DeltaRsOperation::begin("RESTORE", &table).await?;
         refuse_append_only(&operation.version, operation.name)?;
-        let (latest, properties) = (operation.version.number(), operation.version.properties());
+        let latest = operation.version.number();
+        let properties = operation.version.properties();
         let version = as_of.version(&table).await?.unwrap_or(latest);
         if version == latest {
-            return counts(&[("files_restored", Some(0)), ("files_removed", Some(0))], Some(latest));
+            return counts(
+                &[("files_restored", Some(0)), ("files_removed", Some(0))],
+                operation.version.outcome(None),
+            );
         }
         // This says why, if the version is gone.
         table.at_version(version).await?;
-        let then = load(&table, Some(version)).await?;
-        let then = then.snapshot().map_err(|error| operation.failed(error))?.metadata().configuration();
+        let then = table.snapshot_at(version, &operation.version.snapshot).await?;
+        let then = then.metadata.configuration();
         // The counter would go back too, and a later column would take the id of a former one.
         if maps_columns(properties) && properties.get(LAST_MAPPING_ID) != then.get(LAST_MAPPING_ID) {
             return Err(invalid!(
@@ -37,12 +43,12 @@ pub async fn restore(statement: &Statement, head: &Head, table: TableHandle) -> 
             ));
         }
         let restore = operation.table.clone().restore().with_version_to_restore(version);
-        let restored = restore.with_commit_properties(Operation::commit_properties()).await;
+        let restored = restore.with_commit_properties(DeltaRsOperation::commit_properties()).await;
         let (after, metrics) = restored.map_err(|error| operation.failed(error))?;
         let files = [
             ("files_restored", Some(metrics.num_restored_file)),
             ("files_removed", Some(metrics.num_removed_file)),
         ];
-        counts(&files, after.version())
+        counts(&files, operation.finish(&after).await)
     }))
 }

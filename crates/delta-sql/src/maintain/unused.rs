@@ -11,15 +11,16 @@ use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::error::DataFusionError;
 use datafusion::object_store::{self, ObjectMeta, ObjectStoreExt};
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{TableHandle, Version};
 use deltalake::operations::vacuum::VacuumMode;
 use futures::TryStreamExt;
+use insert_new_delta::actions::Remove;
+use insert_new_delta::store::{PRIVATE_FOLDER, SCRATCH_PREFIX};
 use itertools::Itertools;
 
 use crate::delta_rs::{failed, load};
+use crate::table::{TableHandle, Version};
 
 const LOG: &str = "_delta_log";
-const INDEXES: &str = "_insert_new";
 
 pub struct Unused {
     /// Relative to the table.
@@ -37,7 +38,7 @@ enum Place {
 impl Unused {
     pub async fn remove(&self, table: &TableHandle) -> object_store::Result<()> {
         let removed = match &self.place {
-            Place::Store(path) => table.log_store().object_store(None).delete(path).await,
+            Place::Store(path) => table.relative_store().delete(path).await,
             Place::Disk(path) => match std::fs::remove_file(path) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     Err(object_store::Error::Generic { store: "disk", source: error.into() })
@@ -50,23 +51,25 @@ impl Unused {
 }
 
 pub async fn unused_files(version: &Version, retention: TimeDelta) -> Result<Vec<Unused>> {
-    let (table, now, grace) = (version.table(), Utc::now(), retention.max(TimeDelta::days(1)));
-    let loaded = load(table, Some(version.number())).await?;
+    let table = version.table();
+    let now = Utc::now();
+    let grace = retention.max(TimeDelta::days(1));
+    let loaded = load(version).await?;
     let mut proposed = HashSet::new();
     for (mode, age) in [(VacuumMode::Lite, retention), (VacuumMode::Full, grace)] {
         let vacuum = loaded.clone().vacuum().with_mode(mode).with_retention_period(age).with_dry_run(true);
         let planned = vacuum.with_enforce_retention_duration(false).await;
-        proposed.extend(planned.map_err(|error| failed("VACUUM", table, error))?.1.files_deleted);
+        proposed.extend(planned.map_err(|error| failed("VACUUM", version, error))?.1.files_deleted);
     }
     let needed = Needed::since(version, now - retention).await?;
 
-    let listing = table.log_store().object_store(None).list(None);
+    let listing = table.relative_store().list(None);
     let listed: Vec<ObjectMeta> = listing.try_collect().await.map_err(DataFusionError::from)?;
     let in_log = format!("/{LOG}/");
     let inner_table = |file: &ObjectMeta| Some(format!("{}/", file.location.as_ref().split_once(&in_log)?.0));
     let inner_tables = listed.iter().filter_map(inner_table).unique().collect_vec();
     let is_unused = |file: &ObjectMeta| match file.location.as_ref() {
-        path if TableHandle::is_scratch(path) => file.last_modified < now - grace,
+        path if path.starts_with(SCRATCH_PREFIX) => file.last_modified < now - grace,
         path => proposed.contains(path) && !needed.includes(path) && !path.split('/').any(is_hidden),
     };
     let unused = |file: ObjectMeta| Unused {
@@ -109,12 +112,12 @@ impl Needed {
         let mut needed = Self { paths: version.live_paths().into_iter().collect(), old_vectors: false };
         let mut commits = table.commits(0..=u64::MAX).await?;
         while let Some(commit) = commits.try_next().await?.filter(|commit| commit.time > horizon) {
-            let is_recent = |remove: &&serde_json::Value| {
-                remove["deletionTimestamp"].as_i64().is_none_or(|time| time > horizon.timestamp_millis())
+            let is_recent = |remove: &&Remove| {
+                remove.deletion_timestamp.is_none_or(|time| time > horizon.timestamp_millis())
             };
-            for remove in commit.actions("remove").filter(is_recent) {
-                needed.paths.extend(remove["path"].as_str().and_then(|path| table.listed_path(path)));
-                needed.old_vectors |= remove["deletionVector"].is_object();
+            for remove in commit.removes().filter(is_recent) {
+                needed.paths.extend(table.listed_path(&remove.path));
+                needed.old_vectors |= remove.deletion_vector.is_some();
             }
         }
         Ok(needed)
@@ -134,7 +137,7 @@ fn half_written(folder: &Path, prefix: &str, before: DateTime<Utc>) -> std::io::
         let is_half_written = name.rsplit_once('#').is_some_and(|(_, suffix)| suffix.parse::<u64>().is_ok());
         let path = format!("{prefix}{name}");
         if entry.file_type()?.is_dir() {
-            if !is_hidden(&name) || path == LOG || path == INDEXES {
+            if !is_hidden(&name) || path == LOG || path == PRIVATE_FOLDER {
                 files.extend(half_written(&entry.path(), &format!("{path}/"), before)?);
             }
         // A write that is under way may finish, and take its file away.

@@ -10,9 +10,11 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use chrono::TimeDelta;
 use datafusion::error::DataFusionError;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Command, Statement, TableHandle, Version};
+use datafusion_insert_new::extension::{Command, CommandOutput, Effect, Statement};
 use delta_kernel::table_properties::TableProperties;
 use futures::{StreamExt, TryStreamExt, stream};
+use insert_new_common::cancellation::Cancellation;
+use insert_new_common::invalid;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -21,12 +23,14 @@ use crate::Destructive;
 use crate::approval::Approval;
 use crate::grammar::{Grammar, Parsed};
 use crate::head::Head;
-use crate::output::{Effect, command, counts};
+use crate::output::counts;
+use crate::table::{TableHandle, Version};
+use crate::write::PlainOperation;
 
 const RETENTION: &str = "delta.deletedFileRetentionDuration";
 const CONCURRENT_REQUESTS: usize = 16;
 /// Longer than any table has lived, and short enough to subtract from today.
-const LONGEST_HOURS: f64 = 1e7;
+const MAX_HOURS: f64 = 1e7;
 
 fn parse(parser: &mut Parser<'_>) -> Parsed<(Option<TimeDelta>, bool)> {
     parser.refuses(&["LITE", "USING INVENTORY"], "VACUUM always lists the table's folder")?;
@@ -41,7 +45,7 @@ fn parse(parser: &mut Parser<'_>) -> Parsed<(Option<TimeDelta>, bool)> {
         let Some(hours) = hours.filter(|hours| *hours >= 0.0) else {
             return parser.expected("a number of hours", token);
         };
-        retain = Some(TimeDelta::milliseconds((hours.min(LONGEST_HOURS) * 3_600_000.0) as i64));
+        retain = Some(TimeDelta::milliseconds((hours.min(MAX_HOURS) * 3_600_000.0) as i64));
         parser.needs("HOURS")?;
     }
     let is_dry_run = parser.takes("DRY RUN");
@@ -58,7 +62,7 @@ pub fn vacuum(
     if !is_dry_run {
         approval.require(Destructive::Vacuum, "VACUUM")?;
     }
-    Ok(command(if is_dry_run { Effect::Reads } else { Effect::Modifies }, move |_| async move {
+    Ok(Command::new(if is_dry_run { Effect::Reads } else { Effect::Modifies }, move |_| async move {
         let version = table.latest().await?;
         let retention = retention(&version, retain)?;
         let files = unused_files(&version, retention).await?;
@@ -67,15 +71,13 @@ pub fn vacuum(
         }
         let paths = StringArray::from_iter_values(files.iter().map(|file| &file.path));
         let sizes = Int64Array::from_iter_values(files.iter().map(|file| file.bytes.cast_signed()));
-        Ok(Some(RecordBatch::try_from_iter([
-            ("path", Arc::new(paths) as ArrayRef),
-            ("bytes", Arc::new(sizes)),
-        ])?))
+        Ok(RecordBatch::try_from_iter([("path", Arc::new(paths) as ArrayRef), ("bytes", Arc::new(sizes))])?
+            .into())
     }))
 }
 
 fn retention(version: &Version, retain: Option<TimeDelta>) -> Result<TimeDelta> {
-    let longest = TimeDelta::hours(LONGEST_HOURS as i64);
+    let longest = TimeDelta::hours(MAX_HOURS as i64);
     let least = match TableProperties::from(version.properties()).deleted_file_retention_duration {
         Some(duration) => TimeDelta::from_std(duration).unwrap_or(longest).min(longest),
         None if version.properties().contains_key(RETENTION) => {
@@ -95,31 +97,32 @@ fn retention(version: &Version, retain: Option<TimeDelta>) -> Result<TimeDelta> 
     }
 }
 
-async fn remove(
-    version: &Version,
-    retention: TimeDelta,
-    mut files: Vec<Unused>,
-) -> Result<Option<RecordBatch>> {
-    let (table, mut last) = (version.table(), version.number());
+async fn remove(version: &Version, retention: TimeDelta, mut files: Vec<Unused>) -> Result<CommandOutput> {
+    let table = version.table();
+    let mut outcome = version.outcome(None);
     let bytes = |files: &[Unused]| files.iter().map(|file| file.bytes).sum::<u64>();
     if !files.is_empty() {
         // A running INSERT NEW looks for its staged files once it sees this entry.
-        let metrics = [("numFilesToDelete", files.len() as u64), ("sizeOfDataToDelete", bytes(&files))];
         let parameters = [("specifiedRetentionMillis", retention.num_milliseconds().to_string())];
-        version.record("VACUUM START", parameters.into(), metrics.into()).await?;
+        let mut start = PlainOperation::on(version, "VACUUM START", parameters.into());
+        start.info.metrics =
+            [("numFilesToDelete", files.len() as u64), ("sizeOfDataToDelete", bytes(&files))].into();
+        let _ = start.commit().await?;
+
         // A RESTORE may have brought files back since they were chosen.
-        let live: HashSet<String> = table.latest().await?.live_paths().into_iter().collect();
+        let latest =
+            Version { handle: table.clone(), snapshot: table.open().await?.ok_or_else(|| table.dropped())? };
+        let live: HashSet<String> = latest.live_paths().into_iter().collect();
         files.retain(|file| !live.contains(&file.path));
 
         let removals: Vec<_> = files.iter().map(|file| file.remove(table)).collect();
         let removed = stream::iter(removals).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>();
         removed.await.map_err(DataFusionError::from)?;
-        let (parameters, metrics) =
-            ([("status", "COMPLETED".to_owned())], [("numDeletedFiles", files.len() as u64)]);
-        last = table.latest().await?.record("VACUUM END", parameters.into(), metrics.into()).await?;
+        let latest = Version { snapshot: table.open().await?.ok_or_else(|| table.dropped())?, ..latest };
+        let mut end = PlainOperation::on(&latest, "VACUUM END", [("status", "COMPLETED".to_owned())].into());
+        end.info.metrics = [("numDeletedFiles", files.len() as u64)].into();
+        // The files are gone, so it is too late to cancel.
+        (_, outcome) = end.commit_under(Cancellation::default()).await?;
     }
-    counts(
-        &[("files_removed", Some(files.len())), ("bytes_removed", Some(bytes(&files) as usize))],
-        Some(last),
-    )
+    counts(&[("files_removed", Some(files.len())), ("bytes_removed", Some(bytes(&files) as usize))], outcome)
 }

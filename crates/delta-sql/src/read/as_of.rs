@@ -9,12 +9,14 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::ScalarValue;
 use datafusion::prelude::DataFrame;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{Destination, Statement, TableHandle};
+use datafusion_insert_new::extension::{Destination, Statement};
 use futures::TryStreamExt;
+use insert_new_common::invalid;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use crate::grammar::{Grammar, Parsed, excerpt};
+use crate::table::TableHandle;
 
 /// Which version of a table to read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,7 +46,8 @@ impl AsOf {
             Self::Version(version) => return Ok(Some(version)),
             Self::Timestamp(moment) => moment,
         };
-        let (mut commits, mut oldest) = (table.commits(0..=u64::MAX).await?, None);
+        let mut commits = table.commits(0..=u64::MAX).await?;
+        let mut oldest = None;
         while let Some(commit) = commits.try_next().await? {
             if oldest.is_none() && moment > Utc::now().max(commit.time) {
                 return Err(invalid!(

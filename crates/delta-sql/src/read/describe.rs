@@ -7,17 +7,16 @@ use arrow::array::{
     TimestampMillisecondArray,
 };
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::TableHandle;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::delta_rs::{failed, load};
+use crate::table::TableHandle;
 
 pub async fn history(table: &TableHandle, limit: Option<u64>) -> Result<RecordBatch> {
     let commits = table.commits(0..=u64::MAX).await?.take(limit.map_or(usize::MAX, |limit| limit as usize));
     let rows = commits.map_ok(|commit| {
-        let mut row = commit.actions("commitInfo").find(|info| info.is_object()).cloned().unwrap_or_default();
+        let mut row = commit.info().cloned().unwrap_or_default();
         row["version"] = commit.version.into();
         row["timestamp"] = commit.time.timestamp_millis().into();
         row
@@ -39,16 +38,11 @@ pub async fn history(table: &TableHandle, limit: Option<u64>) -> Result<RecordBa
 }
 
 pub async fn detail(handle: &TableHandle) -> Result<RecordBatch> {
-    let table = load(handle, None).await?;
-    let snapshot = table.snapshot().map_err(|error| failed("DESCRIBE DETAIL", handle, error))?;
-    let (version, files) = (snapshot.version(), snapshot.log_data());
+    let snapshot = handle.snapshot().await?;
+    let version = snapshot.version;
     let last = handle.commits(version..=version).await?.try_next().await?;
-    let (metadata, protocol) = (json!(snapshot.metadata()), json!(snapshot.protocol()));
-    // Only a table that we could write says what its versions imply.
-    let features = match handle.latest().await {
-        Ok(latest) => json!(latest.features().into_iter().sorted().collect_vec()),
-        Err(_) => protocol["writerFeatures"].clone(),
-    };
+    let metadata = json!(snapshot.metadata.action);
+    let protocol = json!(snapshot.metadata.protocol);
     let row = json!({
         "format": "delta",
         "id": metadata["id"],
@@ -59,12 +53,12 @@ pub async fn detail(handle: &TableHandle) -> Result<RecordBatch> {
         "createdAt": metadata["createdTime"],
         "lastModified": last.map(|commit| commit.time.timestamp_millis()),
         "partitionColumns": metadata["partitionColumns"],
-        "numFiles": files.num_files(),
-        "sizeInBytes": files.iter().map(|file| file.size()).sum::<i64>(),
+        "numFiles": snapshot.files.len(),
+        "sizeInBytes": snapshot.bytes(),
         "properties": metadata["configuration"],
         "minReaderVersion": protocol["minReaderVersion"],
         "minWriterVersion": protocol["minWriterVersion"],
-        "tableFeatures": features,
+        "tableFeatures": snapshot.metadata.features().into_iter().sorted().collect_vec(),
     });
     let columns = [
         ("format", Kind::Text),

@@ -22,14 +22,16 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::{MemTable, ViewTable, provider_as_source};
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::Statement;
+use datafusion_insert_new::extension::Statement;
+use insert_new_common::invalid;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use crate::grammar::{Grammar, Parsed, is_name, is_word, select_all_from};
+use crate::table::TableHandle;
+
 pub use self::as_of::AsOf;
 pub(crate) use self::as_of::AsOfClause;
-use crate::grammar::{Grammar, Parsed, is_name, is_word, select_all_from};
-use crate::handler::existing;
 
 struct Replacement {
     tokens: Range<usize>,
@@ -41,7 +43,8 @@ struct Replacement {
 
 pub(crate) async fn rewrite(statement: &mut Statement) -> Result<()> {
     // From the end, so that what is nested in a clause is done before the clause.
-    let (mut at, mut count) = (statement.tokens.len(), 0);
+    let mut at = statement.tokens.len();
+    let mut count = 0;
     while at > 0 {
         at -= 1;
         let token = &statement.tokens[at].token;
@@ -63,7 +66,8 @@ pub(crate) async fn rewrite(statement: &mut Statement) -> Result<()> {
         statement.add_table(&schema, &name, Arc::new(ViewTable::new(scan, None)));
         let quoted = |text: &str| Token::make_word(text, Some('"'));
         let span = statement.tokens[tokens.start].span;
-        let (start, end) = (tokens.start, tokens.end.min(statement.tokens.len()));
+        let start = tokens.start;
+        let end = tokens.end.min(statement.tokens.len());
         // Without an alias, `trips.*` would not find a table that has a schema.
         let needs_alias = lead.is_empty()
             && begins_table(statement, start)
@@ -115,7 +119,11 @@ async fn time_travel(statement: &Statement, at: usize) -> Result<Option<Replacem
     let ((name, clause), span) = statement.parse(start, |parser| {
         parser.span(|parser| Ok((parser.table_name()?, AsOfClause::parse(parser)?)))
     })?;
-    let provider = clause.evaluate(statement, start).await?.open(&existing(statement, &name).await?).await?;
+    let provider = clause
+        .evaluate(statement, start)
+        .await?
+        .open(&TableHandle::existing(&statement.state, &name).await?)
+        .await?;
     let name = statement.reference(&name)?.table().to_owned();
     Ok(Some(Replacement { tokens: start..start + span.end, lead: Vec::new(), name, provider }))
 }
@@ -155,7 +163,7 @@ async fn description(statement: &Statement, at: usize) -> Result<Option<Replacem
         }
     };
     let (name, limit, length) = statement.parse(at, grammar)?;
-    let table = existing(statement, &name).await?;
+    let table = TableHandle::existing(&statement.state, &name).await?;
     let (name, batch) = match is_history {
         true => ("history", describe::history(&table, limit).await?),
         false => ("detail", describe::detail(&table).await?),

@@ -13,7 +13,7 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tower::ServiceExt;
 use url::Url;
 
-use super::{CONNECTION_WINDOW, MOST_HEADER_BYTES, NetworkThreads, STREAM_WINDOW, Token};
+use super::{CONNECTION_WINDOW, MAX_HEADER_BYTES, NetworkThreads, STREAM_WINDOW, Token};
 use crate::SetupError;
 
 #[derive(Debug)]
@@ -66,7 +66,7 @@ impl Channels {
             .http2_keep_alive_interval(timeout / 8)
             .keep_alive_timeout(timeout * 3 / 4)
             .keep_alive_while_idle(true)
-            .http2_max_header_list_size(MOST_HEADER_BYTES)
+            .http2_max_header_list_size(MAX_HEADER_BYTES)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
         if url.scheme() != "https" {

@@ -82,7 +82,8 @@ impl WorkerChannel for Client {
         metrics: ExecutionPlanMetricsSet,
         context: &Arc<TaskContext>,
     ) -> Result<BoxStream<'static, Result<WorkerToCoordinatorMsg>>> {
-        let (url, launch) = (self.url.clone(), self.launch.clone());
+        let url = self.url.clone();
+        let launch = self.launch.clone();
         let report = move |error| {
             let error = Arc::new(of_call(error, &url, Stage::Working));
             launch

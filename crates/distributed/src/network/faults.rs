@@ -4,11 +4,11 @@ use std::error::Error;
 use std::time::Duration;
 
 use datafusion::error::DataFusionError;
-use datafusion_insert_new::hooks::workers::{blame, worker_failed};
 use tonic::{Code, Status};
 use url::Url;
 
 use super::address_of;
+use crate::protocol::{blame, worker_failed};
 
 /// How far a call had got.
 #[derive(Clone, Copy)]

@@ -15,7 +15,7 @@ pub use self::threads::NetworkThreads;
 pub use self::token::Token;
 
 /// An error travels in a header, and may quote a long row.
-pub const MOST_HEADER_BYTES: u32 = 1 << 20;
+pub const MAX_HEADER_BYTES: u32 = 1 << 20;
 /// The streams of a connection share its window, so those that wait must never fill it.
 pub const STREAM_WINDOW: u32 = 1 << 20;
 pub const CONNECTION_WINDOW: u32 = 1 << 30;

@@ -9,7 +9,7 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{CsvSource, FileGroup, FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_insert_new::hooks::workers::{cut, deal};
+use insert_new_common::divide::{cut, deal};
 use itertools::Itertools;
 
 /// False if it has parts that serialising would drop, or promises a partitioning that cutting would break.

@@ -3,6 +3,10 @@
 mod files;
 pub mod portable;
 pub mod stages;
+mod stock_nodes;
+
+pub use self::portable::survives_round_trip;
+pub use self::stock_nodes::{scan_of, window_functions};
 
 use std::sync::Arc;
 
@@ -10,8 +14,9 @@ use datafusion::common::not_impl_datafusion_err;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_insert_new::hooks::workers::{pack_node, unpack_node};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+
+use crate::nodes::{pack_node, unpack_node};
 
 /// Serialises the nodes of `INSERT NEW`.
 #[derive(Debug)]

@@ -1,26 +1,17 @@
 //! Finds out whether a worker would get a plan unchanged, by serialising it and reading it back.
 
-use std::any::Any;
 use std::cell::{Cell, RefCell};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{ScalarValue, internal_datafusion_err, not_impl_err};
+use datafusion::common::{ScalarValue, internal_datafusion_err};
 use datafusion::error::Result;
-use datafusion::execution::object_store::ObjectStoreRegistry;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{FunctionRegistry, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::{AggregateUDF, ColumnarValue, HigherOrderUDF, ScalarUDF, WindowUDF};
-use datafusion::object_store::ObjectStore;
-use datafusion::object_store::memory::InMemory;
+use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
-
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, displayable};
-use datafusion_insert_new::hooks::workers::{is_our_source, scan_of, window_functions};
-use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
 use datafusion_proto::physical_plan::to_proto::{
     serialize_physical_expr, serialize_physical_expr_with_converter,
 };
@@ -30,9 +21,11 @@ use datafusion_proto::physical_plan::{
 use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalExtensionNode, PhysicalPlanNode};
 use prost::Message;
-use url::Url;
 
 use super::files;
+use super::stock_nodes::{scan_of, window_functions};
+use crate::nodes::is_our_source;
+use crate::protocol::{Builtins, LIKE_A_WORKER};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -65,27 +58,17 @@ const KNOWN_NODES: [&str; 22] = [
     "WindowAggExec",
 ];
 
-/// The functions that a worker has.
-static LIKE_A_WORKER: LazyLock<Arc<TaskContext>> = LazyLock::new(|| {
-    let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(AnyStore)).build_arc();
-    SessionStateBuilder::new()
-        .with_default_features()
-        .with_runtime_env(runtime.unwrap_or_default())
-        .build()
-        .task_ctx()
-});
-
 /// Whether a worker would run `node` as this session does. Its inputs are known to pass.
-pub fn survives_the_journey(node: &Plan) -> bool {
+pub fn survives_round_trip(node: &Plan) -> bool {
     if !scan_of(node.as_ref()).map_or(KNOWN_NODES.contains(&node.name()), files::is_plain) {
         return false;
     }
-    let journey = Journey { leaves_stay: !node.children().is_empty(), ..Journey::default() };
-    let arrived = journey.execution_plan_to_proto(node, &Builtins).and_then(|sent| {
+    let round_trip = RoundTrip { leaves_stay: !node.children().is_empty(), ..RoundTrip::default() };
+    let arrived = round_trip.execution_plan_to_proto(node, &Builtins).and_then(|sent| {
         let nested = (0..NODES_TO_COME).fold(sent.clone(), |input, _| extension(Vec::new(), vec![input]));
         PhysicalPlanNode::decode(nested.encode_to_vec().as_slice())
             .map_err(|e| internal_datafusion_err!("{e}"))?;
-        journey.arrive(&sent)
+        round_trip.arrive(&sent)
     });
     let shown = |node: &Plan| files::without_hints(&displayable(node.as_ref()).one_line().to_string());
     let shape = |node: &Plan| {
@@ -94,7 +77,7 @@ pub fn survives_the_journey(node: &Plan) -> bool {
     };
     // Serialising drops without a word what it does not know.
     arrived.is_ok_and(|arrived| {
-        shape(&arrived) == shape(node) && (journey.has_subquery.get() || shown(&arrived) == shown(node))
+        shape(&arrived) == shape(node) && (round_trip.has_subquery.get() || shown(&arrived) == shown(node))
     })
 }
 
@@ -109,32 +92,18 @@ fn window_flags(node: &dyn ExecutionPlan) -> Vec<[usize; 3]> {
 
 /// `plan` with the value of each scalar subquery, which the coordinator has run by now, in its place.
 pub fn with_subqueries_settled(plan: Plan) -> Result<Transformed<Plan>> {
-    let journey = Journey { needs_values: true, ..Journey::default() };
-    let sent = journey.execution_plan_to_proto(&plan, &Builtins)?;
-    Ok(if journey.has_subquery.get() {
-        Transformed::yes(journey.arrive(&sent)?)
+    let round_trip = RoundTrip { needs_values: true, ..RoundTrip::default() };
+    let sent = round_trip.execution_plan_to_proto(&plan, &Builtins)?;
+    Ok(if round_trip.has_subquery.get() {
+        Transformed::yes(round_trip.arrive(&sent)?)
     } else {
         Transformed::no(plan)
     })
 }
 
-pub fn pack_expression(expression: &Arc<dyn PhysicalExpr>) -> Option<Vec<u8>> {
-    let bytes = serialize_physical_expr(expression, &Builtins).ok()?.encode_to_vec();
-    PhysicalExprNode::decode(bytes.as_slice()).is_ok().then_some(bytes)
-}
-
-pub fn unpack_expression(
-    bytes: &[u8],
-    input: &Schema,
-    context: &TaskContext,
-) -> Result<Arc<dyn PhysicalExpr>> {
-    let sent = PhysicalExprNode::decode(bytes).map_err(|error| internal_datafusion_err!("{error}"))?;
-    parse_physical_expr(&sent, context, input, &Builtins)
-}
-
 /// One round trip. The nodes that need no testing stay behind, and are put back on arrival.
 #[derive(Default)]
-struct Journey {
+struct RoundTrip {
     leaves_stay: bool,
     /// Otherwise a subquery that has not run stands as NULL.
     needs_values: bool,
@@ -142,13 +111,13 @@ struct Journey {
     has_subquery: Cell<bool>,
 }
 
-impl Journey {
+impl RoundTrip {
     fn arrive(&self, sent: &PhysicalPlanNode) -> Result<Plan> {
         self.proto_to_execution_plan(sent, &PhysicalPlanDecodeContext::new(&LIKE_A_WORKER, &Builtins))
     }
 }
 
-impl PhysicalProtoConverterExtension for Journey {
+impl PhysicalProtoConverterExtension for RoundTrip {
     fn execution_plan_to_proto(
         &self,
         plan: &Plan,
@@ -206,60 +175,5 @@ impl PhysicalProtoConverterExtension for Journey {
 fn extension(node: Vec<u8>, inputs: Vec<PhysicalPlanNode>) -> PhysicalPlanNode {
     PhysicalPlanNode {
         physical_plan_type: Some(PhysicalPlanType::Extension(PhysicalExtensionNode { node, inputs })),
-    }
-}
-
-/// Functions travel by name. This refuses one that a worker lacks, or knows as something else.
-#[derive(Debug)]
-struct Builtins;
-
-fn require_same(name: &str, ours: &dyn Any, theirs: &dyn Any) -> Result<()> {
-    if ours.type_id() == theirs.type_id() { Ok(()) } else { not_impl_err!("workers have another {name}") }
-}
-
-impl PhysicalExtensionCodec for Builtins {
-    fn try_decode(
-        &self,
-        _: &[u8],
-        _: &[Plan],
-        _: &TaskContext,
-        _: &dyn PhysicalProtoConverterExtension,
-    ) -> Result<Plan> {
-        not_impl_err!("workers have only DataFusion's own nodes")
-    }
-
-    fn try_encode(&self, node: Plan, _: &mut Vec<u8>, _: &dyn PhysicalProtoConverterExtension) -> Result<()> {
-        not_impl_err!("workers cannot run {}", node.name())
-    }
-
-    fn try_encode_udf(&self, ours: &ScalarUDF, _: &mut Vec<u8>) -> Result<()> {
-        require_same(ours.name(), ours.inner().as_ref(), LIKE_A_WORKER.udf(ours.name())?.inner().as_ref())
-    }
-
-    fn try_encode_udaf(&self, ours: &AggregateUDF, _: &mut Vec<u8>) -> Result<()> {
-        require_same(ours.name(), ours.inner().as_ref(), LIKE_A_WORKER.udaf(ours.name())?.inner().as_ref())
-    }
-
-    fn try_encode_udwf(&self, ours: &WindowUDF, _: &mut Vec<u8>) -> Result<()> {
-        require_same(ours.name(), ours.inner().as_ref(), LIKE_A_WORKER.udwf(ours.name())?.inner().as_ref())
-    }
-
-    fn try_encode_higher_order_function(&self, ours: &HigherOrderUDF, _: &mut Vec<u8>) -> Result<()> {
-        let theirs = LIKE_A_WORKER.higher_order_function(ours.name())?;
-        require_same(ours.name(), ours.inner().as_ref(), theirs.inner().as_ref())
-    }
-}
-
-/// Reading back a scan of Parquet asks for its store, which is then never used.
-#[derive(Debug)]
-struct AnyStore;
-
-impl ObjectStoreRegistry for AnyStore {
-    fn register_store(&self, _: &Url, _: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
-        None
-    }
-
-    fn get_store(&self, _: &Url) -> Result<Arc<dyn ObjectStore>> {
-        Ok(Arc::new(InMemory::new()))
     }
 }

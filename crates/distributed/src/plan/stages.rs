@@ -24,9 +24,10 @@ use datafusion_distributed::{
     DistributedLeafExec, NetworkBoundary, NetworkBoundaryExt, NetworkCoalesceExec, NetworkShuffleExec,
     ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt, Stage,
 };
-use datafusion_insert_new::hooks::workers::{LanesExec, is_row_wise, scan_of};
 
+use super::stock_nodes::scan_of;
 use super::{files, portable};
+use crate::nodes::{WorkerScanExec, is_row_wise};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -53,7 +54,7 @@ pub fn configure(config: &mut SessionConfig, workers: usize) -> Result<()> {
 fn can_be_divided(node: &Plan) -> bool {
     let (node, partitions) = (node.as_ref(), node.output_partitioning().partition_count());
     match node.children()[..] {
-        [] => node.fetch().is_none() && (node.is::<LanesExec>() || scan_of(node).is_some()),
+        [] => node.fetch().is_none() && (node.is::<WorkerScanExec>() || scan_of(node).is_some()),
         _ if partitions > 1 => true,
         [input] if input.is::<BroadcastExec>() => true,
         _ => {
@@ -64,7 +65,7 @@ fn can_be_divided(node: &Plan) -> bool {
 }
 
 fn divided(leaf: &Plan, tasks: usize) -> Result<Plan> {
-    let parts = match (leaf.downcast_ref::<LanesExec>(), scan_of(leaf.as_ref())) {
+    let parts = match (leaf.downcast_ref::<WorkerScanExec>(), scan_of(leaf.as_ref())) {
         (Some(lanes), _) if tasks > 1 => lanes.by_worker(),
         (_, Some(scan)) if tasks > 1 => files::by_task(scan, tasks),
         _ => return Ok(Arc::clone(leaf)),
@@ -72,11 +73,12 @@ fn divided(leaf: &Plan, tasks: usize) -> Result<Plan> {
     Ok(Arc::new(DistributedLeafExec::try_new(Arc::clone(leaf), parts)?))
 }
 
-/// See [`Link::shuffled`](datafusion_insert_new::hooks::workers::Link::shuffled).
+/// See `Link::shuffled`.
 pub async fn shuffled(producer: Plan, config: &SessionConfig, runtime: &Arc<RuntimeEnv>) -> Result<Plan> {
     let producer = producer.map_children(portable::with_subqueries_settled)?.data;
     let (producer, tasks) = last_stage(producer, config, runtime).await?;
-    let (schema, last) = (producer.schema(), producer.schema().fields.len() - 1);
+    let schema = producer.schema();
+    let last = producer.schema().fields.len() - 1;
     let by_bucket = Partitioning::Hash(vec![Arc::new(Column::new(schema.field(last).name(), last))], 1);
     named(&NetworkShuffleExec::try_new(Arc::new(RepartitionExec::try_new(producer, by_bucket)?), tasks)?)
 }

@@ -145,7 +145,7 @@ async fn assert_alike(world: &World, queries: impl Iterator<Item = &'static (&'s
     for (case, (query, staying)) in queries.enumerate() {
         let load = |name| format!("INSERT NEW INTO 'mem://lake/{name}{case}' KEYS (id) {query}");
         let plan = rows(&world.coordinator, &format!("EXPLAIN {}", load("spread"))).await.join("\n");
-        assert!(plan.contains("OnWorkersExec"), "{plan}");
+        assert!(plan.contains("workers=["), "{plan}");
         assert_eq!(plan.matches("OnCoordinatorExec").count(), *staying, "{query}\n{plan}");
         let mut stored = Vec::new();
         for (session, name) in [(&world.alone, "local"), (&world.coordinator, "spread")] {
@@ -237,6 +237,6 @@ async fn an_order_by_a_function_that_workers_lack_runs_locally() {
     let load = format!(
         "INSERT NEW INTO {T} KEYS (id) SEQUENCE BY (own_function(s)) OPTIONS (duplicates = 'first') SELECT * FROM one"
     );
-    assert!(!rows(&world.coordinator, &format!("EXPLAIN {load}")).await.join("\n").contains("OnWorkersExec"));
+    assert!(!rows(&world.coordinator, &format!("EXPLAIN {load}")).await.join("\n").contains("workers=["));
     assert_eq!(world.load(&load).await.unwrap().inserted, 1000);
 }

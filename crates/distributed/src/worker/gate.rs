@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::task::{Context, Poll};
 
 use datafusion::common::runtime::SpawnedTask;
-use futures::future::BoxFuture;
-use futures::{FutureExt, future};
+use futures::FutureExt;
+use futures::future::{self, BoxFuture};
 use http::{Request, Response};
 use tokio::runtime::Handle;
 use tonic::Status;

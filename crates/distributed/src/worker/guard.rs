@@ -17,23 +17,30 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
 use datafusion_distributed::{BroadcastExec, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse};
-use datafusion_insert_new::hooks::workers::{Visit, seal, worker_failed};
-use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
+use futures::future::{self, BoxFuture, Shared};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::same_files::require_same_files;
+use crate::nodes::RequestExec;
+use crate::protocol::{seal, worker_failed};
+use crate::shard::WorkerTask;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
 pub fn guard_task(task: WorkerPlanRewriteEvent<'_>) -> Result<WorkerPlanRewriteEventResponse> {
-    let visit = task
+    let task_state = task
         .session_config
-        .get_extension::<Visit>()
+        .get_extension::<WorkerTask>()
         .ok_or_else(|| internal_datafusion_err!("the task has no statement"))?;
-    let Some(ended) = visit.ending(task.plan.as_ref()).map(FutureExt::shared) else {
-        let guard = GuardExec::new(task.plan, future::pending().boxed().shared(), usize::MAX);
-        return Ok(WorkerPlanRewriteEventResponse::new(Arc::new(guard)));
+    let ended = match task_state.shard().map(|shard| shard.ended.clone()) {
+        Ok(ended) => async move { ended.cancelled().await }.boxed().shared(),
+        // The requests that open a shard or profile files come before there is one.
+        Err(_) if task.plan.is::<RequestExec>() => {
+            let guard = GuardExec::new(task.plan, future::pending().boxed().shared(), usize::MAX);
+            return Ok(WorkerPlanRewriteEventResponse::new(Arc::new(guard)));
+        }
+        Err(_) => future::ready(()).boxed().shared(),
     };
     let guard_leaf = |node: Plan| match node.children().is_empty() {
         // A join that spills runs its input again.

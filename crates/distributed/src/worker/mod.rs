@@ -4,6 +4,7 @@ mod gate;
 mod guard;
 mod same_files;
 mod sessions;
+mod stores;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -11,7 +12,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion_insert_new::hooks::workers::Site;
 use tokio::net::{TcpListener, lookup_host};
 use tokio::task::JoinHandle;
 use tonic::transport::server::TcpIncoming;
@@ -19,17 +19,19 @@ use tonic::transport::{Identity, Server, ServerTlsConfig};
 
 use self::gate::Gate;
 use self::sessions::Sessions;
+use self::stores::OnDemand;
 use crate::SetupError;
 use crate::network::{
-    CONNECTION_WINDOW, Channels, MOST_HEADER_BYTES, NetworkThreads, STREAM_WINDOW, Token, deepest_cause,
+    CONNECTION_WINDOW, Channels, MAX_HEADER_BYTES, NetworkThreads, STREAM_WINDOW, Token, deepest_cause,
     require_certificate,
 };
+use crate::protocol::version;
 
 /// After both of these without an answer, a caller's tasks are stopped and its rows dropped.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_PATIENCE: Duration = Duration::from_secs(110);
 /// A cancelled statement resets all its streams at once, which must not pass for an attack.
-const MOST_RESETS: usize = 1 << 16;
+const MAX_RESETS: usize = 1 << 16;
 
 /// A worker that is yet to be started.
 ///
@@ -94,7 +96,7 @@ impl Worker {
         }
         let own = self.runtime.unwrap_or_default();
         let runtime = RuntimeEnvBuilder::from_runtime_env(&own)
-            .with_object_store_registry(Site::stores(Arc::clone(&own.object_store_registry)))
+            .with_object_store_registry(Arc::new(OnDemand::around(Arc::clone(&own.object_store_registry))))
             .build_arc()
             .map_err(|error| SetupError(error.to_string()))?;
         let engine = datafusion_distributed::Worker::from_session_builder(Sessions::new(Channels::new(
@@ -102,7 +104,7 @@ impl Worker {
             self.authority,
         )?))
         .with_runtime_env(runtime)
-        .with_version(crate::version());
+        .with_version(version());
         let service = Gate::new(engine.into_worker_server(), token);
 
         let threads = NetworkThreads::start().map_err(cannot_listen)?;
@@ -122,8 +124,8 @@ impl Worker {
         let server = Server::builder()
             .http2_keepalive_interval(Some(PING_INTERVAL))
             .http2_keepalive_timeout(Some(PING_PATIENCE))
-            .http2_max_pending_accept_reset_streams(Some(MOST_RESETS))
-            .http2_max_header_list_size(MOST_HEADER_BYTES)
+            .http2_max_pending_accept_reset_streams(Some(MAX_RESETS))
+            .http2_max_header_list_size(MAX_HEADER_BYTES)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
         let Some((certificate, key)) = &self.identity else { return Ok(server) };

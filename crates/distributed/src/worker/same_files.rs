@@ -8,9 +8,11 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::object_store::{ObjectMeta, ObjectStoreExt};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion_insert_new::hooks::workers::{scan_of, worker_failed};
-use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+
+use crate::plan::scan_of;
+use crate::protocol::worker_failed;
 
 const LOOKS_AT_ONCE: usize = 16;
 /// A listing and a look at one object may round its time differently.

@@ -9,9 +9,9 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::object_store::path::Path;
 use datafusion::object_store::{self, GetOptions, GetResultPayload, ObjectMeta, ObjectStore};
 use datafusion_insert_new::Result;
-use datafusion_insert_new::hooks::{self, Listing};
 use encoding_rs::Encoding;
 use futures::{StreamExt, TryStreamExt};
+use insert_new_listing::{ListedFile, Listing};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -62,7 +62,7 @@ impl Input {
                 Some(value).filter(|value| !matches!(value.as_str(), "" | "__HIVE_DEFAULT_PARTITION__")),
             ))
         };
-        let input = |file: &hooks::ListedFile| Self {
+        let input = |file: &ListedFile| Self {
             partition: file.parts.iter().rev().skip(1).rev().filter_map(pair).collect(),
             address: Some(Address {
                 store: listing.store_url(),

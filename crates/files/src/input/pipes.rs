@@ -9,6 +9,7 @@ use datafusion::execution::SessionState;
 use datafusion_insert_new::Result;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
+use insert_new_common::invalid;
 use parking_lot::Mutex;
 
 use crate::error::FileError;

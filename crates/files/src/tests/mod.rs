@@ -9,8 +9,8 @@ mod values;
 
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::prelude::SessionContext;
-use datafusion_insert_new::hooks::type_name;
 use datafusion_insert_new::prelude::*;
+use insert_new_delta::write::type_name;
 use itertools::Itertools;
 
 use crate::FileReadersExt;

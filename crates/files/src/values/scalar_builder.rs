@@ -10,7 +10,8 @@ use arrow::array::{
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit};
 use chrono::{FixedOffset, NaiveDate, NaiveDateTime};
-use datafusion_insert_new::{Result, hooks};
+use datafusion_insert_new::Result;
+use insert_new_delta::write::Conversion;
 
 use super::date::ParsedDate;
 use super::keywords::{Keyword, is_missing};
@@ -149,7 +150,7 @@ impl<'a> ScalarBuilder<'a> {
                         let assumed = zone.filter(|_| zoned.is_some()).map(|zone| zone.to_string().into());
                         cast(&cast(&texts, &DataType::Timestamp(TimeUnit::Nanosecond, assumed))?, data_type)?
                     }
-                    _ => hooks::convert(&texts, data_type, *zone, *is_key)?.0,
+                    _ => Conversion { zone: *zone, exact: *is_key }.apply(&texts, data_type)?.0,
                 };
                 if values.null_count() > texts.null_count() {
                     bad_rows.extend(

@@ -2,18 +2,22 @@
 
 use std::fmt;
 
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::prelude::DataFrame;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use insert_new_common::names;
+use insert_new_delta::log::StatementSnapshots;
 
-use super::Results;
-use super::results::{Interrupt, Planning};
+use super::results::{Interrupt, Planning, Results};
 use super::sealed::Sealed;
-use crate::plan::{Item, Request, Target, logical_plan, named_columns};
-use crate::{
-    Concurrency, Conflicts, Duplicates, EmptySource, InvalidRows, NullKeys, Outcome, Result, SchemaEvolution,
+use crate::Result;
+use crate::logical::{Item, Request, logical_plan, named_columns};
+use crate::outcome::Outcome;
+use crate::policy::{
+    Concurrency, Conflicts, Duplicates, EmptySource, InvalidRows, NullKeys, SchemaEvolution,
 };
+use crate::target::Target;
 
 /// Adds [`insert_new`](Self::insert_new) to a [`DataFrame`].
 pub trait DataFrameExt: Sealed {
@@ -125,6 +129,27 @@ impl InsertNew {
         self.option("dry_run", dry_run)
     }
 
+    /// Sets an option by its name, as `OPTIONS (name = 'value')` does in SQL. An unknown name or
+    /// value fails the statement when it is planned.
+    pub fn option(mut self, name: impl AsRef<str>, value: impl ToString) -> Self {
+        self.request.options.retain(|(set, _)| !names::same(set, name.as_ref()));
+        self.request.options.push((name.as_ref().to_owned(), value.to_string()));
+        self
+    }
+
+    /// Connects to the target's store with these settings, such as `aws_region`, which are named as
+    /// in delta-rs. The target must be a URL. A quarantine table in the same bucket uses them too.
+    pub fn storage_options(
+        mut self,
+        options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        self.request
+            .target
+            .storage_options
+            .extend(options.into_iter().map(|(name, value)| (name.into(), value.into())));
+        self
+    }
+
     /// Stops the statement when `signal` completes, as [`RunSql::cancel_on`](crate::RunSql::cancel_on) does.
     pub fn cancel_on(mut self, signal: impl Future<Output = ()> + Send + 'static) -> Self {
         self.interrupt = Some(signal.boxed());
@@ -133,29 +158,26 @@ impl InsertNew {
 
     /// Plans the statement and writes nothing. The frame can be explained, or executed later.
     pub async fn plan(self) -> Result<DataFrame> {
-        self.planning().await
+        let (state, query) = self.rows.into_parts();
+        Ok(planning(self.request, query)(state).await?.0)
     }
 
     /// Runs the statement, and gives its outcome together with the rows of [`returning`](Self::returning).
-    pub async fn execute(mut self) -> Result<Results> {
-        let interrupt = self.interrupt.take();
-        Results::start(self.planning(), interrupt).await
-    }
-
-    fn planning(self) -> Planning {
+    pub async fn execute(self) -> Result<Results> {
         let (state, query) = self.rows.into_parts();
-        let named = named_columns(&query);
-        Box::pin(async move {
-            let plan = logical_plan(&state, self.request, query, named).await?;
-            Ok(DataFrame::new(state, plan))
-        })
+        Results::start(state, planning(self.request, query), self.interrupt).await
     }
+}
 
-    fn option(mut self, name: &str, value: impl ToString) -> Self {
-        self.request.options.retain(|(set, _)| set != name);
-        self.request.options.push((name.to_owned(), value.to_string()));
-        self
-    }
+fn planning(request: Request, query: LogicalPlan) -> Planning {
+    Box::new(|mut state| {
+        Box::pin(async move {
+            StatementSnapshots::install(&mut state);
+            let named = named_columns(&query);
+            let plan = logical_plan(&state, request, query, named).await?;
+            Ok((DataFrame::new(state, plan), None))
+        })
+    })
 }
 
 impl IntoFuture for InsertNew {

@@ -1,7 +1,7 @@
 //! What an embedder calls.
 
 mod builder;
-mod index;
+
 mod results;
 mod run_sql;
 mod session;

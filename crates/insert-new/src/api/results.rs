@@ -8,18 +8,22 @@ use std::task::{Context, Poll};
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::SessionState;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::DataFrame;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
+use insert_new_common::Notices;
+use insert_new_common::cancellation::Cancellation;
+use insert_new_common::nodes::find_node;
+use insert_new_common::tasks::on_deep_stack;
 
-use crate::exec::Watch;
-use crate::hooks::Progress;
-use crate::patience::Cancellation;
-use crate::plan::inserts_new;
-use crate::tasks::on_deep_stack;
-use crate::{Error, Outcome, Result};
+use crate::extension::{PlanObserver, installed};
+use crate::logical::inserts_new;
+use crate::outcome::{Outcome, WriteOutcome};
+use crate::physical::InsertNewExec;
+use crate::{Error, Notice, Result};
 
 /// The rows of a statement, as a stream of record batches.
 ///
@@ -28,55 +32,81 @@ use crate::{Error, Outcome, Result};
 pub struct Results {
     schema: SchemaRef,
     outcome: Option<Outcome>,
+    write_outcome: Option<WriteOutcome>,
+    notices: Notices,
     batches: BoxStream<'static, Result<RecordBatch>>,
 }
 
 /// What stops a statement before its end, besides being dropped.
 pub(super) type Interrupt = Option<BoxFuture<'static, ()>>;
 
-pub(super) type Planning = BoxFuture<'static, Result<DataFrame>>;
+/// Plans a statement in the given state. A statement of Delta SQL has then run, and comes with its outcome.
+pub(super) type Planning =
+    Box<dyn FnOnce(SessionState) -> BoxFuture<'static, Result<(DataFrame, Option<WriteOutcome>)>> + Send>;
 
 impl Results {
-    /// Plans, and runs an `INSERT NEW` up to its commit.
+    /// Plans, and runs a statement that writes up to its commit.
     ///
     /// Boxed, so that all that it calls is compiled in this crate and not again in each caller's.
-    pub(super) fn start(planning: Planning, interrupt: Interrupt) -> BoxFuture<'static, Result<Self>> {
-        Box::pin(on_deep_stack(Self::run(planning, interrupt)))
+    pub(super) fn start(
+        state: SessionState,
+        planning: Planning,
+        interrupt: Interrupt,
+    ) -> BoxFuture<'static, Result<Self>> {
+        Box::pin(on_deep_stack(Self::run(state, planning, interrupt)))
     }
 
-    async fn run(planning: Planning, interrupt: Interrupt) -> Result<Self> {
-        let (wanted, cancellation) = Cancellation::new();
+    async fn run(mut state: SessionState, planning: Planning, interrupt: Interrupt) -> Result<Self> {
+        let cancellation = Cancellation::default();
+        let notices = Notices::default();
+        state.config_mut().set_extension(Arc::new(cancellation.clone()));
+        state.config_mut().set_extension(Arc::new(notices.clone()));
+        let cancel_on_drop = cancellation.drop_guard();
         let watchdog = SpawnedTask::spawn(async move {
             interrupt.unwrap_or_else(|| Box::pin(std::future::pending())).await;
-            drop(wanted);
+            drop(cancel_on_drop);
         });
-        let frame = cancellation.guard(planning).await?;
-        let watch = Arc::new(Watch { cancellation: cancellation.clone(), outcome: None.into() });
-        let (state, logical) = frame.into_parts();
-        let plan = cancellation.guard(async { Ok(state.create_physical_plan(&logical).await?) }).await?;
-        if let Some(progress) = state.config().get_extension::<Progress>() {
-            progress.follow(&plan);
-        }
-        let schema = plan.schema();
-        let mut batches = execute_stream(plan, watch.attach(&state.task_ctx()))?.map_err(Error::from).fuse();
-        // The commit node hears of a cancellation itself, and says whether it came too late.
-        let first = if inserts_new(&logical) { batches.try_next().await? } else { None };
-        let outcome = watch.outcome.lock().take();
 
+        let started = cancellation.supervise(Box::pin(Self::run_to_commit(state, planning, notices))).await?;
+        // Counts are in memory already, so it is too late to cancel a statement that gives only those.
+        let gives_counts = started.write_outcome.is_some()
+            && (started.outcome.is_none() || started.schema == Outcome::schema());
+        if gives_counts {
+            return Ok(started);
+        }
         let committed =
-            outcome.as_ref().filter(|outcome| outcome.committed).and_then(|outcome| outcome.version);
-        let is_complete = outcome.is_some() && schema == Outcome::schema();
-        let rest = stream::try_unfold((batches, cancellation, watchdog), move |mut running| async move {
-            let next = match running.1.guard(running.0.try_next()).await {
-                Err(Error::Cancelled) if is_complete => Ok(None),
-                Err(Error::Cancelled) if let Some(version) = committed => {
-                    Err(Error::AfterCommit { version, cause: Box::new(Error::Cancelled) })
-                }
-                next => next,
-            };
-            Ok(next?.map(|batch| (batch, running)))
-        });
-        Ok(Self { schema, outcome, batches: stream::iter(first).map(Ok).chain(rest).boxed() })
+            started.outcome.as_ref().filter(|outcome| outcome.committed).and_then(|outcome| outcome.version);
+        let batches =
+            stream::try_unfold((started.batches, cancellation, watchdog), move |mut running| async move {
+                let next = match running.1.guard(running.0.try_next()).await {
+                    Err(Error::Cancelled) if let Some(version) = committed => {
+                        Err(Error::after_commit(version, Error::Cancelled))
+                    }
+                    next => next,
+                };
+                Ok(next?.map(|batch| (batch, running)))
+            });
+        Ok(Self { batches: batches.boxed(), ..started })
+    }
+
+    async fn run_to_commit(state: SessionState, planning: Planning, notices: Notices) -> Result<Self> {
+        let (frame, write_outcome) = planning(state).await?;
+        let (state, logical) = frame.into_parts();
+        let plan = state.create_physical_plan(&logical).await?;
+        if let Some(observer) = installed::<dyn PlanObserver>(state.config()) {
+            observer.observe(&plan);
+        }
+        let mut batches = execute_stream(Arc::clone(&plan), state.task_ctx())?.map_err(Error::from).fuse();
+        // The sink gives its first batch once it has committed.
+        let first = if inserts_new(&logical) { batches.try_next().await? } else { None };
+        let outcome = find_node::<InsertNewExec>(&plan).and_then(InsertNewExec::outcome);
+        Ok(Self {
+            schema: plan.schema(),
+            write_outcome: write_outcome.or(outcome.as_ref().map(WriteOutcome::from)),
+            batches: stream::iter(first).map(Ok).chain(batches).boxed(),
+            outcome,
+            notices,
+        })
     }
 
     pub(super) fn into_outcome(self) -> Result<Outcome> {
@@ -88,7 +118,18 @@ impl Results {
         Arc::clone(&self.schema)
     }
 
-    /// What an `INSERT NEW` did. `None` for any other statement.
+    /// What a statement that writes to a Delta table did: `INSERT NEW`, or one of Delta SQL such as
+    /// `INSERT`, `DELETE` or `ALTER TABLE`. `None` for any other statement.
+    pub fn write_outcome(&self) -> Option<&WriteOutcome> {
+        self.write_outcome.as_ref()
+    }
+
+    /// What the statement has assumed or could not do, in the order in which it said so.
+    pub fn notices(&self) -> Vec<Notice> {
+        self.notices.to_vec()
+    }
+
+    /// What an `INSERT NEW` did, in more detail. `None` for any other statement.
     pub fn outcome(&self) -> Option<&Outcome> {
         self.outcome.as_ref()
     }

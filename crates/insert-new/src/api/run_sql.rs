@@ -1,23 +1,30 @@
 //! Runs SQL text.
 
-use std::fmt;
+use std::fmt::{self};
+use std::sync::Arc;
 
 use datafusion::common::{DFSchema, ParamValues};
+use datafusion::datasource::empty::EmptyTable;
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
-use datafusion::logical_expr::{EmptyRelation, LogicalPlan, Statement};
+use datafusion::logical_expr::{
+    DdlStatement, DmlStatement, DropTable, LogicalPlan, LogicalPlanBuilder, Statement, WriteOp,
+};
 use datafusion::prelude::{DataFrame, SessionContext};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use insert_new_common::invalid;
+use insert_new_common::tasks::on_deep_stack;
+use insert_new_delta::log::{StatementSnapshots, TableCache};
 
-use super::Results;
-use super::results::Interrupt;
-use crate::delta::Lake;
-use crate::error::invalid;
-use crate::plan::{inserts_new, lower};
+use super::results::{Interrupt, Results};
+use crate::extension::{Command, CommandOutput, Effect};
+use crate::logical::{inserts_new, lower};
+use crate::outcome::{Outcome, WriteOutcome};
 use crate::settings::Settings;
 use crate::sql::{Planned, plan_sql};
-use crate::tasks::on_deep_stack;
-use crate::{Error, Outcome, Result};
+use crate::{Error, Result};
 
 /// One statement of SQL, from [`run_sql`](crate::SessionContextExt::run_sql).
 ///
@@ -64,30 +71,30 @@ impl RunSql {
     /// Runs the statement, and gives its rows as a stream.
     pub async fn execute(mut self) -> Result<Results> {
         let interrupt = self.interrupt.take();
-        Results::start(self.into_future(), interrupt).await
+        Results::start(self.context.state(), Box::new(|state| self.plan(state).boxed()), interrupt).await
     }
 
-    /// Runs an `INSERT NEW`, and gives what it did. Any other statement is refused, and not run.
+    /// Runs an `INSERT NEW`, and gives what it did. Any other statement is refused, and not run:
+    /// for those, use [`execute`](Self::execute) and [`Results::write_outcome`].
     pub async fn outcome(mut self) -> Result<Outcome> {
-        let interrupt = self.interrupt.take();
         self.must_insert = true;
-        Results::start(self.into_future(), interrupt).await?.into_outcome()
+        self.execute().await?.into_outcome()
     }
 
-    async fn plan(self) -> Result<DataFrame> {
-        let state = self.context.state();
-        Lake::of(&state)?;
+    async fn plan(self, mut state: SessionState) -> Result<(DataFrame, Option<WriteOutcome>)> {
+        TableCache::of(&state)?;
+        StatementSnapshots::install(&mut state);
         let no_outcome = || invalid!("only INSERT NEW has an outcome; run this statement with execute()");
         let plan = match plan_sql(&state, &self.sql, self.params).await? {
             Planned::Plan(plan) => *plan,
             Planned::Command(_) if self.must_insert => return Err(no_outcome()),
-            Planned::Command(command) => return command.run(self.context, self.options).await,
+            Planned::Command(command) => return run_command(command, self.context, self.options).await,
         };
         self.options.verify_plan(lower(&plan)?.as_ref().unwrap_or(&plan))?;
         if self.must_insert && !inserts_new(&plan) {
             return Err(no_outcome());
         }
-        match plan {
+        let frame = match plan {
             // DataFusion cannot reset the settings of an extension.
             LogicalPlan::Statement(Statement::ResetVariable(ref reset))
                 if let Some(name) = reset.variable.strip_prefix("insert_new.") =>
@@ -96,15 +103,51 @@ impl RunSql {
                 let mut session = shared.write();
                 let settings = session.config_mut().options_mut().extensions.get_mut::<Settings>();
                 settings.ok_or_else(|| Error::internal("the session lost its settings"))?.reset(name)?;
-                let nothing = EmptyRelation { produce_one_row: false, schema: DFSchema::empty().into() };
-                Ok(DataFrame::new(state, LogicalPlan::EmptyRelation(nothing)))
+                no_rows(state)?
             }
             LogicalPlan::Ddl(_) | LogicalPlan::Statement(_) => {
-                Ok(self.context.execute_logical_plan(plan).await?)
+                self.context.execute_logical_plan(plan).await?
             }
-            plan => Ok(DataFrame::new(state, plan)),
-        }
+            plan => DataFrame::new(state, plan),
+        };
+        Ok((frame, None))
     }
+}
+
+async fn run_command(
+    command: Command,
+    context: SessionContext,
+    options: SQLOptions,
+) -> Result<(DataFrame, Option<WriteOutcome>)> {
+    // SQLOptions has no getters, so it is asked to verify a plan of the same kind.
+    let schema = Arc::new(DFSchema::empty());
+    let sample = match command.effect {
+        Effect::Reads => None,
+        Effect::Defines => Some((
+            "DDL",
+            LogicalPlan::Ddl(DdlStatement::DropTable(DropTable {
+                name: "t".into(),
+                if_exists: true,
+                schema,
+            })),
+        )),
+        Effect::Modifies => {
+            let target = provider_as_source(Arc::new(EmptyTable::new(Arc::clone(schema.inner()))));
+            Some((
+                "DML",
+                LogicalPlan::Dml(DmlStatement::new("t".into(), target, WriteOp::Delete, Arc::default())),
+            ))
+        }
+    };
+    if let Some((kind, _)) = sample.filter(|(_, plan)| options.verify_plan(plan).is_err()) {
+        return Err(invalid!("this statement counts as {kind}, which the SQLOptions do not allow"));
+    }
+    let CommandOutput { rows, outcome } = (command.work)(context.clone()).await?;
+    Ok((rows.map_or_else(|| no_rows(context.state()), |rows| Ok(context.read_batch(rows)?))?, outcome))
+}
+
+fn no_rows(state: SessionState) -> Result<DataFrame> {
+    Ok(DataFrame::new(state, LogicalPlanBuilder::empty(false).build()?))
 }
 
 impl IntoFuture for RunSql {
@@ -112,7 +155,11 @@ impl IntoFuture for RunSql {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        on_deep_stack(self.plan()).boxed()
+        on_deep_stack(async move {
+            let state = self.context.state();
+            Ok(self.plan(state).await?.0)
+        })
+        .boxed()
     }
 }
 

@@ -8,17 +8,21 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::physical_planner::DefaultPhysicalPlanner;
+use datafusion::physical_planner::PhysicalPlanner;
 use datafusion::prelude::SessionContext;
 use futures::future::BoxFuture;
+use insert_new_delta::log::TableCache;
+use insert_new_delta::scan::DeltaFactory;
 
 use super::builder::strings;
+use super::run_sql::RunSql;
 use super::sealed::Sealed;
-use super::{RunSql, index};
-use crate::delta::{DeltaFactory, Lake};
-use crate::plan::InsertNewPlanner;
+use crate::Result;
+use crate::index::{IndexStatus, IndexedTable};
+use crate::logical::InsertNewPlanner;
 use crate::settings::Settings;
-use crate::{IndexStatus, Result};
+use crate::target::Target;
 
 /// Adds `INSERT NEW` to a [`SessionContext`].
 pub trait SessionContextExt: Sealed {
@@ -81,7 +85,7 @@ impl SessionContextExt for SessionContext {
         target: impl AsRef<str>,
         keys: impl IntoIterator<Item = impl Into<String>>,
     ) -> BoxFuture<'static, Result<IndexStatus>> {
-        index::create(self, target.as_ref(), strings(keys))
+        create_index(self, target.as_ref(), strings(keys))
     }
 
     fn drop_index(
@@ -89,21 +93,41 @@ impl SessionContextExt for SessionContext {
         target: impl AsRef<str>,
         keys: impl IntoIterator<Item = impl Into<String>>,
     ) -> BoxFuture<'static, Result<()>> {
-        index::drop(self, target.as_ref(), strings(keys))
+        drop_index(self, target.as_ref(), strings(keys))
     }
 
     fn indexes(&self, target: impl AsRef<str>) -> BoxFuture<'static, Result<Vec<IndexStatus>>> {
-        index::list(self, target.as_ref())
+        list_indexes(self, target.as_ref())
     }
+}
+
+// These three are not generic, so that no caller's crate compiles them again.
+fn create_index(
+    context: &SessionContext,
+    target: &str,
+    keys: Vec<String>,
+) -> BoxFuture<'static, Result<IndexStatus>> {
+    let table = IndexedTable::open(context.state(), Target::parse(target));
+    Box::pin(async move { table.await?.create(&keys, false).await })
+}
+
+fn drop_index(context: &SessionContext, target: &str, keys: Vec<String>) -> BoxFuture<'static, Result<()>> {
+    let table = IndexedTable::open(context.state(), Target::parse(target));
+    Box::pin(async move { table.await?.drop(&keys, false).await })
+}
+
+fn list_indexes(context: &SessionContext, target: &str) -> BoxFuture<'static, Result<Vec<IndexStatus>>> {
+    let table = IndexedTable::open(context.state(), Target::parse(target));
+    Box::pin(async move { table.await?.indexes().await })
 }
 
 impl SessionStateBuilderExt for SessionStateBuilder {
     fn with_insert_new(mut self) -> Self {
         let config = self.config().get_or_insert_default();
-        if config.get_extension::<Lake>().is_some() {
+        if config.get_extension::<TableCache>().is_some() {
             return self;
         }
-        config.set_extension(Arc::new(Lake::default()));
+        config.set_extension(Arc::new(TableCache::default()));
         config.options_mut().extensions.insert(Settings::default());
         let inner = self.query_planner().take().unwrap_or_else(|| Arc::new(StockPlanner));
         self.with_query_planner(Arc::new(InsertNewPlanner { inner }))

@@ -12,6 +12,7 @@ use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::grammar::{InsertNew, parse_insert_new};
+use crate::Result;
 
 #[derive(Debug)]
 pub(super) struct InsertNewDialect {

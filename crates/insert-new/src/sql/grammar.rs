@@ -5,7 +5,8 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use crate::plan::Item;
+use crate::Result;
+use crate::logical::Item;
 
 type Parsed<T> = Result<T, ParserError>;
 
@@ -102,9 +103,9 @@ fn expect_word(parser: &mut Parser<'_>, expected: &str) -> Parsed<()> {
 
 /// Whether a query, perhaps in parentheses, starts `ahead` tokens from here.
 fn starts_query(parser: &Parser<'_>, ahead: usize) -> bool {
-    const MOST_PARENTHESES: usize = 64;
+    const MAX_PARENTHESES: usize = 64;
     let token = |at| &parser.peek_nth_token_ref(at).token;
-    let first = (ahead..ahead + MOST_PARENTHESES).find(|&at| *token(at) != Token::LParen).unwrap_or(ahead);
+    let first = (ahead..ahead + MAX_PARENTHESES).find(|&at| *token(at) != Token::LParen).unwrap_or(ahead);
     // A list of columns may well start with one called `values`.
     let is_a_name = matches!(token(first + 1), Token::Comma | Token::RParen);
     let keywords = [Keyword::SELECT, Keyword::WITH, Keyword::VALUES, Keyword::FROM];

@@ -1,17 +1,17 @@
 //! Refuses stock SQL that DataFusion would run, but that would silently lose or misplace rows.
 
-use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::parser::{CopyToSource, Statement};
+use insert_new_common::invalid;
+use insert_new_delta::log::TableCache;
+use insert_new_delta::store::parse_location;
 use sqlparser::ast::{TableFactor, Visit, Visitor};
 
 use crate::Result;
-use crate::delta::{Lake, parse_location};
-use crate::error::invalid;
-use crate::plan::{Found, Target, find_table};
+use crate::target::{Resolution, Target, find_table};
 
 /// DataFusion parses `TABLESAMPLE` and then gives every row, unless the session plans relations itself.
 pub(super) fn refuse_sampling(state: &SessionState, statement: &Statement) -> Result<()> {
@@ -54,11 +54,8 @@ pub(super) async fn protect_tables(state: &SessionState, mut plan: &LogicalPlan)
         LogicalPlan::Copy(copy) => return refuse_copy_into_table(&copy.output_url),
         _ => return Ok(()),
     };
-    if let Found::DeltaPath(path) = find_table(state, &Target { name: name.clone(), quoted: false }).await?
-        && Lake::of(state)?
-            .table(&parse_location(&path)?, &BTreeMap::new(), state.runtime_env())?
-            .exists()
-            .await?
+    if let Resolution::DeltaPath(path) = find_table(state, &Target::new(name.clone(), false)).await?
+        && TableCache::at(state, &path)?.exists().await?
     {
         return Err(invalid!(
             "the warehouse already has a table {name}, which this would hide; choose another name"

@@ -1,6 +1,5 @@
 //! Offers each statement to the session's handler before it is planned.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -8,20 +7,19 @@ use datafusion::common::{ParamValues, TableReference};
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::planner::object_name_to_table_reference;
 use itertools::Itertools;
 use sqlparser::ast::ObjectName;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::dialect::is_insert_new;
-use super::overlay::overlay;
+use super::index::index_command;
 use super::statement::{Source, plan_source, plan_tokens};
-use super::{Destination, limits, params, parse};
-
+use super::{limits, params, parse};
 use crate::Result;
-use crate::hooks::{Command, Installed, TableHandle};
-use crate::plan::{Target, for_workers, guess_notice};
+use crate::extension::{Command, Destination, Statement, StatementHandler, installed};
+use crate::logical::guess_notice;
+use crate::overlay::overlay;
+use crate::target::Target;
 
 pub(crate) enum Planned {
     Plan(Box<LogicalPlan>),
@@ -39,32 +37,19 @@ pub(crate) async fn plan_sql(
         tokens = params::bind(state, tokens, params)?;
     }
     limits::check_tokens(state.config(), &tokens)?;
-    if let Some(command) = super::index::command(state, &tokens)? {
-        return Ok(Planned::Command(command));
-    }
-    let sharing = if is_insert_new(&tokens) { for_workers(state)? } else { None };
-    let state = sharing.as_ref().unwrap_or(state);
-    let Some(installed) = state.config().get_extension::<Installed>() else {
-        return Ok(Planned::Plan(plan_tokens(state, tokens, params).await?.into()));
-    };
     let mut statement = Statement { state: state.clone(), tokens, params };
-    Ok(match installed.0.handle(&mut statement).await? {
+    let mut command = index_command(&statement)?;
+    if command.is_none()
+        && let Some(handler) = installed::<dyn StatementHandler>(state.config())
+    {
+        command = handler.handle(&mut statement).await?;
+    }
+    Ok(match command {
         Some(command) => Planned::Command(command),
         None => {
             Planned::Plan(plan_tokens(&statement.state, statement.tokens, statement.params).await?.into())
         }
     })
-}
-
-/// A statement that has been cut into tokens, and not yet parsed.
-#[derive(Clone)]
-pub struct Statement {
-    /// The session as this statement sees it.
-    pub state: SessionState,
-    /// With parameters bound, except for the placeholders that `params` fills.
-    pub tokens: Vec<TokenWithSpan>,
-    /// Values for the placeholders.
-    pub params: Option<ParamValues>,
 }
 
 impl Statement {
@@ -129,27 +114,12 @@ impl Statement {
 
     /// Lets this statement alone read `provider` as `schema.name`.
     pub fn add_table(&mut self, schema: &str, name: &str, provider: Arc<dyn TableProvider>) {
-        overlay(
-            &mut self.state,
-            HashMap::from([(schema.to_owned(), HashMap::from([(name.to_owned(), provider)]))]),
-        );
+        overlay(&mut self.state, [(TableReference::partial(schema, name), provider)]);
     }
 
     /// `name` as the catalog spells it.
     pub fn reference(&self, name: &ObjectName) -> Result<TableReference> {
-        let normalizes = self.state.config_options().sql_parser.enable_ident_normalization;
-        Ok(object_name_to_table_reference(name.clone(), normalizes)?)
-    }
-
-    /// The place that `name` stands for, as the target of INSERT NEW would. It need not hold a table.
-    pub async fn table(&self, name: &ObjectName) -> Result<TableHandle> {
-        TableHandle::at(&self.state, self.target(name)?).await
-    }
-
-    pub(super) fn target(&self, name: &ObjectName) -> Result<Target> {
-        let last = name.0.last().and_then(|part| part.as_ident());
-        let quoted = last.is_some_and(|name| name.quote_style == Some('\''));
-        Ok(Target { name: self.reference(name)?, quoted })
+        Ok(Target::of_sql(&self.state, name)?.name)
     }
 }
 

@@ -1,20 +1,16 @@
 //! `CREATE INDEX [IF NOT EXISTS] ON target (key, ...)` and `DROP INDEX [IF EXISTS] ON target (key, ...)`.
 
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlanBuilder;
-use datafusion::prelude::{DataFrame, SessionContext};
-use futures::FutureExt;
+use insert_new_common::invalid;
 use itertools::Itertools;
 use sqlparser::ast::ObjectName;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::Statement;
 use crate::Result;
-use crate::error::invalid;
-use crate::hooks::Command;
-use crate::plan::IndexedTable;
+use crate::extension::{Command, CommandOutput, Effect, Statement};
+use crate::index::IndexedTable;
+use crate::target::Target;
 
 struct IndexStatement {
     creates: bool,
@@ -25,14 +21,14 @@ struct IndexStatement {
 }
 
 /// `None` if the statement is about no index. Writes nothing.
-pub(super) fn command(state: &SessionState, tokens: &[TokenWithSpan]) -> Result<Option<Command>> {
+pub(super) fn index_command(statement: &Statement) -> Result<Option<Command>> {
     use Keyword::*;
     let keyword = |token: &TokenWithSpan| match &token.token {
         Token::Whitespace(_) | Token::SemiColon => None,
         Token::Word(word) => Some(word.keyword),
         _ => Some(NoKeyword),
     };
-    let opening = tokens.iter().filter_map(keyword).take(8).collect_vec();
+    let opening = statement.tokens.iter().filter_map(keyword).take(8).collect_vec();
     let explaining = opening.iter().take_while(|word| matches!(word, EXPLAIN | ANALYZE | VERBOSE)).count();
     match opening[explaining..] {
         [CREATE, UNIQUE, INDEX, ..] => {
@@ -52,18 +48,15 @@ pub(super) fn command(state: &SessionState, tokens: &[TokenWithSpan]) -> Result<
         [CREATE | DROP, INDEX, ..] => {}
         _ => return Ok(None),
     }
-    let statement = Statement { state: state.clone(), tokens: tokens.to_vec(), params: None };
     let IndexStatement { creates, is_conditional, target, keys } = statement.parse(0, parse)?;
-    let target = statement.target(&target)?;
-    let work = async move |context: SessionContext| {
-        let table = IndexedTable::open(context.state(), target).await?;
+    let table = IndexedTable::open(statement.state.clone(), Target::of_sql(&statement.state, &target)?);
+    Ok(Some(Command::new(Effect::Defines, move |_| async move {
+        let table = table.await?;
         if creates {
-            return Ok(context.read_batch(table.create(&keys, is_conditional).await?.to_batch()?)?);
+            return Ok(table.create(&keys, is_conditional).await?.to_batch()?.into());
         }
-        table.drop(&keys, is_conditional).await?;
-        Ok(DataFrame::new(context.state(), LogicalPlanBuilder::empty(false).build()?))
-    };
-    Ok(Some(Command { defines: true, modifies: false, work: Box::new(|context| work(context).boxed()) }))
+        table.drop(&keys, is_conditional).await.map(|()| CommandOutput::default())
+    })))
 }
 
 fn parse(parser: &mut Parser<'_>) -> Result<IndexStatement, ParserError> {

@@ -1,16 +1,16 @@
 //! Refuses a statement that is too large or too deep, before anything recurses over it.
 
 use datafusion::prelude::SessionConfig;
+use insert_new_common::invalid;
 use sqlparser::tokenizer::TokenWithSpan;
 
 use super::shape::{Shape, measure};
-use crate::error::invalid;
 use crate::{Error, Result};
 
 /// The longest text that `run_sql` takes.
-pub const MOST_STATEMENT_BYTES: usize = 32 << 20;
+pub const MAX_STATEMENT_BYTES: usize = 32 << 20;
 /// Words, values, signs and blanks. Memory follows these more than it follows bytes.
-const MOST_TOKENS: usize = 8_000_000;
+const MAX_TOKENS: usize = 8_000_000;
 
 /// What DataFusion can run on the 2 MiB stack of a Tokio worker, even unoptimised.
 const ORDINARY: Shape =
@@ -31,13 +31,13 @@ pub fn allow_deep_statements(config: &mut SessionConfig) -> Result<()> {
     Ok(())
 }
 
-/// The refusal of a text beyond [`MOST_STATEMENT_BYTES`].
+/// The refusal of a text beyond [`MAX_STATEMENT_BYTES`].
 pub fn statement_too_long() -> Error {
-    too_large(format!("{} MiB", MOST_STATEMENT_BYTES >> 20))
+    too_large(format!("{} MiB", MAX_STATEMENT_BYTES >> 20))
 }
 
 fn too_many_tokens() -> Error {
-    too_large(format!("{} million words, signs and blanks", MOST_TOKENS / 1_000_000))
+    too_large(format!("{} million words, signs and blanks", MAX_TOKENS / 1_000_000))
 }
 
 fn too_large(limit: String) -> Error {
@@ -49,8 +49,8 @@ pub(super) fn check_text(sql: &str) -> Result<()> {
     let unquoted = || sql.split('\'').step_by(2).flat_map(str::bytes);
     let is_token = |byte: &u8| byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"_.".contains(byte);
     match sql.len() {
-        length if length > MOST_STATEMENT_BYTES => Err(statement_too_long()),
-        length if length > MOST_TOKENS && unquoted().filter(is_token).count() > MOST_TOKENS => {
+        length if length > MAX_STATEMENT_BYTES => Err(statement_too_long()),
+        length if length > MAX_TOKENS && unquoted().filter(is_token).count() > MAX_TOKENS => {
             Err(too_many_tokens())
         }
         _ => Ok(()),
@@ -58,7 +58,7 @@ pub(super) fn check_text(sql: &str) -> Result<()> {
 }
 
 pub(super) fn check_tokens(config: &SessionConfig, tokens: &[TokenWithSpan]) -> Result<()> {
-    if tokens.len() > MOST_TOKENS {
+    if tokens.len() > MAX_TOKENS {
         return Err(too_many_tokens());
     }
     let most = if config.get_extension::<DeepStacks>().is_some() { DEEP } else { ORDINARY };

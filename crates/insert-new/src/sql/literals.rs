@@ -5,13 +5,12 @@
 
 use std::ops::ControlFlow;
 
+use insert_new_delta::write::Digits;
 use sqlparser::ast::{
     CastKind, DataType, Expr, Query, SetExpr, UnaryOperator, Value, Values, VisitMut, VisitorMut,
 };
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
-
-use crate::exec::Digits;
 
 /// Whether the statement's numbers must be read as decimals. In `VALUES`, one fraction would turn
 /// even the integers of its column into floats.

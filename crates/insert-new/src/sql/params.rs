@@ -7,11 +7,11 @@
 
 use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::execution::SessionState;
+use insert_new_common::invalid;
+use insert_new_delta::write::Digits;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use crate::error::invalid;
-use crate::exec::Digits;
 use crate::{Error, Result};
 
 pub(super) fn bind(

@@ -3,6 +3,7 @@
 use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
+use insert_new_common::invalid;
 use sqlparser::dialect::{Dialect, dialect_from_str};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::ParserError;
@@ -10,13 +11,12 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::dialect::{InsertNewDialect, is_insert_new};
 use super::grammar::InsertNew;
-use crate::error::invalid;
 use crate::{Error, Result};
 
 pub(super) fn tokenize(state: &SessionState, sql: &str) -> Result<Vec<TokenWithSpan>> {
-    Tokenizer::new(session_dialect(state)?.as_ref(), sql).tokenize_with_location().map_err(|error| {
-        Error::Syntax { message: error.message, line: error.location.line, column: error.location.column }
-    })
+    Tokenizer::new(session_dialect(state)?.as_ref(), sql)
+        .tokenize_with_location()
+        .map_err(|error| Error::syntax(error.message, error.location.line, error.location.column))
 }
 
 /// If the statement is an INSERT NEW, DataFusion's statement holds only its `EXPLAIN`, if any.
@@ -90,5 +90,5 @@ pub(super) fn syntax_error(error: DataFusionError, end: (u64, u64), may_hold_sec
     let message = message
         .replacen("Expected: ", "expected ", 1)
         .replace("found: EOF", "found the end of the statement");
-    Error::Syntax { message: message.replacen(", found: ", ", found ", 1), line, column }
+    Error::syntax(message.replacen(", found: ", ", found ", 1), line, column)
 }

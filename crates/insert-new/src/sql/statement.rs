@@ -6,17 +6,18 @@ use datafusion::common::ParamValues;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::planner::object_name_to_table_reference;
+use insert_new_common::invalid;
 use sqlparser::ast;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::files::{Destination, plan_typed};
+use super::dialect::is_insert_new;
 use super::grammar::InsertNew;
-use super::sources::Sources;
+use super::sources::plan_with_sources;
 use super::{guards, literals, parse, stores};
 use crate::Result;
-use crate::error::invalid;
-use crate::plan::{Guess, Request, Target, UNNAMED, logical_plan, named_columns, target_table};
+use crate::extension::{Destination, Guess};
+use crate::logical::{Request, UNNAMED, logical_plan, named_columns};
+use crate::target::{Target, target_table};
 
 /// A query whose rows go into a table.
 pub(super) struct Source {
@@ -60,6 +61,7 @@ struct Planner<'a> {
     unbound: Option<String>,
 
     needs_decimals: bool,
+    is_insert_new: bool,
 }
 
 impl<'a> Planner<'a> {
@@ -71,15 +73,21 @@ impl<'a> Planner<'a> {
         let bound =
             |id: &str| params.as_ref().is_some_and(|params| params.get_placeholders_with_values(id).is_ok());
         let (bound, unbound): (Vec<_>, Vec<_>) = placeholders.partition(|id| bound(id));
-        let (params, unbound) =
-            (params.filter(|_| !bound.is_empty()), unbound.first().map(|id| id.to_string()));
-        Self { state, params, unbound, needs_decimals: literals::needs_decimals(tokens) }
+        let params = params.filter(|_| !bound.is_empty());
+        let unbound = unbound.first().map(|id| id.to_string());
+        Self {
+            state,
+            params,
+            unbound,
+            needs_decimals: literals::needs_decimals(tokens),
+            is_insert_new: is_insert_new(tokens),
+        }
     }
 
     async fn plan_other(&self, mut statement: Statement) -> Result<LogicalPlan> {
         stores::connect_stores(self.state, &mut statement)?;
         stores::reach_destination(self.state, &statement).await?;
-        let plan = open_sources(self.state.clone(), &mut statement).await?.plan(statement, &[]).await?;
+        let (plan, _) = plan_with_sources(self.state.clone(), statement, None, false).await?;
         guards::protect_tables(self.state, &plan).await?;
         self.bind(plan)
     }
@@ -110,15 +118,6 @@ impl<'a> Planner<'a> {
     async fn plan_insert(&self, insert: InsertNew) -> Result<LogicalPlan> {
         self.require_params()?;
         let InsertNew { target, columns, clauses, evolves_schema, query, returning } = insert;
-        let quoted = target
-            .0
-            .last()
-            .and_then(|part| part.as_ident())
-            .is_some_and(|name| name.quote_style == Some('\''));
-        let name = object_name_to_table_reference(
-            target,
-            self.state.config_options().sql_parser.enable_ident_normalization,
-        )?;
         let mut options = clauses.options.unwrap_or_default();
         if evolves_schema {
             match options.iter().find(|(name, _)| name.eq_ignore_ascii_case("schema_evolution")) {
@@ -132,7 +131,7 @@ impl<'a> Planner<'a> {
             }
         }
         let mut request = Request {
-            target: Target { name, quoted },
+            target: Target::of_sql(self.state, &target)?,
             keys: clauses.keys.unwrap_or_default(),
             partitioned_by: clauses.partitioned_by,
             sequence_by: clauses.sequence_by.unwrap_or_default(),
@@ -143,8 +142,8 @@ impl<'a> Planner<'a> {
             guesses: Vec::new(),
         };
         let destination = async {
-            let base = target_table(self.state, &request.target).await?.open().await?;
-            let columns = base.map(|base| base.definition.columns.clone()).unwrap_or_default();
+            let base = target_table(self.state, &request.target).await?.open_in(self.state).await?;
+            let columns = base.map(|base| base.metadata.columns.clone()).unwrap_or_default();
             Ok(Destination { columns, listed: request.columns.clone(), keys: request.keys.clone() })
         };
         let Source { plan, named, guesses } = self.plan_source(query, destination).await?;
@@ -161,16 +160,14 @@ impl<'a> Planner<'a> {
     async fn plan_source(
         &self,
         mut query: Box<ast::Query>,
-        destination: impl Future<Output = Result<Destination>>,
+        destination: impl Future<Output = Result<Destination>> + Send,
     ) -> Result<Source> {
         literals::keep_mixed_values(&mut query);
         tell_unnamed_apart(&mut query.body);
-        let mut query = Statement::Statement(Box::new(ast::Statement::Query(query)));
-        let sources = open_sources(self.state_for_source()?, &mut query).await?;
-        let (query, guesses) = match sources.files.is_empty() {
-            true => (sources.plan(query, &[]).await?, Vec::new()),
-            false => plan_typed(&sources, query, &destination.await?).await?,
-        };
+        let query = Statement::Statement(Box::new(ast::Statement::Query(query)));
+        let destination = Some(Box::pin(destination) as _);
+        let (query, guesses) =
+            plan_with_sources(self.state_for_source()?, query, destination, self.is_insert_new).await?;
         if matches!(query, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
             return Err(invalid!("the query of INSERT NEW must only read; remove its INTO"));
         }
@@ -178,11 +175,6 @@ impl<'a> Planner<'a> {
         let named = named_columns(&query);
         Ok(Source { plan: self.bind(query)?, named, guesses })
     }
-}
-
-async fn open_sources(state: SessionState, statement: &mut Statement) -> Result<Sources> {
-    guards::refuse_sampling(&state, statement)?;
-    Sources::open(state, statement).await
 }
 
 /// DataFusion names a column after its expression, and so would refuse `SELECT 1, NULL, NULL`.

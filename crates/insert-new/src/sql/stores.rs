@@ -1,13 +1,11 @@
 //! Connects to the stores that a statement names.
 
-use std::collections::BTreeMap;
-
 use datafusion::datasource::listing::ListingTableUrl;
 use datafusion::execution::SessionState;
 use datafusion::object_store::{self, ObjectStoreExt};
 use datafusion::sql::parser::Statement;
+use insert_new_delta::log::TableCache;
 
-use crate::delta::{Lake, parse_location};
 use crate::{Error, Result};
 
 /// Connects to the stores that `COPY` and `CREATE EXTERNAL TABLE` name, taking their storage
@@ -32,7 +30,9 @@ pub(super) fn connect_stores(state: &SessionState, statement: &mut Statement) ->
         (name.replace('.', "_"), value.clone().into_string().unwrap_or(value.to_string()))
     });
     let options = options.collect();
-    remote.try_for_each(|location| connect(state, location, &options).map(|reachable| *location = reachable))
+    remote.try_for_each(|location| {
+        TableCache::connect(state, location, &options).map(|reachable| *location = reachable)
+    })
 }
 
 /// DataFusion's CSV and JSON writers drop a store's error, so a `COPY` first sees that the store answers.
@@ -50,15 +50,4 @@ pub(super) async fn reach_destination(state: &SessionState, statement: &Statemen
 
 fn is_remote(location: &str) -> bool {
     location.contains("://") && !location.starts_with("file:")
-}
-
-/// `location`, spelt so that the session's runtime finds its store.
-pub(super) fn connect(
-    state: &SessionState,
-    location: &str,
-    options: &BTreeMap<String, String>,
-) -> Result<String> {
-    let table = Lake::of(state)?.table(&parse_location(location)?, options, state.runtime_env())?;
-    let after_scheme = location.split_once("://").map_or(location, |(_, rest)| rest);
-    Ok(format!("{}://{after_scheme}", table.runtime_url().scheme()))
 }

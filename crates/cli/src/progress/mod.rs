@@ -1,0 +1,7 @@
+//! The progress bar of a statement that takes a while.
+
+mod bar;
+mod work;
+
+pub use self::bar::{Bar, erase};
+pub use self::work::Progress;

@@ -1,0 +1,119 @@
+//! An index of the distinct keys among some rows.
+//!
+//! Each key has one leader, the row that stands for it; its other rows are repeats. The index
+//! holds only the leaders' positions, and compares against the key columns themselves.
+
+use arrow::array::Array;
+use arrow::compute::{max, min};
+use hashbrown::HashTable;
+
+use super::bloom::BloomFilter;
+use super::canonical::{KeyColumn, KeyValue, Keys};
+
+/// Rows hashed at a time, so that the hashes stay in cache.
+const CHUNK: usize = 8192;
+const VACANT: u32 = u32::MAX;
+
+#[derive(Debug)]
+pub struct KeyTable {
+    keys: Keys,
+    index: Index,
+    repeats: Vec<u32>,
+}
+
+#[derive(Debug)]
+enum Index {
+    Hashed(HashTable<u32>, BloomFilter),
+    /// One slot for each value from `least` up. Serial ids need no hashing, and are visited in order.
+    Dense {
+        least: i64,
+        slots: Vec<u32>,
+    },
+}
+
+impl KeyTable {
+    /// The most memory that a row takes here, beyond its key columns.
+    pub const BYTES_PER_ROW: usize = 16;
+
+    /// The row of least `rank` leads its key. Without ranks, and among ties, the earliest does.
+    pub fn new(keys: Keys, rank: Option<&KeyColumn>) -> Self {
+        let mut repeats = Vec::new();
+        let mut place = |leader: &mut u32, row: usize| {
+            if *leader == VACANT {
+                *leader = row as u32;
+            } else {
+                let wins = rank.is_some_and(|rank| rank.value(row) < rank.value(*leader as usize));
+                repeats.push(if wins { std::mem::replace(leader, row as u32) } else { row as u32 });
+            }
+        };
+        let index = if let Some((words, least, span)) = dense(&keys) {
+            let mut slots = vec![VACANT; span];
+            words.iter().enumerate().for_each(|(row, word)| place(&mut slots[(word - least) as usize], row));
+            Index::Dense { least, slots }
+        } else {
+            let mut leaders = HashTable::with_capacity(keys.len());
+            let mut bloom = BloomFilter::for_keys(keys.len());
+            for start in (0..keys.len()).step_by(CHUNK) {
+                for (row, hash) in (start..).zip(keys.slice(start, CHUNK.min(keys.len() - start)).hashes()) {
+                    let same = |&leader: &u32| keys.same(leader as usize, &keys, row);
+                    let entry = leaders.entry(hash, same, |&leader| keys.hash(leader as usize));
+                    place(entry.or_insert(VACANT).get_mut(), row);
+                    bloom.insert(hash);
+                }
+            }
+            Index::Hashed(leaders, bloom)
+        };
+        Self { keys, index, repeats }
+    }
+
+    pub fn distinct(&self) -> usize {
+        self.keys.len() - self.repeats.len()
+    }
+
+    /// Calls `found` with the leader of each key of `other` that is in this table.
+    pub fn probe(&self, other: &Keys, found: impl FnMut(usize)) {
+        let Index::Hashed(_, bloom) = &self.index else {
+            return (0..other.len())
+                .filter_map(|row| self.leader(other, row, || other.hash(row)))
+                .for_each(found);
+        };
+        let likely = other.hashes().into_iter().enumerate().filter(|(_, hash)| bloom.may_hold(*hash));
+        likely.filter_map(|(row, hash)| self.leader(other, row, || hash)).for_each(found);
+    }
+
+    /// The rows that do not lead their key.
+    pub fn repeat_rows(&self) -> impl Iterator<Item = usize> {
+        self.repeats.iter().map(|&row| row as usize)
+    }
+
+    /// Each of those rows with its leader.
+    pub fn repeats(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.repeat_rows()
+            .filter_map(|row| Some((row, self.leader(&self.keys, row, || self.keys.hash(row))?)))
+    }
+
+    #[inline]
+    fn leader(&self, keys: &Keys, row: usize, hash: impl FnOnce() -> u64) -> Option<usize> {
+        let leader = match &self.index {
+            Index::Hashed(leaders, _) => {
+                leaders.find(hash(), |&leader| self.keys.same(leader as usize, keys, row))?
+            }
+            Index::Dense { least, slots } => {
+                let KeyValue::Word(word) = keys.columns[0].value(row) else { return None };
+                slots
+                    .get(usize::try_from(word.checked_sub(*least)?).ok()?)
+                    .filter(|&&leader| leader != VACANT)?
+            }
+        };
+        Some(*leader as usize)
+    }
+}
+
+/// The keys as words, with the least and their span, if they fill at least a third of it.
+fn dense(keys: &Keys) -> Option<(&[i64], i64, usize)> {
+    let [KeyColumn::Words(words)] = keys.columns.as_slice() else { return None };
+    let least = min(words).filter(|_| words.null_count() == 0)?;
+    let width =
+        usize::try_from(max(words)?.checked_sub(least)?).ok().filter(|&width| width < 3 * words.len())?;
+    Some((words.values(), least, width + 1))
+}

@@ -1,0 +1,88 @@
+//! Sets of buffered rows. A row is known by its position in the buffer, and a "numbered" record
+//! batch carries those positions in its last column.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
+use futures::{StreamExt, TryStreamExt, future, stream};
+use itertools::Itertools;
+use roaring::RoaringBitmap;
+
+use crate::spill::{Batches, SpillBuffer};
+use crate::{Result, invalid};
+
+pub type RowSet = RoaringBitmap;
+
+/// A larger record batch is sliced, so that it can be spilled and split into row groups.
+pub const MAX_BATCH_ROWS: usize = 32 << 10;
+
+/// The same rows, in batches of at most [`MAX_BATCH_ROWS`].
+pub fn sliced(batches: Batches) -> Batches {
+    let slices = |batch: RecordBatch| {
+        let rows = batch.num_rows();
+        let slice = move |start| Ok(batch.slice(start, MAX_BATCH_ROWS.min(rows - start)));
+        stream::iter((0..rows).step_by(MAX_BATCH_ROWS)).map(slice)
+    };
+    batches.map_ok(slices).try_flatten().boxed()
+}
+
+/// The first `width` columns of `batches`, as numbered batches that count from zero.
+pub fn numbered(batches: Batches, width: usize) -> Batches {
+    let kept = (0..width).collect_vec();
+    let mut next = 0_u32;
+    let number = move |batch: Result<RecordBatch>| {
+        let batch = batch?;
+        let first = next;
+        next = first
+            .checked_add(batch.num_rows() as u32)
+            .ok_or_else(|| invalid!("a statement takes {} rows at most; load them in parts", u32::MAX))?;
+        let mut columns = batch.columns()[..width].to_vec();
+        columns.push(Arc::new(UInt32Array::from_iter_values(first..next)));
+        Ok(RecordBatch::try_new(numbered_schema(&batch.schema(), &kept), columns)?)
+    };
+    batches.map(number).boxed()
+}
+
+/// `columns` of `held`, followed by each row's position.
+pub fn numbered_schema(held: &Schema, columns: &[usize]) -> SchemaRef {
+    let fields = columns.iter().map(|&column| held.field(column).clone());
+    Arc::new(Schema::new(fields.chain([Field::new("position", DataType::UInt32, false)]).collect_vec()))
+}
+
+/// The positions that end a numbered batch.
+pub fn positions(batch: &RecordBatch) -> &UInt32Array {
+    batch.column(batch.num_columns() - 1).as_primitive::<UInt32Type>()
+}
+
+/// Reads `columns` of `rows`, as numbered batches in their held order.
+pub fn select(held: &SpillBuffer, rows: RowSet, columns: Vec<usize>) -> Batches {
+    let last = rows.max();
+    let mut next = 0;
+    let placed = held.read().map_ok(move |batch| {
+        let first = next;
+        next += batch.num_rows() as u32;
+        (first, batch)
+    });
+    let needed = placed.try_take_while(move |(first, _)| future::ok(Some(*first) <= last));
+    needed.try_filter_map(move |(first, batch)| future::ready(pick(&batch, first, &rows, &columns))).boxed()
+}
+
+fn pick(batch: &RecordBatch, first: u32, rows: &RowSet, columns: &[usize]) -> Result<Option<RecordBatch>> {
+    let span = first..first + batch.num_rows() as u32;
+    let columns_of = columns.iter().map(|&column| batch.column(column));
+    let (mut picked, positions): (Vec<ArrayRef>, _) = match rows.range_cardinality(span.clone()) as usize {
+        0 => return Ok(None),
+        count if count == batch.num_rows() => {
+            (columns_of.cloned().collect(), UInt32Array::from_iter_values(span))
+        }
+        _ => {
+            let positions = UInt32Array::from(rows.range(span).collect_vec());
+            let offsets = positions.unary::<_, UInt32Type>(|position| position - first);
+            (columns_of.map(|column| take(column, &offsets, None)).try_collect()?, positions)
+        }
+    };
+    picked.push(Arc::new(positions));
+    Ok(Some(RecordBatch::try_new(numbered_schema(&batch.schema(), columns), picked)?))
+}

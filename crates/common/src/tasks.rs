@@ -1,0 +1,47 @@
+//! Waiting for work without letting its panic, or its depth, bring us down.
+
+use std::collections::BTreeMap;
+
+use datafusion::common::runtime::SpawnedTask;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::task::{JoinError, JoinHandle};
+
+use crate::{Error, Result};
+
+/// Waits for a task that is aborted if the wait is dropped.
+pub async fn join<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
+    task.await.map_err(stopped)?
+}
+
+/// Waits for a task that goes on if the wait is dropped.
+pub async fn detached<T>(task: &mut JoinHandle<Result<T>>) -> Result<T> {
+    task.await.map_err(stopped)?
+}
+
+/// Waits for all tasks and keeps their order. The first failure aborts the rest.
+pub async fn join_all<T: 'static>(tasks: Vec<SpawnedTask<Result<T>>>) -> Result<Vec<T>> {
+    let numbered =
+        tasks.into_iter().enumerate().map(|(index, task)| async move { (index, join(task).await) });
+    let mut running = numbered.collect::<FuturesUnordered<_>>();
+    let mut done = BTreeMap::new();
+    while let Some((index, result)) = running.next().await {
+        done.insert(index, result?);
+    }
+    Ok(done.into_values().collect())
+}
+
+/// Runs `work` on a stack of its own, unless the thread's is as large. Planning recurses as deep as
+/// a statement nests, and only the pages that it touches take memory.
+pub fn on_deep_stack<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    const BYTES: usize = 64 << 20;
+    let mut work = Box::pin(work);
+    // With room to spare, so that a nested call finds enough.
+    std::future::poll_fn(move |context| {
+        stacker::maybe_grow(BYTES, BYTES + BYTES / 8, || work.as_mut().poll(context))
+    })
+}
+
+fn stopped(error: JoinError) -> Error {
+    Error::internal(format!("a task stopped: {error}"))
+}

@@ -1,0 +1,142 @@
+//! The Delta table that a statement names.
+
+use std::collections::HashMap;
+use std::fmt::{self};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use arrow::datatypes::Fields;
+use datafusion::catalog::TableProvider;
+use datafusion::execution::SessionState;
+use datafusion_insert_new::target::{Target, TargetTable, find_target, target_table};
+use datafusion_insert_new::{Error, Result, WriteOutcome};
+use insert_new_delta::log::{Snapshot, Table, TableCache};
+use insert_new_delta::scan::DeltaTableProvider;
+use sqlparser::ast::ObjectName;
+
+/// A place that holds, or may come to hold, a Delta table, as one statement sees it.
+#[derive(Clone)]
+pub struct TableHandle {
+    pub state: Arc<SessionState>,
+    pub table: Arc<Table>,
+}
+
+/// A version of a table whose rules for writers we can keep.
+pub struct Version {
+    pub handle: TableHandle,
+    pub snapshot: Arc<Snapshot>,
+}
+
+impl TableHandle {
+    pub fn new(state: &SessionState, table: Arc<Table>) -> Self {
+        Self { state: Arc::new(state.clone()), table }
+    }
+
+    /// `text` is a path, a URL, or a name as SQL would write it.
+    pub async fn named(state: &SessionState, text: &str) -> Result<Self> {
+        Ok(Self::new(state, target_table(state, &Target::parse(text)).await?))
+    }
+
+    /// `path` is a path or a URL, whatever it looks like.
+    pub fn located(state: &SessionState, path: &str) -> Result<Self> {
+        Ok(Self::new(state, TableCache::at(state, path)?))
+    }
+
+    /// The Delta table that `name` stands for, which must exist.
+    pub async fn existing(state: &SessionState, name: &ObjectName) -> Result<Self> {
+        let not_delta =
+            |detail: &str| Error::invalid_target(format!("{name} is not a Delta table: {detail}"));
+        let target = Target::of_sql(state, name)?;
+        let table = match find_target(state, &target).await? {
+            TargetTable::Other(_) => {
+                return Err(not_delta(
+                    "it is a view or another kind of table; name a Delta table or its path",
+                ));
+            }
+            found => found.require_delta(&target)?,
+        };
+        match table.exists().await? {
+            true => Ok(Self::new(state, table)),
+            false => Err(not_delta(&format!("there is no Delta log at '{table}'; check the path"))),
+        }
+    }
+
+    /// The version that the statement reads.
+    pub async fn snapshot(&self) -> Result<Arc<Snapshot>> {
+        self.table.snapshot(self.state.as_ref()).await
+    }
+
+    /// The same version, for writing. Refuses by name a feature that we cannot honour.
+    pub async fn latest(&self) -> Result<Version> {
+        let snapshot = self.snapshot().await?;
+        snapshot.metadata.require_writable(self)?;
+        Ok(Version { handle: self.clone(), snapshot })
+    }
+
+    /// The table for a catalog: each statement sees its latest version.
+    pub async fn live(&self) -> Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(DeltaTableProvider::latest(&self.table, self.state.as_ref()).await?))
+    }
+
+    /// The table's rows at `version`. If they are gone, the error says what took them.
+    pub async fn at_version(&self, version: u64) -> Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(DeltaTableProvider::at_version(&self.table, version, self.state.as_ref()).await?))
+    }
+}
+
+impl Deref for TableHandle {
+    type Target = Arc<Table>;
+
+    fn deref(&self) -> &Arc<Table> {
+        &self.table
+    }
+}
+
+impl fmt::Display for TableHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.table, f)
+    }
+}
+
+impl Version {
+    pub fn table(&self) -> &TableHandle {
+        &self.handle
+    }
+
+    pub fn number(&self) -> u64 {
+        self.snapshot.version
+    }
+
+    /// The columns as declared.
+    pub fn columns(&self) -> &Fields {
+        &self.snapshot.metadata.columns
+    }
+
+    pub fn properties(&self) -> &HashMap<String, String> {
+        self.snapshot.metadata.configuration()
+    }
+
+    /// The features that the protocol lists, and those that its versions imply.
+    pub fn features(&self) -> Vec<String> {
+        self.snapshot.metadata.features()
+    }
+
+    /// The live data files, as a listing of the table's folder gives them.
+    pub fn live_paths(&self) -> Vec<String> {
+        self.snapshot.files.iter().filter_map(|file| self.handle.listed_path(&file.add.path)).collect()
+    }
+
+    /// The outcome of a statement that read this version and left the table at `version`.
+    pub fn outcome(&self, version: Option<u64>) -> WriteOutcome {
+        outcome(&self.handle, Some(self.number()), version)
+    }
+}
+
+/// `read` is the version that the statement started from, and `left` the one that it committed, if another.
+pub fn outcome(table: &TableHandle, read: Option<u64>, left: Option<u64>) -> WriteOutcome {
+    let mut outcome = WriteOutcome::default();
+    outcome.table = table.to_string();
+    outcome.version = left.or(read);
+    outcome.committed = outcome.version != read;
+    outcome
+}

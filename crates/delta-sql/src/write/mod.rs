@@ -1,0 +1,9 @@
+//! Writes that check no keys: plain INSERT, CREATE and ALTER, through the one writer and transaction.
+
+mod metadata;
+mod operation;
+mod rows;
+
+pub use self::metadata::{alter_table, create_table};
+pub use self::operation::PlainOperation;
+pub use self::rows::Rows;

@@ -1,0 +1,110 @@
+//! A query's rows on their way into a table. They are converted and checked as for INSERT NEW, but
+//! stream to their files and are never buffered.
+
+use std::sync::Arc;
+
+use arrow::array::Array;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::UInt32Type;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::execute_stream;
+use datafusion_insert_new::{Error, Result};
+use futures::{StreamExt, TryStreamExt};
+use insert_new_common::invalid;
+use insert_new_common::memory::MemoryBudget;
+use insert_new_common::nodes::Plan;
+use insert_new_common::rows::{numbered, sliced};
+use insert_new_common::spill::Batches;
+use insert_new_delta::actions::Add;
+use insert_new_delta::log::Snapshot;
+use insert_new_delta::metadata::TableMetadata;
+use insert_new_delta::write::{ConformSpec, Conformer, Staging, Writer, evolved_metadata, name_columns};
+use itertools::Itertools;
+
+use crate::table::TableHandle;
+
+/// A query, and the column that each of its own fills.
+pub struct Rows {
+    /// It must only read.
+    pub query: LogicalPlan,
+    pub columns: Vec<String>,
+}
+
+pub struct PlannedRows {
+    /// The table as the rows leave it.
+    pub metadata: Arc<TableMetadata>,
+    conformer: Arc<Conformer>,
+    query: Plan,
+    context: Arc<TaskContext>,
+}
+
+impl Rows {
+    /// If `evolves`, the table gains the columns that it lacks.
+    pub async fn plan(
+        self,
+        table: &TableHandle,
+        existing: &Arc<TableMetadata>,
+        evolves: bool,
+    ) -> Result<PlannedRows> {
+        let query = table.state.create_physical_plan(&self.query).await?;
+        if query.boundedness().is_unbounded() {
+            return Err(invalid!("the query never ends, so it could never commit; bound it with LIMIT"));
+        }
+        let source = name_columns(&query.schema(), Some(&self.columns), &[], Some(existing))?;
+        let metadata =
+            if evolves { evolved_metadata(table, existing, &source)? } else { Arc::clone(existing) };
+        let spec = ConformSpec::new(&table.state, table, &metadata, source, "INSERT")?;
+        let conformer = Arc::new(Conformer::new(&metadata, spec));
+        Ok(PlannedRows { metadata, conformer, query, context: table.state.task_ctx() })
+    }
+}
+
+impl PlannedRows {
+    /// Fails on the first row that breaks a rule.
+    pub async fn check(&self) -> Result<()> {
+        self.conformed()?.map_ok(drop).try_collect().await
+    }
+
+    pub async fn write(&self, base: Option<&Snapshot>, staging: &Arc<Staging>) -> Result<Vec<(Add, u64)>> {
+        let writer = Writer::new(&self.metadata, base, &[], staging, &MemoryBudget::new(&self.context).files);
+        let files = writer.write(numbered(self.conformed()?, self.metadata.columns.len())).await?;
+        Ok(files.into_iter().map(|file| (file.add, file.rows.len())).collect())
+    }
+
+    fn conformed(&self) -> Result<Batches> {
+        let batches =
+            sliced(execute_stream(Arc::clone(&self.query), Arc::clone(&self.context))?.err_into().boxed());
+        let conformer = Arc::clone(&self.conformer);
+        let conform = move |batch: Result<RecordBatch>| {
+            let conformed = conformer.conform(&batch?)?;
+            refuse_invalid(&conformer, &conformed).map(|()| conformed)
+        };
+        Ok(batches.map(conform).boxed())
+    }
+}
+
+fn refuse_invalid(conformer: &Conformer, conformed: &RecordBatch) -> Result<()> {
+    let broken = conformed.column(conformer.broken_at()).as_primitive::<UInt32Type>();
+    let Some(row) =
+        broken.nulls().map_or((!broken.is_empty()).then_some(0), |nulls| nulls.valid_indices().next())
+    else {
+        return Ok(());
+    };
+    let rule = &conformer.rules[broken.value(row) as usize];
+    let options = FormatOptions::new().with_null("NULL");
+    let show = |&column: &usize| {
+        let values = ArrayFormatter::try_new(conformed.column(conformer.as_given_at(column)), &options)?;
+        Ok::<_, Error>(format!(
+            "{} = {:.80}",
+            conformer.schema.field(column).name(),
+            values.value(row).to_string()
+        ))
+    };
+    let values: Vec<_> = rule.columns.iter().unique().map(show).try_collect()?;
+    let example =
+        if values.is_empty() { "breaks that".to_owned() } else { format!("has {}", values.join(", ")) };
+    Err(invalid!("{}, but a row {example}. Nothing was committed; correct the row or the rule", rule.reason))
+}

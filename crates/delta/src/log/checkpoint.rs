@@ -1,0 +1,151 @@
+//! Reads a checkpoint, classic, multi-part or V2, as the same actions that commit files hold.
+//!
+//! Each row goes through JSON, so that one parser reads both and no field is lost.
+
+use std::sync::Arc;
+
+use arrow::array::Array;
+use arrow::array::{AsArray, StructArray};
+use arrow::datatypes::{Field, FieldRef, Schema, TimeUnit};
+use arrow::json::writer::{EncoderOptions, NullableEncoder, make_encoder};
+use bytes::Bytes;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::datasource::physical_plan::parquet::Int96Coercer;
+use datafusion::object_store::ObjectMeta;
+use datafusion::object_store::path::Path;
+use datafusion::parquet::arrow::ProjectionMask;
+use datafusion::parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
+use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use futures::{StreamExt, TryStreamExt, stream};
+use insert_new_common::Result;
+use itertools::Itertools;
+use percent_encoding::percent_decode_str;
+
+use crate::actions::{Action, Add};
+use crate::store::TableRoot;
+
+/// The actions that a snapshot is built from, each with a field that it always has.
+const ACTIONS: [(&str, &str); 5] = [
+    ("add", "path"),
+    ("metaData", "id"),
+    ("protocol", "minReaderVersion"),
+    ("domainMetadata", "domain"),
+    ("sidecar", "path"),
+];
+/// Typed copies of an `add`'s statistics and partition values.
+const PARSED: [&str; 2] = ["stats_parsed", "partitionValues_parsed"];
+const FILES_AT_ONCE: usize = 4;
+
+impl TableRoot {
+    pub(crate) async fn read_checkpoint(&self, version: u64, files: &[ObjectMeta]) -> Result<Vec<Action>> {
+        let paths = files.iter().map(|file| file.location.clone()).collect();
+        let mut actions = self.read_checkpoint_files(version, paths).await?;
+        // The path is a name or a URI, and the file always lies in this folder.
+        let sidecar = |action: &Action| {
+            let name = action.sidecar.as_ref()?.path.rsplit('/').next()?;
+            Some(
+                self.log_folder()
+                    .join("_sidecars")
+                    .join(percent_decode_str(name).decode_utf8_lossy().as_ref()),
+            )
+        };
+        let sidecars = actions.iter().filter_map(sidecar).collect();
+        actions.extend(self.read_checkpoint_files(version, sidecars).await?);
+        Ok(actions)
+    }
+
+    async fn read_checkpoint_files(&self, version: u64, paths: Vec<Path>) -> Result<Vec<Action>> {
+        let read = |path: Path| async move {
+            let name = path.filename().unwrap_or_default();
+            let unreadable = |problem: String| {
+                self.damaged(format!("its checkpoint at version {version} cannot be read ({name} {problem})"))
+            };
+            let bytes = self.get(&path).await?.ok_or_else(|| unreadable("is missing".into()))?;
+            if path.extension() == Some("json") {
+                return Action::parse_lines(&bytes).map_err(unreadable);
+            }
+            // In a task, since the Parquet reader can panic on a damaged file.
+            let decoded =
+                SpawnedTask::spawn(async move { parse_parquet(bytes).map_err(|error| error.to_string()) })
+                    .await;
+            decoded
+                .map_err(|panic| panic.to_string())
+                .flatten()
+                .map_err(|error| unreadable(format!("is corrupt: {error}")))
+        };
+        stream::iter(paths).map(read).buffered(FILES_AT_ONCE).boxed().try_concat().await
+    }
+}
+
+fn parse_parquet(bytes: Bytes) -> ParquetResult<Vec<Action>> {
+    let footer = Arc::new(ParquetMetaDataReader::new().parse_and_finish(&bytes)?);
+    let builder =
+        ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, reader_metadata(footer, Arc::clone)?);
+    let is_wanted = |field: &FieldRef| ACTIONS.iter().any(|(kind, _)| kind == field.name());
+    let mask =
+        ProjectionMask::roots(builder.parquet_schema(), builder.schema().fields.iter().positions(is_wanted));
+    let mut actions = Vec::new();
+    for batch in builder.with_projection(mask).build()? {
+        let batch = batch?;
+        for (kind, required) in ACTIONS {
+            if let Some(column) = batch.column_by_name(kind).and_then(|column| column.as_struct_opt()) {
+                parse_column(kind, column, required, &mut actions)?;
+            }
+        }
+    }
+    Ok(actions)
+}
+
+fn parse_column(
+    kind: &str,
+    column: &StructArray,
+    required: &str,
+    actions: &mut Vec<Action>,
+) -> ParquetResult<()> {
+    let Some(required) = column.column_by_name(required) else { return Ok(()) };
+    let fields = column.fields().iter().cloned().zip(column.columns().iter().cloned());
+    let plain =
+        StructArray::from(fields.filter(|(field, _)| !PARSED.contains(&field.name().as_str())).collect_vec());
+    let field = Arc::new(Field::new(kind, plain.data_type().clone(), true));
+    // A null partition value must keep its key.
+    let options = EncoderOptions::default().with_explicit_nulls(kind == "add");
+    let mut encoder = make_encoder(&field, &plain, &options)?;
+    let typed_stats =
+        column.fields().find(PARSED[0]).map(|(at, field)| make_encoder(field, column.column(at), &options));
+    let mut typed_stats = typed_stats.and_then(Result::ok);
+
+    for row in (0..column.len()).filter(|&row| column.is_valid(row) && required.is_valid(row)) {
+        let line = format!(r#"{{"{kind}":{}}}"#, to_json(&mut encoder, row));
+        let mut action: Action =
+            serde_json::from_str(&line).map_err(|error| ParquetError::External(error.into()))?;
+        // With delta.checkpoint.writeStatsAsJson = false, the typed statistics are the only ones.
+        if let (Some(add @ Add { stats: None, .. }), Some(typed)) = (&mut action.add, &mut typed_stats) {
+            add.stats = (!typed.is_null(row)).then(|| to_json(typed, row));
+        }
+        actions.push(action);
+    }
+    Ok(())
+}
+
+fn to_json(encoder: &mut NullableEncoder<'_>, row: usize) -> String {
+    let mut json = Vec::new();
+    encoder.encode(row, &mut json);
+    String::from_utf8(json).unwrap_or_default()
+}
+
+/// How to read a Parquet file of any writer. `retype` may change each top-level field's layout.
+pub(crate) fn reader_metadata(
+    footer: Arc<ParquetMetaData>,
+    retype: impl Fn(&FieldRef) -> FieldRef,
+) -> ParquetResult<ArrowReaderMetadata> {
+    // An Arrow schema in the file would bring back its writer's dictionaries and time zones.
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let plain = ArrowReaderMetadata::try_new(Arc::clone(&footer), options.clone())?;
+    // As nanoseconds, an INT96 timestamp overflows outside the years 1677 to 2262.
+    let coerced = Int96Coercer::new(plain.parquet_schema(), plain.schema(), &TimeUnit::Microsecond).coerce();
+    let fields = coerced.as_ref().unwrap_or(plain.schema()).fields.iter().map(retype).collect_vec();
+    ArrowReaderMetadata::try_new(footer, options.with_schema(Arc::new(Schema::new(fields))))
+}

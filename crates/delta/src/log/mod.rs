@@ -1,0 +1,24 @@
+//! Reads `_delta_log`. Every statement gets its `Snapshot` and its history from here.
+
+mod bounds;
+mod cache;
+mod checkpoint;
+mod history;
+mod kernel;
+mod portable;
+mod segment;
+mod snapshot;
+mod statement;
+mod table;
+
+pub(crate) use self::bounds::StoredColumn;
+pub use self::bounds::ValueRange;
+pub use self::cache::TableCache;
+pub(crate) use self::checkpoint::reader_metadata;
+pub use self::history::LoggedCommit;
+pub use self::portable::{PortableMetadata, PortableSnapshot};
+pub(crate) use self::segment::{LEASE_FILE, LogSegment};
+pub(crate) use self::snapshot::Replay;
+pub use self::snapshot::{DataFile, Snapshot};
+pub use self::statement::StatementSnapshots;
+pub use self::table::{Latest, Table};

@@ -1,0 +1,198 @@
+//! A table at one version, and how log entries move it to the next.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use datafusion::object_store::ObjectMeta;
+use insert_new_common::Result;
+use serde::Deserialize;
+
+use super::bounds::{BoundsCache, FileBounds, StoredColumn};
+use crate::actions::{Action, Add, Metadata, Protocol, file_id};
+use crate::metadata::TableMetadata;
+use crate::store::TableRoot;
+
+pub struct Snapshot {
+    pub version: u64,
+    pub metadata: Arc<TableMetadata>,
+    pub files: Vec<Arc<DataFile>>,
+    /// The log file of `version`. While it stands unchanged, this is still the same table.
+    pub(crate) anchor: ObjectMeta,
+    pub(crate) history: History,
+}
+
+pub(crate) type EntryDigest = [u8; 32];
+
+/// What a commit needs to know of the commits before it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct History {
+    pub in_commit_timestamp: Option<i64>,
+    pub domains: HashMap<String, String>,
+    /// The last version that was, or may have been, a VACUUM.
+    pub last_vacuum: Option<u64>,
+    /// A digest of the last entry, unless the snapshot came straight from a checkpoint.
+    pub last_entry: Option<EntryDigest>,
+}
+
+#[derive(Debug)]
+pub struct DataFile {
+    pub(crate) id: String,
+    pub add: Add,
+    pub(crate) bounds: BoundsCache,
+    rows: OnceLock<Option<u64>>,
+}
+
+impl DataFile {
+    pub fn new(add: Add) -> Arc<Self> {
+        Arc::new(Self {
+            id: file_id(&add.path, add.deletion_vector.as_ref()),
+            add,
+            bounds: BoundsCache::default(),
+            rows: OnceLock::new(),
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.add.size
+    }
+
+    /// The rows that no deletion vector hides, if the log counts them.
+    pub fn live_rows(&self) -> Option<u64> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Counted {
+            num_records: u64,
+        }
+
+        *self.rows.get_or_init(|| {
+            let Counted { num_records } = serde_json::from_str(self.add.stats.as_deref()?).ok()?;
+            num_records.checked_sub(
+                self.add.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality.cast_unsigned()),
+            )
+        })
+    }
+
+    /// What the log says of the values of `columns` in this file.
+    pub(crate) fn bounds(&self, columns: &Arc<[StoredColumn]>) -> Arc<FileBounds> {
+        self.bounds.get(&self.add, columns)
+    }
+}
+
+impl Snapshot {
+    /// The files that `earlier` does not have.
+    pub fn files_since(&self, earlier: Option<&Self>) -> Vec<Arc<DataFile>> {
+        let Some(earlier) = earlier else { return self.files.clone() };
+        // Replay keeps files in order, so two snapshots mostly share a long prefix.
+        let shared = self.files.iter().zip(&earlier.files).take_while(|(a, b)| Arc::ptr_eq(a, b)).count();
+        let known: HashSet<&str> = earlier.files[shared..].iter().map(|file| file.id.as_str()).collect();
+        self.files[shared..].iter().filter(|file| !known.contains(file.id.as_str())).cloned().collect()
+    }
+
+    pub fn has_files_of(&self, other: &Self) -> bool {
+        self.files.len() == other.files.len() && self.files_since(Some(other)).is_empty()
+    }
+
+    /// The size of its live files.
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.size()).sum()
+    }
+
+    /// Whether a live file has `text` in its path.
+    pub fn has_file_named(&self, text: &str) -> bool {
+        self.files.iter().any(|file| file.add.path.contains(text))
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Snapshot(version {}, {} files)", self.version, self.files.len())
+    }
+}
+
+/// Applies log entries, oldest first, to a checkpoint, an earlier snapshot or nothing.
+#[derive(Default)]
+pub(crate) struct Replay {
+    protocol: Option<Protocol>,
+    metadata: Option<Metadata>,
+    history: History,
+    /// The files that the replay started from, and then each that it added.
+    files: Vec<Arc<DataFile>>,
+    /// For a file that an entry named, where in `files` it is live, if it is.
+    live_at: foldhash::HashMap<String, Option<usize>>,
+    /// What holds for as long as no entry brings a protocol or metadata.
+    inherited: Option<Arc<TableMetadata>>,
+}
+
+impl Replay {
+    pub fn after(snapshot: &Snapshot) -> Self {
+        Self {
+            history: snapshot.history.clone(),
+            files: snapshot.files.clone(),
+            inherited: Some(Arc::clone(&snapshot.metadata)),
+            ..Self::default()
+        }
+    }
+
+    pub fn of_checkpoint(version: u64, actions: Vec<Action>) -> Self {
+        let mut replay = Self::default();
+        replay.apply_actions(version, actions);
+        // A checkpoint does not say which operations it sums up.
+        replay.history.last_vacuum = Some(version);
+        replay
+    }
+
+    pub fn has_in_commit_timestamps(&self) -> bool {
+        self.protocol.as_ref().is_some_and(|protocol| protocol.lists("inCommitTimestamp"))
+    }
+
+    pub fn apply(&mut self, version: u64, (actions, digest): (Vec<Action>, EntryDigest)) {
+        self.history.last_entry = Some(digest);
+        self.apply_actions(version, actions);
+    }
+
+    fn apply_actions(&mut self, version: u64, actions: Vec<Action>) {
+        self.history.in_commit_timestamp = None;
+        for remove in actions.iter().filter_map(|action| action.remove.as_ref()) {
+            self.live_at.insert(file_id(&remove.path, remove.deletion_vector.as_ref()), None);
+        }
+        for action in actions {
+            if let Some(file) = action.add.map(DataFile::new) {
+                self.live_at.insert(file.id.clone(), Some(self.files.len()));
+                self.files.push(file);
+            }
+            self.protocol = action.protocol.or(self.protocol.take());
+            self.metadata = action.meta_data.or(self.metadata.take());
+            match action.domain_metadata {
+                Some(domain) if domain.removed => drop(self.history.domains.remove(&domain.domain)),
+                Some(domain) => drop(self.history.domains.insert(domain.domain, domain.configuration)),
+                None => {}
+            }
+            if let Some(info) = action.commit_info {
+                self.history.in_commit_timestamp = info["inCommitTimestamp"].as_i64();
+                if info["operation"].as_str().is_some_and(|operation| operation.starts_with("VACUUM")) {
+                    self.history.last_vacuum = Some(version);
+                }
+            }
+        }
+    }
+
+    pub fn finish(self, table: &TableRoot, version: u64, anchor: ObjectMeta) -> Result<Arc<Snapshot>> {
+        let metadata = match (self.protocol, self.metadata, self.inherited) {
+            (None, None, Some(unchanged)) => unchanged,
+            (protocol, metadata, earlier) => {
+                let protocol = protocol.or_else(|| Some(earlier.as_ref()?.protocol.clone()));
+                let metadata = metadata.or_else(|| Some(earlier.as_ref()?.action.clone()));
+                let (protocol, metadata) = protocol
+                    .zip(metadata)
+                    .ok_or_else(|| table.damaged("its log has no protocol or no metaData"))?;
+                Arc::new(TableMetadata::new(table, protocol, metadata)?)
+            }
+        };
+        let live = |(index, file): &(usize, Arc<DataFile>)| {
+            self.live_at.get(&file.id).is_none_or(|live_at| *live_at == Some(*index))
+        };
+        let files = self.files.into_iter().enumerate().filter(live).map(|(_, file)| file).collect();
+        Ok(Arc::new(Snapshot { version, metadata, files, anchor, history: self.history }))
+    }
+}

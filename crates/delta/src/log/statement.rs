@@ -1,0 +1,58 @@
+//! Gives all references to a table in one statement the same version.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use datafusion::catalog::Session;
+use datafusion::execution::SessionState;
+use insert_new_common::{Error, Result};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use url::Url;
+
+use super::snapshot::Snapshot;
+use super::table::Table;
+
+type SharedSnapshot = Arc<OnceCell<Option<Arc<Snapshot>>>>;
+
+/// The snapshots that one statement has read so far, as an extension of its configuration.
+pub struct StatementSnapshots {
+    /// The statement's start. A session that is built from its state must not inherit the snapshots.
+    started: Option<DateTime<Utc>>,
+    by_table: Mutex<HashMap<Url, SharedSnapshot>>,
+}
+
+impl StatementSnapshots {
+    /// Begins a statement, which has read nothing yet.
+    pub fn install(state: &mut SessionState) {
+        let started = state.execution_props().query_execution_start_time;
+        state.config_mut().set_extension(Arc::new(Self { started, by_table: Mutex::default() }));
+    }
+
+    pub fn of(session: &dyn Session) -> Option<Arc<Self>> {
+        let started = session.execution_props().query_execution_start_time;
+        session.config().get_extension::<Self>().filter(|snapshots| snapshots.started == started)
+    }
+}
+
+impl Table {
+    /// The version that was the latest when the statement first asked. `None` if there is no table.
+    pub async fn snapshot_if_exists(&self, session: &dyn Session) -> Result<Option<Arc<Snapshot>>> {
+        if self.is_local_file() {
+            return Ok(None);
+        }
+        let shared = StatementSnapshots::of(session)
+            .map(|snapshots| Arc::clone(snapshots.by_table.lock().entry(self.url.clone()).or_default()));
+        shared.unwrap_or_default().get_or_try_init(async || Ok(self.refresh().await?.snapshot)).await.cloned()
+    }
+
+    /// The statement's version of a table that must exist.
+    pub async fn snapshot(&self, session: &dyn Session) -> Result<Arc<Snapshot>> {
+        self.snapshot_if_exists(session).await?.ok_or_else(|| {
+            Error::invalid_target(format!(
+                "there is no Delta table at '{self}'; check the path, or create the table with INSERT NEW"
+            ))
+        })
+    }
+}

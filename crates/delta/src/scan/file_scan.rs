@@ -1,0 +1,95 @@
+//! Which columns a scan reads, and which rows of which files.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::filter::ScanFilter;
+use crate::actions::DeletionVector;
+use crate::log::{DataFile, StoredColumn, Table};
+use crate::metadata::{TableMetadata, physical_field, working_type};
+
+#[derive(Debug)]
+pub struct FileScan {
+    pub table: Arc<Table>,
+    pub metadata: Arc<TableMetadata>,
+    schema: SchemaRef,
+    /// Where each field of `schema` is stored.
+    pub(crate) columns: Vec<StoredColumn>,
+}
+
+/// A file to read, and where in it. Rows that its deletion vector hides are never read.
+#[derive(Debug, Clone)]
+pub struct ScanFile {
+    pub file: Arc<DataFile>,
+    pub rows: FileRows,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum FileRows {
+    /// The row groups that start within these bytes, taking all rows as equally large. A filter prunes them.
+    Within(Range<u64>),
+    /// Ascending ranges of row positions.
+    At(Vec<Range<u64>>),
+    /// The rows that another deletion vector of the same file hides.
+    DeletedBy(DeletionVector),
+}
+
+impl ScanFile {
+    pub fn whole(file: Arc<DataFile>) -> Self {
+        Self { file, rows: FileRows::Within(0..u64::MAX) }
+    }
+}
+
+impl FileScan {
+    /// Reads the table's `columns` as a statement holds them: see [`working_type`].
+    pub fn new(table: &Arc<Table>, metadata: &Arc<TableMetadata>, columns: &[usize]) -> Arc<Self> {
+        let field = |&column: &usize| {
+            let declared = &metadata.columns[column];
+            Field::new(declared.name(), working_type(declared.data_type()), true)
+        };
+        Self::with_schema(table, metadata, Arc::new(Schema::new(columns.iter().map(field).collect_vec())))
+    }
+
+    /// Reads the columns that `schema` names, in its types. A column that the table lacks, as the
+    /// change feed has, comes from a file's partition values or else from the file.
+    pub fn with_schema(table: &Arc<Table>, metadata: &Arc<TableMetadata>, schema: SchemaRef) -> Arc<Self> {
+        let positions: HashMap<&String, usize> = metadata.names().zip(0..).collect();
+        let column = |field: &FieldRef| match positions.get(field.name()) {
+            Some(at) => StoredColumn {
+                physical: Arc::clone(&metadata.physical[*at]),
+                is_partition: metadata.partition_columns.contains(at),
+            },
+            None => StoredColumn { physical: physical_field(field, false).into(), is_partition: false },
+        };
+        let columns = schema.fields.iter().map(column).collect();
+        Arc::new(Self { table: Arc::clone(table), metadata: Arc::clone(metadata), schema, columns })
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    pub(crate) fn stored_column(&self, column: usize) -> &StoredColumn {
+        &self.columns[column]
+    }
+
+    pub(crate) fn filtered_columns(&self, filter: &dyn ScanFilter) -> Arc<[StoredColumn]> {
+        filter.columns().iter().map(|&column| self.columns[column].clone()).collect()
+    }
+
+    /// For each of `files`, whether the log leaves open that it has a matching row. Opens no file.
+    pub fn may_match<'a>(
+        &self,
+        files: impl IntoIterator<Item = &'a Arc<DataFile>>,
+        filter: &dyn ScanFilter,
+    ) -> Vec<bool> {
+        let columns = self.filtered_columns(filter);
+        let bounds = files.into_iter().map(|file| file.bounds(&columns)).collect_vec();
+        filter.may_match(&bounds.iter().map(|bounds| bounds.ranges()).collect_vec())
+    }
+}

@@ -1,0 +1,20 @@
+//! What a scan prunes by.
+
+use std::fmt;
+
+use insert_new_common::keys::Keys;
+
+use crate::log::ValueRange;
+
+/// Rules out files, row groups and pages by the ranges of their values. It filters no rows.
+pub trait ScanFilter: fmt::Debug + Send + Sync {
+    /// The columns that it tests, as positions among the scan's.
+    fn columns(&self) -> &[usize];
+
+    /// For each container, which has one range for each of those columns: false only if none of its rows can match.
+    fn may_match(&self, containers: &[Vec<ValueRange<'_>>]) -> Vec<bool>;
+
+    /// For Parquet's Bloom filters: a matching row equals one of each of these lists of values. Each
+    /// list comes with the position of its first column within [`columns`](Self::columns).
+    fn required_values(&self) -> Vec<(usize, &Keys)>;
+}

@@ -1,0 +1,241 @@
+//! A Delta table for queries: the latest version, an earlier one, or the change feed.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::project_schema;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::datasource::physical_plan::wrap_partition_type_in_dict;
+use datafusion::error::Result as DataFusionResult;
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::conjunction_opt;
+use insert_new_common::nodes::Plan;
+use insert_new_common::rows::MAX_BATCH_ROWS;
+use insert_new_common::{Result, invalid};
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::exec::DeltaScanExec;
+use super::file_scan::{FileRows, FileScan, ScanFile};
+use super::predicate::PredicateFilter;
+use crate::log::{Snapshot, Table};
+use crate::metadata::{TableMetadata, parse_partition_values, with_views};
+
+/// Below this many files, and `repartition_file_min_size` bytes, another partition does not pay.
+const FILES_PER_PARTITION: usize = 16;
+
+#[derive(Debug)]
+pub struct DeltaTableProvider {
+    pub table: Arc<Table>,
+    /// A scan of all columns, as the table was when a statement last looked.
+    columns: Mutex<Arc<FileScan>>,
+    /// The files and what `EXPLAIN` calls them. `None` follows the table from statement to statement.
+    fixed: Option<(Vec<ScanFile>, String)>,
+}
+
+impl DeltaTableProvider {
+    /// The table as a catalog holds it: each statement sees its latest version.
+    pub async fn latest(table: &Arc<Table>, session: &dyn Session) -> Result<Self> {
+        let columns = query_scan(table, &table.snapshot(session).await?.metadata, session);
+        Ok(Self { table: Arc::clone(table), columns: columns.into(), fixed: None })
+    }
+
+    /// The table at `version`. If its rows are gone, the error says what took them.
+    pub async fn at_version(table: &Arc<Table>, version: u64, session: &dyn Session) -> Result<Self> {
+        let latest = table.snapshot(session).await?;
+        let snapshot = table.snapshot_at(version, &latest).await?;
+        table.require_files(&snapshot, &latest).await?;
+        let (files, source) = files_of(&snapshot);
+        Ok(Self::of_files(query_scan(table, &snapshot.metadata, session), files, source))
+    }
+
+    pub(crate) fn of_files(columns: Arc<FileScan>, files: Vec<ScanFile>, source: String) -> Self {
+        Self { table: Arc::clone(&columns.table), columns: columns.into(), fixed: Some((files, source)) }
+    }
+
+    pub fn is_latest(&self) -> bool {
+        self.fixed.is_none()
+    }
+
+    /// Takes up the schema of the statement's version, and gives that version.
+    pub async fn refresh(&self, session: &dyn Session) -> Result<Arc<Snapshot>> {
+        let snapshot = self.table.snapshot(session).await?;
+        *self.columns.lock() = query_scan(&self.table, &snapshot.metadata, session);
+        Ok(snapshot)
+    }
+
+    async fn files(&self, session: &dyn Session) -> Result<(Arc<FileScan>, Vec<ScanFile>, String)> {
+        let planned = Arc::clone(&self.columns.lock());
+        if let Some((files, source)) = self.fixed.clone() {
+            return Ok((planned, files, source));
+        }
+        let snapshot = self.refresh(session).await?;
+        let columns = FileScan::with_schema(&self.table, &snapshot.metadata, planned.schema());
+        let now = &snapshot.metadata;
+        let then = &planned.metadata;
+        if now.columns != then.columns || now.partition_columns != then.partition_columns {
+            return Err(self.table.changed("another writer changed its schema", None));
+        }
+        let (files, source) = files_of(&snapshot);
+        Ok((columns, files, source))
+    }
+}
+
+fn files_of(snapshot: &Snapshot) -> (Vec<ScanFile>, String) {
+    (snapshot.files.iter().cloned().map(ScanFile::whole).collect(), format!("version={}", snapshot.version))
+}
+
+/// A scan of all columns in the types that queries get, which are also those that delta-rs gives.
+fn query_scan(table: &Arc<Table>, metadata: &Arc<TableMetadata>, session: &dyn Session) -> Arc<FileScan> {
+    let uses_views = session.config_options().execution.parquet.schema_force_view_types;
+    let field = |(column, field): (usize, &FieldRef)| match field.data_type() {
+        DataType::Utf8 | DataType::Binary if metadata.partition_columns.contains(&column) => {
+            Field::clone(field).with_data_type(wrap_partition_type_in_dict(field.data_type().clone())).into()
+        }
+        _ if uses_views => with_views(field),
+        _ => Arc::clone(field),
+    };
+    let fields: Fields = metadata.columns.iter().enumerate().map(field).collect();
+    FileScan::with_schema(table, metadata, Arc::new(Schema::new(fields)))
+}
+
+/// Whether the log's partition values settle `filter` for every row of a file.
+fn is_partition_filter(filter: &Expr, metadata: &TableMetadata) -> bool {
+    let needs_more = |expr: &Expr| {
+        Ok(match expr {
+            Expr::Column(column) => !metadata.partition_names().contains(&&column.name),
+            Expr::ScalarSubquery(_)
+            | Expr::InSubquery(_)
+            | Expr::Exists(_)
+            | Expr::OuterReferenceColumn(..)
+            | Expr::Placeholder(_)
+            | Expr::ScalarVariable(..) => true,
+            other => other.is_volatile_node(),
+        })
+    };
+    filter.any_column_refs() && matches!(filter.exists(needs_more), Ok(false))
+}
+
+/// For each of `files`, whether its partition values pass `filter`.
+fn in_partitions(
+    columns: &FileScan,
+    files: &[ScanFile],
+    filter: Expr,
+    session: &dyn Session,
+) -> Result<Vec<bool>> {
+    let schema = columns.schema();
+    let partitions =
+        (0..schema.fields.len()).filter(|&at| columns.stored_column(at).is_partition).collect_vec();
+    let schema = Arc::new(schema.project(&partitions)?);
+    let filter = session.create_physical_expr(filter, &Arc::clone(&schema).try_into()?)?;
+    let mut passes = Vec::new();
+    // In chunks, since a partition column's dictionary holds only so many values.
+    for files in files.chunks(MAX_BATCH_ROWS) {
+        let values = |(&at, field): (&usize, &FieldRef)| {
+            let name = columns.stored_column(at).physical.name();
+            let values = parse_partition_values(
+                files.iter().map(|part| part.file.add.partition_text(name)),
+                field.data_type(),
+            );
+            values.map_err(|error| {
+                columns
+                    .table
+                    .damaged(format!("a partition value of {} cannot be read ({error})", field.name()))
+            })
+        };
+        let values = RecordBatch::try_new(
+            Arc::clone(&schema),
+            partitions.iter().zip(&schema.fields).map(values).try_collect()?,
+        )?;
+        let result = cast(&filter.evaluate(&values)?.into_array(files.len())?, &DataType::Boolean)?;
+        passes.extend(result.as_boolean().iter().map(|passes| passes == Some(true)));
+    }
+    Ok(passes)
+}
+
+fn keep(files: &mut Vec<ScanFile>, wanted: Vec<bool>) {
+    let mut wanted = wanted.into_iter();
+    files.retain(|_| wanted.next() != Some(false));
+}
+
+#[async_trait]
+impl TableProvider for DeltaTableProvider {
+    fn schema(&self) -> SchemaRef {
+        self.columns.lock().schema()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> DataFusionResult<Vec<TableProviderFilterPushDown>> {
+        let metadata = &Arc::clone(&self.columns.lock().metadata);
+        let support = |filter: &&Expr| match is_partition_filter(filter, metadata) {
+            true => TableProviderFilterPushDown::Exact,
+            false => TableProviderFilterPushDown::Inexact,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> DataFusionResult<Plan> {
+        let (columns, mut files, source) = self.files(session).await?;
+        let (exact, inexact): (Vec<_>, Vec<_>) =
+            filters.iter().cloned().partition(|filter| is_partition_filter(filter, &columns.metadata));
+        if let Some(filter) = conjunction(exact) {
+            let wanted = in_partitions(&columns, &files, filter, session)?;
+            keep(&mut files, wanted);
+        }
+
+        let schema = project_schema(&columns.schema(), projection)?;
+        let scan = FileScan::with_schema(&self.table, &columns.metadata, Arc::clone(&schema));
+        let schema = schema.try_into()?;
+        // A filter that cannot be planned by itself, as with a subquery, just prunes nothing.
+        let predicate = conjunction_opt(
+            inexact.iter().filter_map(|filter| session.create_physical_expr(filter.clone(), &schema).ok()),
+        );
+        if let Some(filter) = predicate.as_ref().and_then(|predicate| PredicateFilter::new(&scan, predicate))
+        {
+            let wanted = scan.may_match(files.iter().map(|part| &part.file), &filter);
+            keep(&mut files, wanted);
+        }
+
+        if let Some(limit) = limit.filter(|_| inexact.is_empty()) {
+            let mut rows = 0;
+            files.retain(|part| {
+                let is_needed = rows < limit as u64;
+                rows +=
+                    part.file.live_rows().filter(|_| matches!(part.rows, FileRows::Within(_))).unwrap_or(0);
+                is_needed
+            });
+        }
+
+        let bytes: u64 = files.iter().map(|part| part.file.size()).sum();
+        let min_bytes = session.config_options().optimizer.repartition_file_min_size.max(1);
+        let worthwhile = (bytes as usize).div_ceil(min_bytes).max(files.len().div_ceil(FILES_PER_PARTITION));
+        let partitions = worthwhile.clamp(1, session.config().target_partitions());
+        Ok(Arc::new(DeltaScanExec::new(scan, files, source, partitions).with_predicate(predicate)))
+    }
+
+    async fn insert_into(&self, _: &dyn Session, _: Plan, _: InsertOp) -> DataFusionResult<Plan> {
+        Err(invalid!(
+            "this INSERT is not supported on a Delta table; use INSERT NEW INTO ... KEYS (...), \
+             or INSERT INTO ... with Delta SQL installed"
+        )
+        .into())
+    }
+}

@@ -1,0 +1,14 @@
+//! Object stores, and a table's folder in one.
+
+mod connection;
+mod durable;
+mod location;
+mod options;
+mod redacted;
+mod root;
+mod upload;
+
+pub use self::connection::Store;
+pub use self::location::{looks_like_path, parse_location, with_scheme};
+pub use self::root::{PRIVATE_FOLDER, SCRATCH_PREFIX, TableRoot};
+pub use self::upload::Upload;

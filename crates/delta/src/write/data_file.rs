@@ -1,0 +1,215 @@
+//! Writes Parquet data files, encoding the columns of each row group in parallel.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, Schema, SchemaRef};
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+};
+use datafusion::parquet::basic::{Compression, GzipLevel, Type as PhysicalType, ZstdLevel};
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::parquet::file::writer::SerializedFileWriter;
+use datafusion::parquet::schema::types::ColumnPath;
+use insert_new_common::keys::{KeyTable, Keys};
+use insert_new_common::{Error, Result, tasks};
+use itertools::Itertools;
+
+use super::staging::Staging;
+use super::statistics::{Tracked, stats_json, tracked_columns};
+use crate::actions::Add;
+use crate::log::Snapshot;
+use crate::metadata::{PartitionValues, TableMetadata, partition_folder, to_uri};
+use crate::scan::Adapter;
+use crate::store::Upload;
+
+const DEFAULT_FILE_BYTES: u64 = 128 << 20;
+/// Rows looked at to judge whether a dictionary pays.
+const DICTIONARY_SAMPLE: usize = 2048;
+
+/// What all files of one statement have in common.
+#[derive(Debug)]
+pub struct FileLayout {
+    metadata: Arc<TableMetadata>,
+    /// The table's columns that files hold: all but the partition columns.
+    columns: Vec<usize>,
+    schema: SchemaRef,
+    tracked: Vec<Tracked>,
+}
+
+impl FileLayout {
+    pub fn new(metadata: &Arc<TableMetadata>, base: Option<&Snapshot>, with_stats: &[usize]) -> Arc<Self> {
+        let columns =
+            (0..metadata.columns.len()).filter(|c| !metadata.partition_columns.contains(c)).collect_vec();
+        let fields = columns.iter().map(|&column| Arc::clone(&metadata.physical[column])).collect_vec();
+        let tracked = tracked_columns(metadata, base, with_stats);
+        Arc::new(Self {
+            metadata: Arc::clone(metadata),
+            columns,
+            schema: Arc::new(Schema::new(fields)),
+            tracked,
+        })
+    }
+
+    /// The size at which a file is ended.
+    pub fn file_bytes(&self) -> usize {
+        self.metadata.properties.target_file_size.map_or(DEFAULT_FILE_BYTES, u64::from) as usize
+    }
+
+    fn compression(&self) -> (Compression, &'static str) {
+        let codec = self.metadata.configuration().get("delta.parquet.compression.codec");
+        match codec.map(|codec| codec.to_lowercase()).as_deref() {
+            Some("uncompressed" | "none") => (Compression::UNCOMPRESSED, "parquet"),
+            Some("gzip") => (Compression::GZIP(GzipLevel::default()), "gz.parquet"),
+            Some("zstd") => (Compression::ZSTD(ZstdLevel::default()), "zstd.parquet"),
+            Some("lz4_raw") => (Compression::LZ4_RAW, "lz4raw.parquet"),
+            _ => (Compression::SNAPPY, "snappy.parquet"),
+        }
+    }
+
+    fn properties(&self, sample: &RecordBatch) -> Result<WriterProperties> {
+        let mut properties = WriterProperties::builder().set_compression(self.compression().0);
+        let sample = sample.slice(0, sample.num_rows().min(DICTIONARY_SAMPLE));
+        for (&column, field) in self.columns.iter().zip(&self.schema.fields) {
+            // The writer would find out too, but only after hashing a megabyte in every row group.
+            let distinct =
+                || Ok::<_, Error>(KeyTable::new(Keys::new([sample.column(column)])?, None).distinct());
+            if !field.data_type().is_nested() && distinct()? * 100 > sample.num_rows() * 95 {
+                properties = properties
+                    .set_column_dictionary_enabled(ColumnPath::new(vec![field.name().clone()]), false);
+            }
+        }
+        Ok(properties.build())
+    }
+}
+
+/// The chunks of one top-level column.
+type Encoding = SpawnedTask<Result<Vec<ArrowColumnChunk>>>;
+
+/// One data file. Its batches have the table's columns first, in the working layout.
+pub struct FileWriter {
+    layout: Arc<FileLayout>,
+    partition: Vec<(String, Option<String>)>,
+    file: SerializedFileWriter<Vec<u8>>,
+    encoders: ArrowRowGroupWriterFactory,
+    upload: Upload,
+    /// Row groups being encoded, oldest first.
+    in_flight: VecDeque<Vec<Encoding>>,
+}
+
+impl FileWriter {
+    pub async fn new(
+        layout: &Arc<FileLayout>,
+        staging: &Arc<Staging>,
+        partition: &PartitionValues,
+        sample: &RecordBatch,
+    ) -> Result<Self> {
+        let metadata = &layout.metadata;
+        let names = metadata.partition_columns.iter().map(|&column| metadata.physical[column].name().clone());
+        let partition = names.zip(partition.iter().cloned()).collect_vec();
+        let folder = partition.iter().map(|(name, value)| partition_folder(name, value.as_deref())).join("");
+        // Readers take types from the log; an Arrow schema would only force our views on them.
+        let options = ArrowWriterOptions::new()
+            .with_skip_arrow_metadata(true)
+            .with_properties(layout.properties(sample)?);
+        let (file, encoders) =
+            ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&layout.schema), options)?
+                .into_serialized_writer()?;
+        let upload = staging.upload(&folder, layout.compression().1).await?;
+
+        Ok(Self { layout: Arc::clone(layout), partition, file, encoders, upload, in_flight: VecDeque::new() })
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.file.bytes_written() >= self.layout.file_bytes()
+    }
+
+    /// Starts encoding a row group, and writes out the one before it.
+    pub async fn write_row_group(&mut self, batches: &[RecordBatch]) -> Result<()> {
+        let number = self.file.flushed_row_groups().len() + self.in_flight.len();
+        let mut encoders = self.encoders.create_column_writers(number)?.into_iter();
+        let schema = self.file.schema_descr();
+        let encode = |(root, (&column, field)): (usize, (&usize, &FieldRef))| {
+            let leaves =
+                (0..schema.num_columns()).filter(|&leaf| schema.get_column_root_idx(leaf) == root).count();
+            let field = Arc::clone(field);
+            let encoders = encoders.by_ref().take(leaves).collect();
+            let arrays = batches.iter().map(|batch| Arc::clone(batch.column(column))).collect();
+            SpawnedTask::spawn(async move { encode_column(&field, arrays, encoders) })
+        };
+        let encodings =
+            self.layout.columns.iter().zip(&self.layout.schema.fields).enumerate().map(encode).collect();
+        self.in_flight.push_back(encodings);
+        self.write_out(1).await
+    }
+
+    async fn write_out(&mut self, leaving: usize) -> Result<()> {
+        while self.in_flight.len() > leaving {
+            let mut chunks = Vec::new();
+            for encoding in self.in_flight.pop_front().into_iter().flatten() {
+                chunks.extend(tasks::join(encoding).await?);
+            }
+            self.file
+                .inner_mut()
+                .reserve(chunks.iter().map(|chunk| chunk.close().bytes_written as usize).sum());
+            let mut group = self.file.next_row_group()?;
+            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+            group.close()?;
+            self.upload.write(std::mem::take(self.file.inner_mut()).into()).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn finish(mut self) -> Result<Add> {
+        self.write_out(0).await?;
+        let footer = self.file.finish()?;
+        self.upload.write(std::mem::take(self.file.inner_mut()).into()).await?;
+        let path = to_uri(&self.upload.name);
+        self.upload.finish().await?;
+        Ok(Add {
+            path,
+            partition_values: self.partition.into_iter().collect(),
+            size: self.file.bytes_written() as u64,
+            stats: Some(stats_json(&self.layout.tracked, &footer)),
+            data_change: true,
+            ..Add::default()
+        })
+    }
+}
+
+fn encode_column(
+    field: &FieldRef,
+    arrays: Vec<ArrayRef>,
+    mut encoders: Vec<ArrowColumnWriter>,
+) -> Result<Vec<ArrowColumnChunk>> {
+    let mut holds_nan = false;
+    for array in arrays {
+        holds_nan |= has_nan(&array);
+        let array = Adapter::ByName.adapt(&array, array.data_type(), field.data_type())?;
+        for (encoder, leaf) in encoders.iter_mut().zip(compute_leaves(field, &array)?) {
+            encoder.write(&leaf)?;
+        }
+    }
+    let mut chunks: Vec<_> = encoders.into_iter().map(ArrowColumnWriter::close).try_collect()?;
+    // Parquet's bounds leave NaN out, while SQL takes it for the greatest value. A reader that
+    // trusted them would skip such rows.
+    for chunk in chunks.iter_mut().map(ArrowColumnChunk::close_mut).filter(|_| holds_nan) {
+        if matches!(chunk.metadata.column_type(), PhysicalType::FLOAT | PhysicalType::DOUBLE) {
+            chunk.metadata = chunk.metadata.clone().into_builder().clear_statistics().build()?;
+            chunk.column_index = None;
+        }
+    }
+    Ok(chunks)
+}
+
+fn has_nan(array: &dyn Array) -> bool {
+    match array.data_type() {
+        DataType::Float32 => array.as_primitive::<Float32Type>().values().iter().any(|value| value.is_nan()),
+        DataType::Float64 => array.as_primitive::<Float64Type>().values().iter().any(|value| value.is_nan()),
+        DataType::Struct(_) => array.as_struct().columns().iter().any(|column| has_nan(column)),
+        _ => false,
+    }
+}

@@ -1,0 +1,237 @@
+//! The files that one run has written but not committed.
+//!
+//! A name is recorded before anything is written to it, and each upload runs as a task that is
+//! never aborted. So cleaning up can wait for every upload to end, and then miss nothing.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::object_store::path::Path;
+use datafusion::object_store::{ObjectStoreExt, PutPayload};
+use futures::future::join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use insert_new_common::{Error, Result, tasks};
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, RwLock};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::folder::run_of_file;
+use crate::actions::Add;
+use crate::log::{Snapshot, Table};
+use crate::store::Upload;
+
+const CONCURRENT_REQUESTS: usize = 16;
+const NUMBERS_PER_DELEGATE: u64 = 1_000_000_000_000;
+const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Debug)]
+pub struct Staging {
+    pub table: Arc<Table>,
+    /// In the name of every file, and in `commitInfo`.
+    pub run: String,
+    started: Instant,
+
+    delegates: Mutex<Vec<Arc<dyn RemoteWriters>>>,
+    next_number: AtomicU64,
+    /// A run's writers take turns with the numbers in its files' names.
+    writers: u64,
+    paths: Mutex<BTreeSet<Path>>,
+    prepared: OnceCell<()>,
+    /// Whether a folder may have gained a name since the last sync.
+    needs_sync: AtomicBool,
+    first_run: bool,
+    marked: AtomicBool,
+    /// True once closed. Each write holds it shared.
+    closed: Arc<RwLock<bool>>,
+}
+
+/// Other machines that write files of this run.
+#[async_trait]
+pub trait RemoteWriters: fmt::Debug + Send + Sync {
+    /// Has them stop, and remove their files but `keep`. False if one of them did not confirm it.
+    async fn close(&self, keep: &[&Add]) -> bool;
+}
+
+impl Staging {
+    pub fn new(table: &Arc<Table>, first_run: bool) -> Arc<Self> {
+        Arc::new(Self { first_run, ..Self::of_run(table, uuid::Uuid::new_v4().to_string()) })
+    }
+
+    /// For one of a delegate's `writers`. The run's own staging prepares the folder.
+    pub fn on_behalf(table: &Arc<Table>, run: String, first_number: u64, writers: u64) -> Arc<Self> {
+        Arc::new(Self {
+            next_number: first_number.into(),
+            writers,
+            prepared: ().into(),
+            ..Self::of_run(table, run)
+        })
+    }
+
+    fn of_run(table: &Arc<Table>, run: String) -> Self {
+        Self {
+            table: Arc::clone(table),
+            run,
+            started: Instant::now(),
+            writers: 1,
+            delegates: Mutex::default(),
+            next_number: 0.into(),
+            paths: Mutex::default(),
+            prepared: OnceCell::new(),
+            needs_sync: AtomicBool::new(true),
+            first_run: false,
+            marked: AtomicBool::new(false),
+            closed: Arc::default(),
+        }
+    }
+
+    /// Lets other machines write for this run, and gives the first of their files' numbers.
+    pub fn delegate(&self, delegate: Arc<dyn RemoteWriters>) -> u64 {
+        self.delegates.lock().push(delegate);
+        self.next_number.fetch_add(NUMBERS_PER_DELEGATE, Ordering::Relaxed)
+    }
+
+    /// Whether announcing would make a folder, which would outlast a statement that fails.
+    pub fn would_make_folder(&self) -> bool {
+        self.first_run && self.table.store.is_local()
+    }
+
+    /// Prepares, and leaves the marker even in an existing table: a delegate that sees it sees our folder.
+    pub async fn announce(self: &Arc<Self>) -> Result<()> {
+        self.prepare().await?;
+        let this = Arc::clone(self);
+        tasks::detached(&mut self.spawn_write(async move { this.mark().await })).await
+    }
+
+    pub async fn is_announced(&self) -> Result<bool> {
+        Ok(self.table.head(&self.table.marker_path(&self.run)).await?.is_some())
+    }
+
+    /// What must precede the first write: the store's probe, and a first run's marker.
+    pub async fn prepare(self: &Arc<Self>) -> Result<()> {
+        if self.prepared.initialized() {
+            return Ok(());
+        }
+        let this = Arc::clone(self);
+        let prepare = async move { this.prepared.get_or_try_init(|| this.probe_and_mark()).await.copied() };
+        tasks::detached(&mut self.spawn_write(prepare)).await
+    }
+
+    async fn probe_and_mark(&self) -> Result<()> {
+        self.table.require_atomic_commits().await?;
+        if self.first_run { self.mark().await } else { Ok(()) }
+    }
+
+    async fn mark(&self) -> Result<()> {
+        if !self.marked.swap(true, Ordering::Relaxed) {
+            let put =
+                self.table.store.objects.put(&self.table.marker_path(&self.run), PutPayload::new()).await;
+            put.map_err(|error| self.table.failed("write to", &error))?;
+        }
+        Ok(())
+    }
+
+    /// Starts a data file in `folder`, which is empty or ends in a slash.
+    pub(crate) async fn upload(self: &Arc<Self>, folder: &str, extension: &str) -> Result<Upload> {
+        self.prepare().await?;
+        let number = self.next_number.fetch_add(self.writers, Ordering::Relaxed);
+        let name = format!("{folder}part-{number:05}-{}.{extension}", self.run);
+        let path = Path::parse(format!("{}/{name}", self.table.prefix))
+            .map_err(|error| self.table.failed("name a file in", &error.into()))?;
+        self.paths.lock().insert(path.clone());
+        self.needs_sync.store(true, Ordering::Relaxed);
+        Ok(Upload::start(&self.table, name, path, |write| self.spawn_write(write)))
+    }
+
+    fn spawn_write(
+        &self,
+        write: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> JoinHandle<Result<()>> {
+        let closed = Arc::clone(&self.closed);
+        tokio::spawn(async move {
+            let closed = closed.read().await;
+            if *closed { Err(Error::Cancelled) } else { write.await }
+        })
+    }
+
+    /// Syncs the folders that lead to the staged files. Each file synced its own folder.
+    pub async fn sync(self: &Arc<Self>) -> Result<()> {
+        self.prepare().await?;
+        if !self.needs_sync.swap(false, Ordering::Relaxed) {
+            return Ok(());
+        }
+        let root = &self.table.prefix;
+        let above = |path: &Path| std::iter::successors(path.parent(), Path::parent).collect::<Vec<_>>();
+        let mut folders: BTreeSet<Path> =
+            self.paths.lock().iter().flat_map(|file| above(file).into_iter().skip(1)).collect();
+        folders.retain(|folder| folder.prefix_matches(root));
+        if self.first_run {
+            self.table.store.create_folder(&self.table.log_folder()).await?;
+            folders.extend(above(&self.table.log_folder()));
+        }
+        self.table.store.sync(folders).await
+    }
+
+    /// The paths among `files` that a VACUUM has taken since version `since`.
+    pub async fn vanished(
+        &self,
+        files: Vec<String>,
+        since: Option<u64>,
+        latest: &Snapshot,
+    ) -> Result<Vec<String>> {
+        let retention =
+            latest.metadata.properties.deleted_file_retention_duration.unwrap_or(DEFAULT_RETENTION);
+        // Not every VACUUM is logged, and on a disk looking costs next to nothing.
+        if !(latest.history.last_vacuum > since
+            || self.started.elapsed() >= retention
+            || self.table.store.is_local())
+        {
+            return Ok(Vec::new());
+        }
+        let look = |file: String| async move {
+            Ok(self.table.head(&self.table.file_path(&file)?).await?.is_none().then_some(file))
+        };
+        let missing = stream::iter(files).map(look).buffered(CONCURRENT_REQUESTS);
+        missing.try_filter_map(|file| async { Ok(file) }).try_collect().await
+    }
+
+    /// Removes every staged file but those in `keep`. Gives a warning if some remain.
+    pub async fn close(&self, keep: &[&Add]) -> Option<String> {
+        *self.closed.write().await = true;
+        let delegates = std::mem::take(&mut *self.delegates.lock());
+        let confirmed = !join_all(delegates.iter().map(|others| others.close(keep))).await.contains(&false);
+        let swept = if confirmed { Ok(()) } else { self.adopt_strays().await };
+        let mut paths = std::mem::take(&mut *self.paths.lock());
+        // By name, which is unique: through a link, a listing can show a file under a second path.
+        let kept =
+            keep.iter().map(|file| self.table.file_path(&file.path).ok()).collect::<Option<Vec<_>>>()?;
+        let kept: HashSet<_> = kept.iter().map(Path::filename).collect();
+        paths.retain(|path| !kept.contains(&path.filename()));
+        let removals = stream::iter(paths).map(|path| async move { self.table.delete(&path).await });
+        let results: Vec<_> = removals.buffer_unordered(CONCURRENT_REQUESTS).collect().await;
+        let mut failure = results.into_iter().chain([swept]).find_map(Result::err);
+        // Delete the marker last: without it, a rerun takes the leftover files for someone's Parquet
+        // dataset. Keep it if a worker did not answer, since that one may yet write a file.
+        let may_be_needed = !confirmed && self.first_run && keep.is_empty();
+        if failure.is_none() && !may_be_needed && self.marked.load(Ordering::Relaxed) {
+            failure = self.table.delete(&self.table.marker_path(&self.run)).await.err();
+        }
+        failure.map(|error| format!("unused files named *{}* remain and may be deleted: {error}", self.run))
+    }
+
+    /// Looks through the table's folder for the files of delegates that cannot remove their own.
+    async fn adopt_strays(&self) -> Result<()> {
+        self.table.store.remove_temp_files(&self.table.prefix, &self.run).await?;
+        let mut files = self.table.store.objects.list(Some(&self.table.prefix));
+        while let Some(file) = files.try_next().await.map_err(|error| self.table.failed("list", &error))? {
+            if file.location.filename().and_then(run_of_file) == Some(&self.run) {
+                self.paths.lock().insert(file.location);
+            }
+        }
+        Ok(())
+    }
+}

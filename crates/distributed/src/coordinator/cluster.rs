@@ -1,0 +1,37 @@
+//! A session's workers, and whether a statement is large enough for them.
+
+use std::sync::Arc;
+
+use datafusion::config::ConfigOptions;
+use datafusion_insert_new::settings::{Distribute, Settings};
+use url::Url;
+
+use crate::network::{Channels, address_of};
+
+/// A query on fewer bytes of files is done here sooner than it is shuffled.
+const LARGE_SOURCE: u64 = 256 << 20;
+/// A smaller one still pays if its keys may lie anywhere in a table of `LARGE_TABLE` bytes.
+const MEDIUM_SOURCE: u64 = 16 << 20;
+const LARGE_TABLE: u64 = 10 << 30;
+
+#[derive(Debug)]
+pub struct Cluster {
+    /// At least one.
+    pub urls: Vec<Url>,
+    pub channels: Arc<Channels>,
+}
+
+impl Cluster {
+    pub fn addresses(&self) -> Vec<String> {
+        self.urls.iter().map(address_of).collect()
+    }
+}
+
+/// By the session's settings, and the sizes of the query's files and of the table.
+pub fn uses_workers(options: &ConfigOptions, source: u64, table: u64) -> bool {
+    match Settings::of(options).distribute {
+        Distribute::Always => true,
+        Distribute::Never => false,
+        Distribute::Auto => source >= LARGE_SOURCE || (source >= MEDIUM_SOURCE && table >= LARGE_TABLE),
+    }
+}

@@ -1,0 +1,126 @@
+//! A resolved statement, as a worker is told it. It holds no credentials.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::PhysicalExpr;
+use datafusion_insert_new::Result;
+use datafusion_insert_new::policy::Policy;
+use datafusion_insert_new::resolved::ResolvedInsert;
+use insert_new_common::{Notices, invalid};
+use insert_new_delta::log::{PortableMetadata, PortableSnapshot, Snapshot, TableCache};
+use insert_new_delta::metadata::Expression;
+use insert_new_delta::write::{ConformSpec, Conformer};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::blob::{Blob, garbled};
+use super::expressions::{pack_expression, unpack_expression};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ShardSpec {
+    pub insert: PortableInsert,
+    pub run: String,
+    /// The number in the name of this worker's first file.
+    pub first_file: u64,
+    pub workers: usize,
+    /// Whether it stores the rejected rows of another statement, which holds most of the memory.
+    pub is_nested: bool,
+    /// The statement whose shard has the unreadable rows, if the query has run before.
+    pub follows: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PortableInsert {
+    url: String,
+    base: Option<PortableSnapshot>,
+    metadata: PortableMetadata,
+    keys: Vec<usize>,
+    compared: Vec<usize>,
+    policy: Vec<(String, String)>,
+    source: Blob,
+    filled_by: Vec<Option<usize>>,
+    generated: Vec<(usize, Expression, Blob)>,
+    checks: Vec<(Expression, Blob)>,
+    sequence: Vec<Blob>,
+    zone: Option<String>,
+    required: Vec<(usize, String)>,
+    ranks_descending: bool,
+}
+
+impl PortableInsert {
+    /// `base` is defined as the load's own, and may be newer.
+    pub fn of(insert: &ResolvedInsert, base: Option<&Snapshot>) -> Result<Self> {
+        let spec = &insert.conformer.spec;
+        let pack = |name: &str, expression: &Arc<dyn PhysicalExpr>| {
+            pack_expression(expression).map(Blob).ok_or_else(|| {
+                invalid!("workers cannot evaluate {name}, since they have only DataFusion's own functions")
+            })
+        };
+        let generated = spec
+            .generated
+            .iter()
+            .map(|(at, rule, expr)| pack(&rule.name, expr).map(|expr| (*at, rule.clone(), expr)));
+        let checks =
+            spec.checks.iter().map(|(rule, expr)| pack(&rule.name, expr).map(|expr| (rule.clone(), expr)));
+        Ok(Self {
+            url: insert.table.url.to_string(),
+            base: base.map(PortableSnapshot::without_files),
+            metadata: PortableMetadata::of(&insert.metadata),
+            keys: insert.keys.clone(),
+            compared: insert.compared.clone(),
+            policy: insert.policy.entries().map(|(name, value)| (name.to_owned(), value)).collect(),
+            source: Blob::of_schema(&spec.source)?,
+            filled_by: spec.filled_by.clone(),
+            generated: generated.try_collect()?,
+            checks: checks.try_collect()?,
+            sequence: spec.sequence.iter().map(|expr| pack("SEQUENCE BY", expr)).try_collect()?,
+            zone: spec.zone.map(|zone| zone.to_string()),
+            required: spec.required.clone(),
+            ranks_descending: spec.ranks_descending,
+        })
+    }
+
+    pub fn restore(self, tables: &TableCache, context: &TaskContext) -> Result<Arc<ResolvedInsert>> {
+        let table =
+            tables.table(&self.url.parse().map_err(garbled)?, &BTreeMap::new(), &context.runtime_env())?;
+        let metadata = self.metadata.restore(&table)?;
+        let mut policy = Policy::default();
+        self.policy.iter().try_for_each(|(name, value)| policy.set(name, value))?;
+        let rows = metadata.row_schema();
+        let unpack = |expression: Blob| unpack_expression(&expression.0, &rows, context);
+        let generated =
+            self.generated.into_iter().map(|(at, rule, expr)| unpack(expr).map(|expr| (at, rule, expr)));
+        let spec = ConformSpec {
+            source: self.source.schema()?,
+            filled_by: self.filled_by,
+            generated: generated.try_collect()?,
+            checks: self
+                .checks
+                .into_iter()
+                .map(|(rule, expr)| unpack(expr).map(|expr| (rule, expr)))
+                .try_collect()?,
+            sequence: self.sequence.into_iter().map(unpack).try_collect()?,
+            zone: self.zone.map(|zone| zone.parse()).transpose()?,
+            exact: self.keys.clone(),
+            required: self.required,
+            ranks_descending: self.ranks_descending,
+        };
+        Ok(Arc::new(ResolvedInsert {
+            base: self.base.map(|base| base.restore(&table)).transpose()?,
+            conformer: Conformer::new(&metadata, spec),
+            keys: self.keys,
+            compared: self.compared,
+            guessed: None,
+            returning: None,
+            quarantine: None,
+            commit_timeout: Default::default(),
+            notices: Notices::default(),
+            resolver: None,
+            table,
+            metadata,
+            policy,
+        }))
+    }
+}

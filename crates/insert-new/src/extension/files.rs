@@ -1,0 +1,65 @@
+//! Readers of files whose text must be given types.
+
+use arrow::datatypes::Fields;
+use async_trait::async_trait;
+use datafusion::common::TableReference;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::sql::parser::Statement;
+use futures::future::BoxFuture;
+
+use crate::Result;
+
+/// Plans the statements of a session, with the files that they read. Without it, paths go to
+/// DataFusion's own readers.
+#[async_trait]
+pub trait FileReaders: Send + Sync {
+    /// Whether `path` names a pipe, in which no Delta log must be looked for.
+    fn is_pipe(&self, path: &str) -> bool;
+
+    /// The plan, and those of its columns whose types the destination left to a guess.
+    async fn plan(&self, query: FileQuery<'_>) -> Result<(LogicalPlan, Vec<Guess>)>;
+}
+
+pub struct FileQuery<'a> {
+    /// The session, with the statement's Delta tables in its catalog.
+    pub state: SessionState,
+    pub statement: Statement,
+    /// The names in the statement that are paths, and hold no Delta table.
+    pub paths: Vec<TableReference>,
+    /// `None` unless the rows go into a table. Awaiting it may read that table's log.
+    pub destination: Option<BoxFuture<'a, Result<Destination>>>,
+    /// Only that statement may run on workers.
+    pub is_insert_new: bool,
+}
+
+/// The table that a query's rows go into.
+#[derive(Default)]
+pub struct Destination {
+    /// Empty if the table is yet to be created.
+    pub columns: Fields,
+    /// The columns that the query's fill by position. Without them, those with names go by name.
+    pub listed: Option<Vec<String>>,
+    /// The columns whose values may not be rounded.
+    pub keys: Vec<String>,
+}
+
+/// A column of the query that the destination lacked, so that its type was inferred from a file.
+#[derive(Debug, Clone)]
+pub struct Guess {
+    pub column: usize,
+    pub inference: TypeInference,
+}
+
+/// What an inferred type rests on.
+#[derive(Debug, Clone)]
+pub struct TypeInference {
+    /// The files, as the user named them.
+    pub path: String,
+    /// The table function that overrules it.
+    pub function: &'static str,
+    /// Whether there was anything to infer from.
+    pub has_rows: bool,
+    /// Whether each value prints as it was written.
+    pub is_verbatim: bool,
+}

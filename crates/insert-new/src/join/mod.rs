@@ -1,0 +1,12 @@
+//! The anti-join of a buffered batch with a snapshot. `anti_join.rs` has the algorithm.
+
+mod anti_join;
+mod examples;
+mod filter;
+mod groups;
+mod shuffled;
+mod snapshot_side;
+mod violation;
+
+pub use self::anti_join::{AntiJoin, Matches, successor, validate};
+pub use self::violation::{Violation, conflict_reason, refuse, refuse_empty};

@@ -1,0 +1,19 @@
+//! Resolves a statement against its target, and plans it.
+//!
+//! SQL, `EXPLAIN` and the DataFrame builder all come through `logical_plan`, so they accept and
+//! refuse the same things.
+
+mod clauses;
+mod guesses;
+mod naming;
+mod nodes;
+mod planner;
+mod request;
+mod resolve;
+
+pub(crate) use self::guesses::guess_notice;
+pub(crate) use self::naming::UNNAMED;
+pub use self::naming::named_columns;
+pub(crate) use self::nodes::logical_plan;
+pub(crate) use self::planner::{InsertNewPlanner, inserts_new, lower};
+pub(crate) use self::request::{Item, Request};

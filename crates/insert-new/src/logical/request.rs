@@ -1,0 +1,46 @@
+//! A statement as it was asked for, before anything is looked up.
+
+use datafusion::common::ParamValues;
+use datafusion::logical_expr::Expr;
+use sqlparser::ast;
+
+use crate::extension::Guess;
+use crate::target::Target;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Request {
+    pub target: Target,
+    pub columns: Option<Vec<String>>,
+    pub keys: Vec<String>,
+    pub partitioned_by: Option<Vec<String>>,
+    pub sequence_by: Vec<Item>,
+    pub options: Vec<(String, String)>,
+    pub returning: Vec<Item>,
+    /// Values for the placeholders in `sequence_by` and `returning`.
+    pub params: Option<ParamValues>,
+    pub guesses: Vec<Guess>,
+}
+
+/// An expression over the table's columns.
+#[derive(Debug, Clone)]
+pub(crate) enum Item {
+    Sql(Box<ast::ExprWithAlias>),
+    Expr(Box<Expr>),
+    AllColumns,
+}
+
+impl Request {
+    pub fn new(target: Target) -> Self {
+        Self {
+            target,
+            columns: None,
+            keys: Vec::new(),
+            partitioned_by: None,
+            sequence_by: Vec::new(),
+            options: Vec::new(),
+            returning: Vec::new(),
+            params: None,
+            guesses: Vec::new(),
+        }
+    }
+}

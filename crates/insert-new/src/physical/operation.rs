@@ -1,0 +1,296 @@
+//! `INSERT NEW` as an operation of the Delta transaction.
+//!
+//! The query runs once, and its rows stay buffered. When a rival commits first:
+//!
+//! 1. If the table's metadata changed, the statement is resolved again.
+//! 2. The rival's files are checked, and rows whose keys they hold are no longer new.
+//! 3. Just the staged files that hold such rows are written again.
+//!
+//! Each key is stored once because version N+1 is only ever sent after every live file of version N
+//! has been checked.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use insert_new_common::cancellation::Cancellation;
+use insert_new_common::memory::MemoryBudget;
+use insert_new_common::spill::Batches;
+use insert_new_common::{Notices, tasks};
+use insert_new_delta::actions::Add;
+use insert_new_delta::log::Snapshot;
+use insert_new_delta::transaction::{Changes, CommitInfo, CommitOutcome, Operation, Transaction};
+use insert_new_delta::write::Staging;
+use itertools::Itertools;
+use serde_json::json;
+use tokio::task::JoinHandle;
+
+use super::anti_join::AntiJoinExec;
+use crate::extension::{RowCounts, StagedWrite};
+use crate::index::ROWS_PER_KEY;
+use crate::outcome::Outcome;
+use crate::policy::Concurrency;
+use crate::resolved::ResolvedInsert;
+use crate::{Error, Notice, NoticeKind, Result};
+
+/// What one execution of the sink runs with.
+#[derive(Clone)]
+pub(super) struct Execution {
+    pub context: Arc<TaskContext>,
+    pub budget: MemoryBudget,
+    pub cancellation: Cancellation,
+    pub metrics: ExecutionPlanMetricsSet,
+}
+
+pub(super) struct Finished {
+    pub outcome: Outcome,
+    /// The rows of `RETURNING`.
+    pub returned: Option<Batches>,
+    pub notices: Vec<Notice>,
+}
+
+impl Execution {
+    /// Give it a task of its own: it must run to its end, to clean up, and stops through `cancellation`.
+    pub fn run(
+        self,
+        join: AntiJoinExec,
+        snapshot: Option<Arc<Snapshot>>,
+    ) -> BoxFuture<'static, Result<Finished>> {
+        self.join_and_commit(join, snapshot).boxed()
+    }
+
+    async fn join_and_commit(self, join: AntiJoinExec, snapshot: Option<Arc<Snapshot>>) -> Result<Finished> {
+        let insert = Arc::clone(&join.insert);
+        let notices = Notices::default();
+        let transaction = Transaction::begin(
+            &insert.table,
+            snapshot.as_deref(),
+            insert.commit_timeout,
+            self.cancellation.clone(),
+            notices.clone(),
+        );
+        let staging = Arc::clone(&transaction.staging);
+        let started_at = snapshot.as_ref().map(|snapshot| snapshot.version);
+        let write = transaction.stage(join.join(snapshot, &staging, &self.context, &self.budget)).await?;
+
+        let time = MetricBuilder::new(&self.metrics).elapsed_compute(0);
+        let timer = time.timer();
+        let mut operation = InsertNewOperation {
+            execution: self,
+            vanished: Vec::new(),
+            has_tried_returning: false,
+            quarantining: None,
+            insert,
+            write,
+            staging,
+            started_at,
+            notices,
+        };
+        let outcome = transaction.commit(&mut operation).await;
+        if let Some(quarantining) = &mut operation.quarantining {
+            drop(tasks::detached(quarantining).await);
+        }
+        timer.done();
+        Ok(operation.finish(outcome?).await)
+    }
+}
+
+struct InsertNewOperation {
+    execution: Execution,
+    insert: Arc<ResolvedInsert>,
+    write: Box<dyn StagedWrite>,
+    staging: Arc<Staging>,
+    /// The version that the statement first read.
+    started_at: Option<u64>,
+    /// Staged files that a VACUUM has taken, and that are yet to be written again.
+    vanished: Vec<String>,
+    has_tried_returning: bool,
+    /// The nested statement that stores rejected rows, while it runs.
+    quarantining: Option<JoinHandle<Result<Finished>>>,
+    notices: Notices,
+}
+
+#[async_trait]
+impl Operation for InsertNewOperation {
+    fn snapshot(&self) -> Option<Arc<Snapshot>> {
+        self.write.checked().cloned()
+    }
+
+    async fn prepare(&mut self) -> Result<Option<Changes>> {
+        if self.insert.policy.dry_run {
+            return Ok(None);
+        }
+        let vanished = std::mem::take(&mut self.vanished);
+        self.write.write_files(&self.insert, &vanished, &self.execution.metrics).await?;
+        self.quarantine().await?;
+        if self.write.counts().inserted == 0 && self.write.checked().is_some() {
+            return Ok(None);
+        }
+        if let Some(returning) = self.insert.returning.as_ref().filter(|_| !self.has_tried_returning) {
+            returning.dry_run(|| self.write.new_rows()).await?;
+            self.has_tried_returning = true;
+        }
+        let adds = self.write.files();
+        Ok(Some(Changes {
+            metadata: Arc::clone(&self.insert.metadata),
+            info: self.commit_info(&adds),
+            adds,
+            removes: Vec::new(),
+        }))
+    }
+
+    async fn rebase(&mut self, latest: &Arc<Snapshot>, vanished: Vec<String>) -> Result<bool> {
+        if Some(latest.version) != self.started_at && self.insert.policy.concurrency == Concurrency::Reject {
+            return Err(Error::lost_race(format!(
+                "another writer committed to '{}' first, and concurrency = 'reject'. \
+                 Nothing was committed; run the statement again",
+                self.insert.table
+            )));
+        }
+        let progress = |write: &dyn StagedWrite| (write.scanned().files, write.counts().inserted);
+        let before = progress(self.write.as_ref());
+        let rejoined = !self.insert.fits(Some(latest)) && self.resolve_again(latest).await?;
+        if !rejoined && self.write.checked().is_none_or(|checked| !Arc::ptr_eq(checked, latest)) {
+            self.write.advance(latest).await?;
+        }
+        // If a file vanishes under the check, it moves on to a newer version, whose metadata may differ.
+        let overtaken = self.write.checked().is_some_and(|checked| !Arc::ptr_eq(checked, latest));
+        self.vanished = vanished;
+        Ok(overtaken || rejoined || !self.vanished.is_empty() || before != progress(self.write.as_ref()))
+    }
+
+    fn is_idempotent(&self) -> bool {
+        true
+    }
+}
+
+impl InsertNewOperation {
+    /// Resolves the statement against changed metadata. True if the batch had to be joined afresh.
+    async fn resolve_again(&mut self, latest: &Arc<Snapshot>) -> Result<bool> {
+        let old = Arc::clone(&self.insert);
+        let explain = |error: Error| match (&error, &old.base) {
+            (Error::InvalidStatement { .. } | Error::Rejected(_), Some(base)) => {
+                old.table.changed(latest.metadata.changes_since(&base.metadata), Some(error))
+            }
+            (Error::InvalidStatement { .. } | Error::Rejected(_), None) => {
+                old.table.changed("another writer created it", Some(error))
+            }
+            _ => error,
+        };
+        self.insert = old.resolve(Some(Arc::clone(latest))).await.map_err(explain)?;
+        if self.write.counts().malformed > 0 && self.insert.policy.invalid_rows != old.policy.invalid_rows {
+            return Err(old.table.changed("it no longer lets invalid rows be quarantined", None));
+        }
+        if self.insert.classifies_like(&old) {
+            return Ok(false);
+        }
+        let Execution { context, budget, .. } = &self.execution;
+        let join = AntiJoinExec::over(&self.insert, self.write.source_rows()?, context.session_config());
+        self.write =
+            join.join(Some(Arc::clone(latest)), &self.staging, context, budget).await.map_err(explain)?;
+        self.has_tried_returning = false;
+        Ok(true)
+    }
+
+    /// Stores the rejected rows before the commit that counts them, so that no crash loses one.
+    async fn quarantine(&mut self) -> Result<()> {
+        let Some(mut insert) = self.insert.quarantine.clone().filter(|_| self.write.counts().owes_quarantine)
+        else {
+            return Ok(());
+        };
+        let snapshot = insert.table.open().await?;
+        if !insert.fits(snapshot.as_deref()) {
+            insert = insert.resolve(snapshot.clone()).await?;
+        }
+        let context = &self.execution.context;
+        let join = AntiJoinExec::over(&insert, self.write.rejected_rows()?, context.session_config());
+        let nested = Execution {
+            budget: MemoryBudget::nested(context),
+            metrics: ExecutionPlanMetricsSet::new(),
+            ..self.execution.clone()
+        };
+        // A task of its own, so that it cleans up even if this statement is cancelled meanwhile.
+        let finished =
+            tasks::detached(self.quarantining.insert(tokio::spawn(nested.run(join, snapshot)))).await;
+        self.quarantining = None;
+        self.notices.extend(finished?.notices);
+        self.write.mark_quarantined().await
+    }
+
+    fn commit_info(&self, adds: &[(Add, u64)]) -> CommitInfo {
+        let (insert, outcome) = (&self.insert, self.counts());
+        let policy: BTreeMap<_, _> = insert.policy.entries().filter(|(_, value)| !value.is_empty()).collect();
+        let parameters = [("keys", json!(insert.column_names(&insert.keys))), ("policy", json!(policy))];
+        let metrics = [
+            ("numSourceRows", self.write.counts().rows),
+            ("numTargetRowsInserted", outcome.inserted),
+            ("numTargetFilesAdded", adds.len() as u64),
+            ("numTargetFilesRemoved", 0),
+            ("numTargetFilesScanned", self.write.scanned().files as u64),
+            ("numTargetBytesAdded", adds.iter().map(|(add, _)| add.size).sum()),
+            ("numSourceRowsSkipped", outcome.skipped),
+            ("numSourceRowsQuarantined", outcome.quarantined),
+            ("numSourceRowsDuplicated", outcome.duplicates),
+        ];
+        let parameters = parameters.map(|(name, value)| (name, value.to_string())).into();
+        CommitInfo { operation: "INSERT NEW", parameters, metrics: metrics.into() }
+    }
+
+    fn counts(&self) -> Outcome {
+        let RowCounts { rows, inserted, quarantined, duplicates, malformed, .. } = self.write.counts();
+        Outcome {
+            inserted,
+            skipped: rows - inserted - quarantined,
+            quarantined: quarantined + malformed,
+            duplicates,
+            duplicates_inserted: if self.insert.policy.drops_repeats() { 0 } else { duplicates },
+            ..Outcome::default()
+        }
+    }
+
+    fn index_would_help(&self) -> bool {
+        let scanned = self.write.scanned();
+        self.write.lacks_index()
+            && scanned.bytes > self.write.checked().map_or(0, |checked| checked.bytes()) / 2
+            && scanned.rows > ROWS_PER_KEY * self.write.counts().rows
+    }
+
+    /// Nothing here can fail the statement any more.
+    async fn finish(mut self, CommitOutcome { version: committed, attempts }: CommitOutcome) -> Finished {
+        let insert = Arc::clone(&self.insert);
+        MetricBuilder::new(&self.execution.metrics).counter("commit_attempts", 0).add(attempts);
+        if let Some(guessed) = insert.guessed.as_ref().filter(|_| committed.is_some()) {
+            self.notices.warn(NoticeKind::GuessedTypes, guessed);
+        }
+        // If the metadata changed under us, the table's files could be misread with our types.
+        let updates = !insert.policy.dry_run && insert.fits(self.write.checked().map(Arc::as_ref));
+        let added =
+            self.write.files().into_iter().filter(|_| committed.is_some()).map(|(add, _)| add).collect_vec();
+        for warning in self.write.update_index(&added, updates, &self.execution.cancellation).await {
+            self.notices.warn(NoticeKind::Index, warning);
+        }
+
+        let notices = self.notices.to_vec();
+        let outcome = Outcome {
+            version: committed.or(self.write.checked().map(|checked| checked.version)),
+            committed: committed.is_some(),
+            created: committed == Some(0),
+            table: insert.table.to_string(),
+            keys: insert.column_names(&insert.keys).into_iter().map(str::to_owned).collect(),
+            index_would_help: self.index_would_help(),
+            // A raised protocol is news, but nothing went wrong.
+            warnings: notices
+                .iter()
+                .filter(|notice| notice.kind != NoticeKind::Protocol)
+                .map(Notice::to_string)
+                .collect(),
+            ..self.counts()
+        };
+        let returned = insert.returning.as_ref().map(|returning| returning.evaluate(self.write.new_rows()));
+        Finished { outcome, returned, notices }
+    }
+}

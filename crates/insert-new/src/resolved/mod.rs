@@ -1,0 +1,146 @@
+//! A statement with every question settled against one version of its target.
+
+mod returning;
+
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use insert_new_common::Notices;
+use insert_new_common::memory::MemoryShare;
+use insert_new_delta::log::{Snapshot, Table};
+use insert_new_delta::metadata::TableMetadata;
+use insert_new_delta::scan::FileScan;
+use insert_new_delta::write::{Conformer, Staging, Writer};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::outcome::Outcome;
+use crate::policy::{Conflicts, Policy};
+use crate::{Error, Result};
+
+pub use self::returning::Returning;
+
+#[derive(Debug)]
+pub struct ResolvedInsert {
+    pub table: Arc<Table>,
+    /// The version resolved against. `None` if the statement creates the table.
+    pub base: Option<Arc<Snapshot>>,
+    /// The table as the commit leaves it.
+    pub metadata: Arc<TableMetadata>,
+    /// Indexes of the table's columns.
+    pub keys: Vec<usize>,
+    /// The columns that `distinct` and `conflicts` compare, besides the keys.
+    pub compared: Vec<usize>,
+    pub policy: Policy,
+    /// The warning for a commit that creates columns of guessed types.
+    pub guessed: Option<String>,
+    pub conformer: Conformer,
+    pub returning: Option<Returning>,
+    /// The statement that stores rejected rows.
+    pub quarantine: Option<Arc<ResolvedInsert>>,
+    pub commit_timeout: Duration,
+    /// Where planning reports to the statement's caller.
+    pub notices: Notices,
+    /// `None` on a worker, which is told of changes by the coordinator.
+    pub resolver: Option<Arc<dyn Resolve>>,
+}
+
+/// What a pass over the table compares.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
+pub enum Pass {
+    Keys,
+    /// The keys and the compared columns.
+    Values,
+}
+
+/// Resolves the same statement again, after its target has changed.
+#[async_trait]
+pub trait Resolve: fmt::Debug + Send + Sync {
+    async fn resolve(self: Arc<Self>, base: Option<Arc<Snapshot>>) -> Result<Arc<ResolvedInsert>>;
+}
+
+impl ResolvedInsert {
+    pub async fn resolve(&self, base: Option<Arc<Snapshot>>) -> Result<Arc<Self>> {
+        let resolver = self.resolver.clone().ok_or_else(|| Error::internal("a worker cannot resolve"))?;
+        resolver.resolve(base).await
+    }
+
+    pub fn output_schema(&self) -> SchemaRef {
+        self.returning.as_ref().map_or_else(Outcome::schema, |returning| Arc::clone(&returning.schema))
+    }
+
+    pub fn column_names(&self, columns: &[usize]) -> Vec<&str> {
+        columns.iter().map(|&column| self.metadata.columns[column].name().as_str()).collect()
+    }
+
+    /// The keys and, for [`Pass::Values`], then the compared columns.
+    pub fn columns(&self, pass: Pass) -> Vec<usize> {
+        match pass {
+            Pass::Keys => self.keys.clone(),
+            Pass::Values => [self.keys.as_slice(), &self.compared].concat(),
+        }
+    }
+
+    pub fn scan(&self, pass: Pass) -> Arc<FileScan> {
+        FileScan::new(&self.table, &self.metadata, &self.columns(pass))
+    }
+
+    /// The passes over the table that the policy needs.
+    pub fn passes(&self) -> impl Iterator<Item = Pass> {
+        [Pass::Keys].into_iter().chain(self.checks_conflicts().then_some(Pass::Values))
+    }
+
+    /// The key columns always get statistics, since later loads skip files by them.
+    pub fn writer(&self, staging: &Arc<Staging>, memory: &MemoryShare) -> Writer {
+        Writer::new(&self.metadata, self.base.as_deref(), &self.keys, staging, memory)
+    }
+
+    /// Whether stored rows must be read beyond their keys.
+    pub fn checks_conflicts(&self) -> bool {
+        self.policy.conflicts != Conflicts::Skip && !self.compared.is_empty()
+    }
+
+    /// Whether the table is still defined as it was when this was resolved.
+    pub fn fits(&self, latest: Option<&Snapshot>) -> bool {
+        self.base.as_ref().map(|base| &base.metadata) == latest.map(|latest| &latest.metadata)
+    }
+
+    /// Whether rows judged and staged under `other` need no second look.
+    pub fn classifies_like(&self, other: &Self) -> bool {
+        self.metadata.takes_rows_like(&other.metadata)
+            && self.policy == other.policy
+            && self.keys == other.keys
+    }
+
+    pub fn describe_sink(&self) -> String {
+        let action = match &self.base {
+            None => ", creates the table",
+            Some(base) if base.metadata != self.metadata => ", adds columns",
+            Some(_) => "",
+        };
+        let returning =
+            self.returning.iter().flat_map(|r| r.schema.fields.iter().map(|field| field.name())).join(", ");
+        let returning = if returning.is_empty() { returning } else { format!(", returning=[{returning}]") };
+        let partitions = self.metadata.partition_names().iter().join(", ");
+        format!(
+            "table={}{action}, partitioned_by=[{partitions}], policy=[{}]{returning}",
+            self.table, self.policy
+        )
+    }
+
+    pub fn describe_columns(&self) -> String {
+        format!("columns=[{}]", self.conformer.source.fields.iter().map(|field| field.name()).join(", "))
+    }
+
+    pub fn describe_join(&self) -> String {
+        format!("keys=[{}], null_equals_null", self.column_names(&self.keys).join(", "))
+    }
+
+    pub fn describe_snapshot(&self) -> String {
+        self.base.as_ref().map_or("no table yet".to_owned(), |base| format!("version={}", base.version))
+    }
+}

@@ -1,0 +1,17 @@
+//! The library's tests, in one binary because each binary links all of DataFusion.
+//! The statement's results and refusals are in `sql-tests/`.
+
+mod api;
+mod changes;
+mod faults;
+mod index;
+mod limits;
+mod memory;
+mod model;
+mod races;
+mod requests;
+mod scans;
+mod simulation;
+mod store;
+mod transaction;
+mod world;
