@@ -11,8 +11,6 @@ use datafusion_insert_new::{IndexStatus, Result};
 use insert_new_delta::log::{Snapshot, Table};
 use itertools::Itertools;
 
-use crate::terminal::counted;
-
 /// One line each: a label, and what there is to say.
 pub async fn table_facts(
     state: &SessionState,
@@ -58,6 +56,7 @@ pub async fn table_facts(
 
 fn index_facts(index: IndexStatus) -> impl Iterator<Item = String> {
     let IndexStatus { keys, files, files_covered, rows_covered, pieces, bytes, warnings, .. } = index;
+    let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
 
     let summary = format!(
         "KEYS ({}) covers {files_covered} of {}, with {} in {} of {}",

@@ -43,6 +43,11 @@ pub async fn detail(handle: &TableHandle) -> Result<RecordBatch> {
     let last = handle.commits(version..=version).await?.try_next().await?;
     let metadata = json!(snapshot.metadata.action);
     let protocol = json!(snapshot.metadata.protocol);
+    // Only of a table that we could write do we know what its versions imply.
+    let features = match snapshot.metadata.require_writable(handle) {
+        Ok(()) => json!(snapshot.metadata.features().into_iter().sorted().collect_vec()),
+        Err(_) => protocol["writerFeatures"].clone(),
+    };
     let row = json!({
         "format": "delta",
         "id": metadata["id"],
@@ -58,7 +63,7 @@ pub async fn detail(handle: &TableHandle) -> Result<RecordBatch> {
         "properties": metadata["configuration"],
         "minReaderVersion": protocol["minReaderVersion"],
         "minWriterVersion": protocol["minWriterVersion"],
-        "tableFeatures": snapshot.metadata.features().into_iter().sorted().collect_vec(),
+        "tableFeatures": features,
     });
     let columns = [
         ("format", Kind::Text),

@@ -30,7 +30,8 @@ impl TableRoot {
         }
         let host: String =
             Sha256::digest(url.as_str()).iter().take(16).map(|byte| format!("{byte:02x}")).collect();
-        let alias = Url::parse(&format!("table://{host}/")).unwrap_or(url);
+        // A disk lists in any order, and the kernel sorts a listing only for `file:` or a host with this ending.
+        let alias = Url::parse(&format!("table://{host}--x-s3/")).unwrap_or(url);
         self.log_store_at(self.relative_store(), &alias)
     }
 

@@ -41,7 +41,7 @@ pub trait Operation: Send {
     /// It is called again after each rebase.
     async fn prepare(&mut self) -> Result<Option<Changes>>;
 
-    /// Moves on to `latest`, or fails if the statement no longer fits it. A VACUUM has taken the
+    /// Moves on to `latest`, which may be the version that it has, or fails if the statement no longer fits it. A VACUUM has taken the
     /// staged files in `vanished`. True if that takes so much work that `latest` may be stale again.
     async fn rebase(&mut self, latest: &Arc<Snapshot>, vanished: Vec<String>) -> Result<bool>;
 
@@ -229,9 +229,6 @@ impl Transaction {
             let started = Instant::now();
             let staged = adds.iter().map(|(add, _)| add.path.clone()).collect();
             let vanished = self.staging.vanished(staged, self.started_at, &latest).await?;
-            if vanished.is_empty() && base.is_some_and(|base| Arc::ptr_eq(&base, &latest)) {
-                break;
-            }
 
             let took_work = operation.rebase(&latest, vanished).await?;
             changes = self.prepare(operation).await?;

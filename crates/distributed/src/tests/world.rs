@@ -100,10 +100,13 @@ impl World {
     pub async fn measure<const N: usize>(&self, sql: &str, names: [&str; N]) -> [Vec<usize>; N] {
         let plan = self.coordinator.run_sql(sql).await.unwrap().create_physical_plan().await.unwrap();
         collect(plan.clone(), self.coordinator.task_ctx()).await.unwrap();
-        let metrics = ExecutionPlan::metrics(plan.children()[0].as_ref()).unwrap();
+        let metrics = [plan.metrics().unwrap(), plan.children()[0].metrics().unwrap()];
         names.map(|name| {
             let of = |worker| {
-                metrics.iter().filter(move |m| m.value().name() == name && m.partition() == Some(worker))
+                metrics
+                    .iter()
+                    .flat_map(|set| set.iter())
+                    .filter(move |m| m.value().name() == name && m.partition() == Some(worker))
             };
             (0..self.workers.len()).map(|worker| of(worker).map(|m| m.value().as_usize()).sum()).collect()
         })

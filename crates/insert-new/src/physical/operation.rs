@@ -30,6 +30,7 @@ use serde_json::json;
 use tokio::task::JoinHandle;
 
 use super::anti_join::AntiJoinExec;
+use super::local::count_written;
 use crate::extension::{RowCounts, StagedWrite};
 use crate::index::ROWS_PER_KEY;
 use crate::outcome::Outcome;
@@ -262,7 +263,10 @@ impl InsertNewOperation {
     /// Nothing here can fail the statement any more.
     async fn finish(mut self, CommitOutcome { version: committed, attempts }: CommitOutcome) -> Finished {
         let insert = Arc::clone(&self.insert);
-        MetricBuilder::new(&self.execution.metrics).counter("commit_attempts", 0).add(attempts);
+        let metrics = &self.execution.metrics;
+        MetricBuilder::new(metrics).counter("commit_attempts", 0).add(attempts);
+        // EXPLAIN ANALYZE shows these counts even if they are zero.
+        count_written(metrics, 0, std::iter::empty());
         if let Some(guessed) = insert.guessed.as_ref().filter(|_| committed.is_some()) {
             self.notices.warn(NoticeKind::GuessedTypes, guessed);
         }

@@ -218,10 +218,6 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
             audit::all_succeeded(&reports, cleans_log)?;
         }
 
-        for report in plain_reports.iter().flatten() {
-            plain::audit(&history, report, fault_rate == 0.0, cleans_log)
-                .map_err(|problem| format!("{problem}: {report:?}"))?;
-        }
         let failed = reports
             .iter()
             .filter(|report| report.result.is_err())
@@ -232,7 +228,11 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
             reports.push(job.run(&healthy, &history).await);
             audit::all_succeeded(&reports[reports.len() - 1..], false)?;
         }
-        audit::audit(&world, &history, &reports, seed.is_multiple_of(10)).await
+        audit::audit(&world, &history, &reports, seed.is_multiple_of(10)).await?;
+        plain_reports.iter().flatten().try_for_each(|report| {
+            plain::audit(&history, report, fault_rate == 0.0, cleans_log)
+                .map_err(|problem| format!("{problem}: {report:?}"))
+        })
     })
 }
 
