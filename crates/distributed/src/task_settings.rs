@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 const HEADER: HeaderName = HeaderName::from_static("x-insert-new-task");
 /// The groups of settings that bear on running a plan.
 const SHARED: [&str; 3] = ["datafusion.execution.", "datafusion.format.", "datafusion.optimizer."];
-/// These follow each machine's cores.
+/// Not sent, since they depend on each machine's cores.
 const OWN: [&str; 2] =
     ["datafusion.execution.target_partitions", "datafusion.execution.planning_concurrency"];
 

@@ -1,4 +1,4 @@
-//! One pass over some of the table's files: the shards choose rows, and each is read just once.
+//! Checks the batch against the table's files. The shards choose the rows, and each row is read once.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::protocol::{Blob, ChosenRows, Route, RowSource, WorkerRequest};
 pub struct Check<'a> {
     pub group: &'a WorkerGroup,
     pub insert: &'a ResolvedInsert,
-    /// Counts up, so that a worker can tell a late task of a check that was given up.
+    /// Increases with each check, so that a worker can reject a late task of an abandoned one.
     pub number: u32,
     pub files: &'a [Arc<DataFile>],
     /// How many files each worker reads at once.
@@ -26,17 +26,17 @@ pub struct Check<'a> {
 }
 
 #[derive(Default)]
-pub struct Passed {
+pub struct PassResult {
     pub found_any: bool,
     pub read: ScanCounts,
     pub rows_by_worker: Vec<u64>,
 }
 
 impl Check<'_> {
-    pub async fn pass(&self, pass: Pass) -> Result<Passed> {
+    pub async fn pass(&self, pass: Pass) -> Result<PassResult> {
         let wanted = self.choose(pass).await?;
         if wanted.is_empty() {
-            return Ok(Passed::default());
+            return Ok(PassResult::default());
         }
         let sizes = wanted.iter().map(|(_, rows, _)| rows.len()).collect_vec();
         let stored = |(item, ranks): (usize, std::ops::Range<u64>)| {
@@ -59,7 +59,7 @@ impl Check<'_> {
         let request = WorkerRequest::Probe { check: self.number, pass };
         let probed = self.group.shuffle::<bool>(rows, Route::Stored, &schema, &request).await?;
         let bytes = wanted.iter().map(|(.., bytes)| bytes).sum();
-        Ok(Passed {
+        Ok(PassResult {
             found_any: probed.answers.contains(&true),
             read: ScanCounts { files: wanted.len(), rows: probed.sent.iter().sum(), bytes },
             rows_by_worker: probed.sent,

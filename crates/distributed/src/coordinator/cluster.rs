@@ -8,9 +8,9 @@ use url::Url;
 
 use crate::network::{Channels, address_of};
 
-/// A query on fewer bytes of files is done here sooner than it is shuffled.
+/// A query on fewer bytes of files is faster on the coordinator than shuffled among workers.
 const LARGE_SOURCE: u64 = 256 << 20;
-/// A smaller one still pays if its keys may lie anywhere in a table of `LARGE_TABLE` bytes.
+/// From this size, workers still pay off if the table to search has at least `LARGE_TABLE` bytes.
 const MEDIUM_SOURCE: u64 = 16 << 20;
 const LARGE_TABLE: u64 = 10 << 30;
 
@@ -27,7 +27,7 @@ impl Cluster {
     }
 }
 
-/// By the session's settings, and the sizes of the query's files and of the table.
+/// Decides by the session's settings and the bytes in the query's files (`source`) and in the `table`.
 pub fn uses_workers(options: &ConfigOptions, source: u64, table: u64) -> bool {
     match Settings::of(options).distribute {
         Distribute::Always => true,

@@ -1,7 +1,7 @@
 //! Runs the parts of a query that stay on the coordinator, and sends their rows to the first worker.
 //!
-//! The first, because every stage has a task there. Each chunk is acknowledged before the next is
-//! read, so the coordinator holds one at a time.
+//! The first worker is used because every stage has a task there. Each chunk is acknowledged before the next
+//! is read, so the coordinator holds one at a time.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -35,7 +35,7 @@ impl<'a> Forwarder<'a> {
         Self { group, context, sent: 0.into() }
     }
 
-    /// `plan`, with each such part replaced by the rows that it gave.
+    /// Runs each `OnCoordinatorExec` in `plan`, and replaces it with a scan of the forwarded rows.
     pub fn query<'b>(&'b self, plan: &'b Plan) -> BoxFuture<'b, Result<Plan>> {
         let replace = async move {
             if let (true, [input]) = (plan.is::<OnCoordinatorExec>(), &plan.children()[..]) {
@@ -63,7 +63,7 @@ impl<'a> Forwarder<'a> {
         Ok(Arc::new(WorkerScanExec::new(schema, splits.collect(), self.group.size())))
     }
 
-    /// One partition's lanes.
+    /// One partition's splits, by worker: the first reads `rows`, and the others nothing.
     pub fn on_first(&self, rows: Option<RowSource>) -> Vec<Vec<RowSource>> {
         let mut splits = vec![Vec::new(); self.group.size()];
         splits[0].extend(rows);

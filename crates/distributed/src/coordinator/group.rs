@@ -1,4 +1,4 @@
-//! Gives orders to one statement's workers, and checks that no shuffle loses or misdirects a row.
+//! Sends requests to one statement's workers, and checks that no shuffle loses or misdirects a row.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -28,15 +28,17 @@ use serde::de::DeserializeOwned;
 use super::cluster::Cluster;
 use super::link::{Link, Place};
 use crate::nodes::{RequestExec, RouteExec, WorkerScanExec};
-use crate::protocol::{Arrival, Route, RowSource, ShardSpec, WorkerRequest, garbled, unseal};
+use crate::protocol::{
+    ReceivedCounts, Route, RowSource, ShardSpec, WorkerRequest, decode_error, invalid_message,
+};
 use crate::shard::routed_schema;
 
 pub struct WorkerGroup {
-    /// What the workers know the statement by.
+    /// Identifies the statement on the workers.
     pub id: String,
     addresses: Vec<String>,
     link: Link,
-    /// While these are open, the workers keep their shards.
+    /// The response streams of `Open`. A worker keeps its shard until its stream is dropped.
     leases: Mutex<Vec<Batches>>,
     shuffles: AtomicU32,
     /// The worker that each bucket has been seen to reach.
@@ -49,11 +51,11 @@ pub struct WorkerGroup {
     pub batch_rows: AtomicUsize,
 }
 
-/// What a shuffle came to, by worker.
+/// The row counts and answers of a shuffle, by worker.
 pub struct Shuffled<T> {
     pub sent: Vec<u64>,
     pub received: Vec<u64>,
-    /// Of all workers, in memory.
+    /// The in-memory size of the rows that all workers received.
     pub bytes: u64,
     pub answers: Vec<T>,
 }
@@ -62,8 +64,9 @@ impl WorkerGroup {
     pub async fn connect(cluster: &Cluster, context: &TaskContext) -> Result<Arc<Self>> {
         let id = uuid::Uuid::new_v4().to_string();
         let timeout = Settings::of(context.session_config().options()).worker_timeout;
-        let link =
-            Link::open(&cluster.urls, &cluster.channels, &id, context, timeout).await.map_err(unseal)?;
+        let link = Link::open(&cluster.urls, &cluster.channels, &id, context, timeout)
+            .await
+            .map_err(decode_error)?;
         Ok(Arc::new(Self {
             id,
             addresses: cluster.addresses(),
@@ -81,7 +84,7 @@ impl WorkerGroup {
         self.addresses.len()
     }
 
-    /// Gives how many files every worker can read at once.
+    /// Opens a shard on each worker. Returns how many files the most limited worker can read at once.
     pub async fn open(&self, spec: &ShardSpec) -> Result<usize> {
         let open = |worker| async move {
             let request = WorkerRequest::Open(Box::new(ShardSpec {
@@ -109,7 +112,8 @@ impl WorkerGroup {
         self.answers(node(request, None)?, Place::Everywhere, self.size()).await
     }
 
-    /// Feeds each worker's `request` with its share of `rows`. `schema` is theirs after any conversion.
+    /// Runs `request` on each worker, with its share of `rows` as input. `schema` is that of the converted
+    /// rows.
     pub async fn shuffle<T: DeserializeOwned>(
         &self,
         rows: Plan,
@@ -121,11 +125,11 @@ impl WorkerGroup {
         let routed = routed_schema(route, schema);
         let input = self.link.shuffled(Arc::new(RouteExec::new(rows, route, shuffle, routed))).await?;
         let answers = self.answers(node(request, Some(input))?, Place::Everywhere, self.size()).await?;
-        let (arrivals, answers): (Vec<Arrival>, _) = answers.into_iter().unzip();
+        let (arrivals, answers): (Vec<ReceivedCounts>, _) = answers.into_iter().unzip();
         let sent: Vec<u64> = self.ask_all(&WorkerRequest::CountSent(shuffle)).await?;
         let received = arrivals.iter().map(|arrival| arrival.rows).collect_vec();
-        require_all(received.iter().sum(), sent.iter().sum())?;
-        // The engine's hash is not promised to be the same on every processor.
+        require_row_count(received.iter().sum(), sent.iter().sum())?;
+        // datafusion-distributed does not promise the same hash on every processor.
         let mut owners = self.owners.lock();
         for (worker, arrival) in arrivals.iter().enumerate() {
             if arrival.buckets.iter().any(|&bucket| *owners.entry(bucket).or_insert(worker) != worker) {
@@ -139,17 +143,17 @@ impl WorkerGroup {
         Ok(Shuffled { sent, received, bytes: arrivals.iter().map(|arrival| arrival.bytes).sum(), answers })
     }
 
-    /// The same `rows` on each worker.
+    /// A scan in which each worker reads its own `rows`.
     pub fn everywhere(&self, schema: SchemaRef, rows: RowSource) -> Plan {
         Arc::new(WorkerScanExec::new(schema, vec![vec![rows]; self.size()], self.size()))
     }
 
-    /// Merges what each worker gives by its last column.
+    /// Merges the workers' `rows`, which are sorted by their last column.
     pub fn merged(&self, schema: SchemaRef, rows: RowSource) -> Result<Plan> {
         let last = schema.fields.len() - 1;
-        let request = PhysicalSortExpr::new_default(Arc::new(Column::new(schema.field(last).name(), last)));
+        let order = PhysicalSortExpr::new_default(Arc::new(Column::new(schema.field(last).name(), last)));
         Ok(Arc::new(SortPreservingMergeExec::new(
-            [request].into(),
+            [order].into(),
             self.link.gathered(self.everywhere(schema, rows))?,
         )))
     }
@@ -165,13 +169,13 @@ impl WorkerGroup {
         Ok(self
             .link
             .execute(plan, place, batch_rows)
-            .map_err(unseal)?
-            .map_err(unseal)
+            .map_err(decode_error)?
+            .map_err(decode_error)
             .inspect_err(note)
             .boxed())
     }
 
-    /// In the order of the workers.
+    /// Runs `plan`, and returns its `count` answers in worker order.
     async fn answers<T: DeserializeOwned>(&self, plan: Plan, place: Place, count: usize) -> Result<Vec<T>> {
         let batches: Vec<_> = self.execute(plan, place)?.try_collect().await?;
         let answers: Vec<(usize, T)> = batches.iter().map(RequestExec::answer).try_collect()?;
@@ -198,14 +202,14 @@ impl RemoteWriters for WorkerGroup {
 }
 
 fn node(request: &WorkerRequest, input: Option<Plan>) -> Result<Plan> {
-    Ok(Arc::new(RequestExec::new(serde_json::to_vec(request).map_err(garbled)?.into(), input)))
+    Ok(Arc::new(RequestExec::new(serde_json::to_vec(request).map_err(invalid_message)?.into(), input)))
 }
 
 fn unanswered() -> Error {
     Error::internal("a worker ended its task without an answer")
 }
 
-pub fn require_all(arrived: u64, sent: u64) -> Result<()> {
+pub fn require_row_count(arrived: u64, sent: u64) -> Result<()> {
     match arrived == sent {
         true => Ok(()),
         false => {

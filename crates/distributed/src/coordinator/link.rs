@@ -1,4 +1,4 @@
-//! Runs one statement's plans on the engine.
+//! Runs one statement's plans on datafusion-distributed.
 
 use std::collections::HashMap;
 use std::num::NonZero;
@@ -19,7 +19,7 @@ use futures::StreamExt;
 use futures::future::try_join_all;
 use url::Url;
 
-use crate::network::{Channels, Dialler, Launch, refusal, silence};
+use crate::network::{Channels, Connector, TaskDispatch, permanent_error, timeout_error};
 use crate::plan::{Codec, stages};
 use crate::protocol::version;
 use crate::task_settings::TaskSettings;
@@ -42,7 +42,7 @@ pub enum Place {
 pub struct Link {
     settings: TaskSettings,
     urls: Vec<Url>,
-    dialler: Dialler,
+    connector: Connector,
     config: SessionConfig,
     runtime: Arc<RuntimeEnv>,
 }
@@ -56,34 +56,34 @@ impl Link {
         context: &TaskContext,
         timeout: Duration,
     ) -> Result<Self> {
-        let dialler = Dialler::new(channels, timeout);
-        try_join_all(urls.iter().map(|url| greet(&dialler, url, timeout))).await?;
+        let connector = Connector::new(channels, timeout);
+        try_join_all(urls.iter().map(|url| check_worker(&connector, url, timeout))).await?;
 
-        // A configuration of its own, so that the session's other statements never meet the engine.
+        // A separate configuration keeps datafusion-distributed out of the session's other statements.
         let settings = TaskSettings::new(statement, timeout, context.session_config().options());
         let mut config =
             SessionConfig::new().with_target_partitions(context.session_config().target_partitions());
         settings.apply(config.options_mut())?;
-        config.set_distributed_worker_resolver(Listed(urls.to_vec()));
+        config.set_distributed_worker_resolver(FixedWorkers(urls.to_vec()));
         config.set_distributed_user_codec(Codec);
 
         config.set_distributed_metrics_collection(false)?;
         config.set_distributed_worker_connection_buffer_budget_bytes(BUFFERED_BYTES)?;
         stages::configure(&mut config, urls.len())?;
-        Ok(Self { settings, urls: urls.to_vec(), dialler, config, runtime: context.runtime_env() })
+        Ok(Self { settings, urls: urls.to_vec(), connector, config, runtime: context.runtime_env() })
     }
 }
 
-async fn greet(dialler: &Dialler, url: &Url, timeout: Duration) -> Result<()> {
+async fn check_worker(connector: &Connector, url: &Url, timeout: Duration) -> Result<()> {
     use datafusion_distributed::ChannelResolver;
 
     let ask = async {
-        dialler.get_worker_client_for_url(url).await?.get_worker_info(GetWorkerInfoRequest {}).await
+        connector.get_worker_client_for_url(url).await?.get_worker_info(GetWorkerInfoRequest {}).await
     };
-    let theirs = tokio::time::timeout(timeout, ask).await.map_err(|_| silence(url, timeout))??.version;
+    let theirs = tokio::time::timeout(timeout, ask).await.map_err(|_| timeout_error(url, timeout))??.version;
     let ours = version();
     if theirs != ours {
-        return Err(refusal(
+        return Err(permanent_error(
             url,
             format!(
                 "is of another version ({theirs}) than the coordinator ({ours}); install one build on both"
@@ -94,8 +94,8 @@ async fn greet(dialler: &Dialler, url: &Url, timeout: Duration) -> Result<()> {
 }
 
 impl Link {
-    /// A node that gives each worker, in one partition, the rows of `producer` for some values of
-    /// its last column. The producer is divided among the workers as far as it can be.
+    /// Shuffles the rows of `producer` by its last column, into one partition on each worker. The producer is
+    /// divided among the workers as far as it can be.
     pub async fn shuffled(&self, producer: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         stages::shuffled(producer, &self.config, &self.runtime).await
     }
@@ -118,7 +118,7 @@ impl Link {
             Place::Worker(worker) => (stages::collected(plan, 1)?, worker),
             Place::Everywhere => (stages::collected(plan, self.urls.len())?, 0),
         };
-        let (launch, failure) = Launch::new(stages::task_count(&plan));
+        let (dispatch, failure) = TaskDispatch::new(stages::task_count(&plan));
         let mut config = self.config.clone();
         let urls = self.urls[first..].to_vec();
         let mut settings = self.settings.clone();
@@ -127,7 +127,7 @@ impl Link {
             settings.set_batch_size(rows.get());
         }
         config.set_distributed_passthrough_headers(settings.to_headers()?)?;
-        config.set_distributed_channel_resolver(self.dialler.launching(launch));
+        config.set_distributed_channel_resolver(self.connector.with_dispatch(dispatch));
         config.set_distributed_route_tasks_handler(move |stage: RouteTasksEvent<'_>| {
             Some(Ok(RouteTasksEventResponse::new(urls.iter().take(stage.task_count).cloned().collect())))
         });
@@ -137,7 +137,7 @@ impl Link {
         let context =
             TaskContext::new(None, String::new(), config, scalar, higher_order, aggregate, window, runtime);
         let rows = DistributedExec::new(plan).execute(0, Arc::new(context))?;
-        // The engine reports a task that could not be started only after all rows, or not at all.
+        // datafusion-distributed reports a task that failed to start only after all rows, or not at all.
         let schema = rows.schema();
         let watched = futures::stream::unfold((rows, failure), |(mut rows, mut failure)| async move {
             let next = tokio::select! {
@@ -151,9 +151,9 @@ impl Link {
     }
 }
 
-struct Listed(Vec<Url>);
+struct FixedWorkers(Vec<Url>);
 
-impl WorkerResolver for Listed {
+impl WorkerResolver for FixedWorkers {
     fn get_urls(&self) -> Result<Vec<Url>> {
         Ok(self.0.clone())
     }

@@ -4,16 +4,16 @@
 //! then on the coordinator sends requests, and gets back counts and descriptions of files:
 //!
 //! ```text
-//! Open      each worker sees the table, and keeps a shard for as long as this request's stream lives
+//! Open      each worker opens the table, and keeps a shard for as long as this request's stream lives
 //! Hold      query → convert → shuffle by key → buffer
 //! Choose    each shard says which rows of which files could hold its keys
-//! Probe     those rows, each read by one worker → shuffle by key → past the shard's keys
+//! Probe     those rows, each read by one worker → shuffle by key → match with the shard's keys
 //! Classify  each shard applies the policy
 //! Write     each shard writes its new rows; few rows are first gathered on one worker
 //! Close     each worker removes the files that the commit did not take
 //! ```
 //!
-//! After a lost race, Choose to Write run again for the rival's files alone.
+//! After a commit conflict, Choose to Write run again, for only the files that the other writer added.
 
 mod check;
 mod cluster;

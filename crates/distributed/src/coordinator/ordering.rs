@@ -1,8 +1,8 @@
-//! Spells out the orders that a plan relies on, for workers.
+//! Makes the sort orders that a plan relies on explicit, for workers.
 //!
-//! The optimiser leaves out a sort if it can infer the order, as from a sorted file or from
-//! `WHERE g = 1`. A worker sees one stage, and cannot. A sort of rows that it knows to be in order
-//! costs it nothing.
+//! The optimiser leaves out a sort if it can infer the order, as from a sorted file or from `WHERE g = 1`. A
+//! worker sees only one stage, so it cannot infer the same. An added sort costs nothing where the worker does
+//! know that the rows are in order.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ pub fn sorted(plan: Plan, order: LexOrdering) -> Plan {
     Arc::new(SortExec::new(order, plan).with_preserve_partitioning(true))
 }
 
-/// `node` with the order that it promises. Across machines, a repartition by hash keeps none.
+/// Sorts above a hash repartition that promises an order, since a network shuffle does not keep it.
 pub fn keeping_order(node: Plan) -> Plan {
     let is_shuffle =
         node.is::<RepartitionExec>() && matches!(node.output_partitioning(), Partitioning::Hash(..));
@@ -28,7 +28,7 @@ pub fn keeping_order(node: Plan) -> Plan {
     }
 }
 
-/// `input`, in the order that `node` demands if that is a window. `None` if it cannot be spelt out.
+/// If `node` is a window, sorts `input` as it requires. `None` if no explicit sort gives that order.
 pub fn in_order_for(node: &Plan, input: Plan) -> Option<Plan> {
     let Some(window) = window_functions(node.as_ref()).first() else { return Some(input) };
     let planned = *node.children().first()?;

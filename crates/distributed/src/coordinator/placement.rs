@@ -1,4 +1,4 @@
-//! Decides whether a statement runs on workers, and which parts of its query stay behind.
+//! Decides whether a statement runs on workers, and which parts of its query stay on the coordinator.
 //!
 //! ```text
 //! HashJoinExec                     HashJoinExec
@@ -62,7 +62,7 @@ fn file_bytes(plan: &Plan) -> u64 {
     readers::bytes_of(plan.as_ref()).unwrap_or_else(|| plan.children().into_iter().map(file_bytes).sum())
 }
 
-/// `None` if all of `plan` stays: workers cannot run it, or would have nothing to read for it.
+/// `None` if all of `plan` stays on the coordinator: workers cannot run it, or would have nothing to read.
 fn on_workers(cluster: &Cluster, plan: &Plan) -> Option<Plan> {
     if let Some(splits) = splits(cluster, plan) {
         return Some(Arc::new(splits));
@@ -74,15 +74,15 @@ fn on_workers(cluster: &Cluster, plan: &Plan) -> Option<Plan> {
         let inputs = placed
             .into_iter()
             .zip(inputs)
-            .map(|(placed, input)| in_order_for(plan, placed.or_else(|| handed_over(input))?));
+            .map(|(placed, input)| in_order_for(plan, placed.or_else(|| forwarded(input))?));
         let options = ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute);
         node = node.replace_children(inputs.collect::<Option<_>>()?, options).ok()?;
     }
     survives_round_trip(&node).then(|| keeping_order(node))
 }
 
-/// The rows of `plan`, partitioned and ordered again as the node above was planned to get them.
-fn handed_over(plan: &Plan) -> Option<Plan> {
+/// Runs `plan` on the coordinator, and restores on the workers the partitioning and order that it promised.
+fn forwarded(plan: &Plan) -> Option<Plan> {
     let mut node: Plan = Arc::new(OnCoordinatorExec::new(Arc::clone(plan)));
     match plan.output_partitioning() {
         by_hash @ Partitioning::Hash(..) => {
@@ -97,7 +97,7 @@ fn handed_over(plan: &Plan) -> Option<Plan> {
     Some(node)
 }
 
-/// A scan that the engine does not know, cut up for the workers.
+/// Divides a Delta or text scan among the workers, since datafusion-distributed does not know these nodes.
 fn splits(cluster: &Cluster, plan: &Plan) -> Option<WorkerScanExec> {
     let workers = cluster.addresses().len();
     let partitions = plan.output_partitioning().partition_count();

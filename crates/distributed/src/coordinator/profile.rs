@@ -1,4 +1,4 @@
-//! Has workers run the file readers' first pass.
+//! Profiles source files (the file readers' first pass) on the workers.
 
 use async_trait::async_trait;
 use datafusion::execution::SessionState;

@@ -1,4 +1,4 @@
-//! A batch that workers hold, as the coordinator knows it: counts and descriptions of files.
+//! The coordinator's side of a write. Workers hold the rows, and it keeps only counts and Add actions.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,11 +24,11 @@ use itertools::Itertools;
 use super::check::Check;
 use super::cluster::Cluster;
 use super::forward::Forwarder;
-use super::group::{WorkerGroup, require_all};
+use super::group::{WorkerGroup, require_row_count};
 use super::link::Place;
 use crate::nodes::WorkerScanExec;
 use crate::protocol::{
-    Files, Holding, IndexState, PortableInsert, Route, RowSource, ShardReport, ShardSpec, WorkerRequest,
+    Files, HoldReport, IndexState, PortableInsert, Route, RowSource, ShardReport, ShardSpec, WorkerRequest,
 };
 use crate::shard::new_rows_schema;
 
@@ -41,9 +41,9 @@ const MAX_MERGED_ROWS: u64 = 8192;
 pub struct DistributedWrite {
     group: Arc<WorkerGroup>,
     cluster: Arc<Cluster>,
-    /// The join's. A metric's partition is its worker.
+    /// The metrics of the `AntiJoinExec`. A metric's partition is its worker's number.
     metrics: ExecutionPlanMetricsSet,
-    /// Until the workers are known to see its folder.
+    /// `Some` until the workers have been asked to find this run's marker in the table's folder.
     unannounced: Option<Arc<Staging>>,
     insert: Arc<ResolvedInsert>,
     base: Option<Arc<Snapshot>>,
@@ -53,17 +53,17 @@ pub struct DistributedWrite {
     read: ScanCounts,
     index: IndexState,
     warnings: Vec<String>,
-    /// These two by worker.
+    /// By worker, as is `files`.
     shard_counts: Vec<RowCounts>,
     files: Vec<Files>,
     /// Whether each shard writes its own rows. Until then, the first worker writes all.
-    writes_apart: bool,
+    shards_write: bool,
 }
 
 #[derive(Debug)]
 pub struct DistributedEngine {
     pub cluster: Arc<Cluster>,
-    /// The statement whose shards the query reads, if this one joins their rows afresh.
+    /// The earlier statement whose shards the query reads, if its rows are being joined again.
     pub follows: Option<String>,
 }
 
@@ -102,7 +102,7 @@ impl JoinEngine for DistributedEngine {
             warnings: Vec::new(),
             shard_counts: Vec::new(),
             files: vec![Vec::new(); workers],
-            writes_apart: false,
+            shards_write: false,
         };
         if !insert.policy.dry_run && !staging.would_make_folder() {
             write.require_same_folder().await?;
@@ -123,7 +123,8 @@ impl DistributedWrite {
         }
     }
 
-    /// A copy of the table has the same log, but files written there would be lost.
+    /// Fails if a worker sees a copy of the table: the log would match, but files written there would be
+    /// lost.
     async fn require_same_folder(&mut self) -> Result<()> {
         if let Some(staging) = self.unannounced.take() {
             staging.announce().await?;
@@ -144,7 +145,7 @@ impl DistributedWrite {
 
         let held = self
             .group
-            .shuffle::<Holding>(query, Route::Batch, &self.insert.conformer.schema, &WorkerRequest::Hold)
+            .shuffle::<HoldReport>(query, Route::Batch, &self.insert.conformer.schema, &WorkerRequest::Hold)
             .await?;
         self.count("rows_read", held.sent);
         self.count("batch_rows", held.received.iter().copied());
@@ -195,13 +196,13 @@ impl DistributedWrite {
     }
 
     async fn classify(&mut self) -> Result<()> {
-        let mut judged: Vec<ShardReport> =
+        let mut reports: Vec<ShardReport> =
             self.group.ask_all(&WorkerRequest::Classify { check: self.checks }).await?;
-        refuse(&self.insert, judged.iter_mut().filter_map(|shard| shard.violation.take()))?;
-        self.warnings.extend(judged.iter_mut().flat_map(|shard| shard.warnings.drain(..)));
-        self.shard_counts = judged.iter().map(|shard| shard.counts).collect();
-        if self.writes_apart {
-            self.files = judged.into_iter().map(|shard| shard.files).collect();
+        refuse(&self.insert, reports.iter_mut().filter_map(|shard| shard.violation.take()))?;
+        self.warnings.extend(reports.iter_mut().flat_map(|shard| shard.warnings.drain(..)));
+        self.shard_counts = reports.iter().map(|shard| shard.counts).collect();
+        if self.shards_write {
+            self.files = reports.into_iter().map(|shard| shard.files).collect();
         } else if rows_in(&self.files[0]) != self.counts().inserted {
             // The new rows only ever get fewer, so the same number means the same rows.
             self.files[0].clear();
@@ -215,13 +216,13 @@ impl DistributedWrite {
         vanished: &[String],
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<Files> {
-        let files: Files = if self.writes_apart {
+        let files: Files = if self.shards_write {
             self.group.ask(worker, &WorkerRequest::Write { vanished: vanished.to_vec() }, None).await?
         } else {
             let rows = self.group.merged(new_rows_schema(&self.insert), RowSource::New)?;
             self.group.ask(worker, &WorkerRequest::WriteGathered, Some(rows)).await?
         };
-        require_all(rows_in(&files), self.due_from(worker))?;
+        require_row_count(rows_in(&files), self.expected_rows(worker))?;
         let is_new =
             |(add, _): &&(Add, u64)| self.files[worker].iter().all(|(known, _)| known.path != add.path);
         count_written(metrics, worker, files.iter().filter(is_new).map(|(add, rows)| (add, *rows)));
@@ -229,8 +230,8 @@ impl DistributedWrite {
     }
 
     /// How many rows the files of `worker` must hold.
-    fn due_from(&self, worker: usize) -> u64 {
-        match (self.writes_apart, worker) {
+    fn expected_rows(&self, worker: usize) -> u64 {
+        match (self.shards_write, worker) {
             (true, _) => self.shard_counts[worker].inserted,
             (false, 0) => self.counts().inserted,
             (false, _) => 0,
@@ -240,7 +241,7 @@ impl DistributedWrite {
     async fn follow_index(&self, added: &[Add]) -> Result<Vec<String>> {
         let (Some(base), Some(checked)) = (&self.base, &self.checked) else { return Ok(Vec::new()) };
         let mut warnings = Vec::new();
-        if self.writes_apart && !added.is_empty() {
+        if self.shards_write && !added.is_empty() {
             let cover = |(worker, files): (usize, &Files)| {
                 let added = files.iter().map(|(add, _)| add.clone()).collect();
                 let request = WorkerRequest::CoverFiles { added, version: checked.version + 1 };
@@ -290,16 +291,16 @@ impl StagedWrite for DistributedWrite {
         self.classify().await
     }
 
-    /// The workers keep the insert that they were opened with, which writes the same files.
+    /// Ignores the given insert: the one that the workers were opened with writes the same files.
     async fn write_files(
         &mut self,
         _: &ResolvedInsert,
         vanished: &[String],
         metrics: &ExecutionPlanMetricsSet,
     ) -> Result<()> {
-        self.writes_apart |= self.counts().inserted >= FEW_ROWS;
+        self.shards_write |= self.counts().inserted >= FEW_ROWS;
         self.files.iter_mut().for_each(|files| files.retain(|(add, _)| !vanished.contains(&add.path)));
-        let lacks_rows = |&worker: &usize| rows_in(&self.files[worker]) != self.due_from(worker);
+        let lacks_rows = |&worker: &usize| rows_in(&self.files[worker]) != self.expected_rows(worker);
         let writers = (0..self.group.size()).filter(lacks_rows).collect_vec();
         if writers.is_empty() {
             return Ok(());
@@ -345,14 +346,14 @@ impl StagedWrite for DistributedWrite {
         let merged = group.merged(new_rows_schema(&self.insert), RowSource::New);
         let rows =
             stream::iter([merged.and_then(|plan| group.execute(plan, Place::Coordinator))]).try_flatten();
-        // The stream holds the crew, so that the shards outlive the statement.
+        // The stream owns the worker group, so that the shards outlive the statement.
         let counted = stream::try_unfold((rows, 0, group), move |(mut rows, count, group)| async move {
             match rows.try_next().await? {
                 Some(batch) => {
                     let count = count + batch.num_rows() as u64;
                     Ok(Some((batch, (rows, count, group))))
                 }
-                None => require_all(count, due).map(|()| None),
+                None => require_row_count(count, due).map(|()| None),
             }
         });
         counted.boxed()

@@ -1,4 +1,4 @@
-//! `HOST:PORT`, and the URL that the engine knows a worker by.
+//! `HOST:PORT`, and the URL that datafusion-distributed knows a worker by.
 
 use url::{Host, Position, Url};
 

@@ -31,13 +31,13 @@ struct Open {
 }
 
 impl Channels {
-    /// Without an `authority`, the system's are trusted.
+    /// Without an `authority`, the system's root certificates are trusted.
     pub fn new(token: Token, authority: Option<Vec<u8>>) -> Result<Arc<Self>, SetupError> {
         authority.iter().try_for_each(|pem| require_certificate("authority", pem))?;
         Ok(Arc::new(Self { token, authority: authority.map(Certificate::from_pem), open: Mutex::default() }))
     }
 
-    /// It connects when first used, and again after a failure. Its calls fail once the other end
+    /// A channel that connects when first used, and again after a failure. Its calls fail once the other end
     /// has been silent for `timeout`.
     pub fn to(&self, url: &Url, timeout: Duration) -> Result<BoxCloneSyncChannel, Box<dyn Error>> {
         let (Open { channels, threads }, key) = (&mut *self.open.lock(), (url.clone(), timeout));

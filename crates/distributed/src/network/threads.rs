@@ -1,4 +1,4 @@
-//! Threads that only move bytes. They answer pings however busy the others are, so silence means
+//! Threads for network I/O only. They answer pings however busy the compute threads are, so silence means
 //! that a machine is gone.
 
 use std::io;

@@ -1,4 +1,4 @@
-//! The node that carries out an order on a worker. It gives one row, which holds the answer.
+//! The node that runs a request on a worker. It gives one row, which holds the answer.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use insert_new_common::nodes::{display_node, node_output, plan_properties};
 use insert_new_common::spill::Batches;
 use serde::de::DeserializeOwned;
 
-use crate::protocol::garbled;
+use crate::protocol::invalid_message;
 use crate::shard::WorkerTask;
 
 #[derive(Debug, Clone)]
@@ -44,17 +44,17 @@ impl RequestExec {
     /// The number of the task that answered, and what it said.
     pub fn answer<T: DeserializeOwned>(batch: &RecordBatch) -> Result<(usize, T)> {
         let text = batch.column(0).as_string_opt::<i64>().and_then(|text| text.iter().next()?);
-        serde_json::from_str(text.unwrap_or_default()).map_err(garbled)
+        serde_json::from_str(text.unwrap_or_default()).map_err(invalid_message)
     }
 
     async fn handle(self, context: Arc<TaskContext>) -> Result<Batches> {
-        let task_state = WorkerTask::of(&context)?;
+        let task = WorkerTask::of(&context)?;
         let schema = self.schema();
         let input = self.input.map(|input| execute_stream(input, Arc::clone(&context))).transpose()?;
         let input = stream::iter(input).flatten().err_into().boxed();
-        let answers = task_state.handle(&self.request, input, &context).await?;
+        let answers = task.handle(&self.request, input, &context).await?;
         let row = move |answer| {
-            let text = LargeStringArray::from(vec![format!("[{},{answer}]", task_state.task)]);
+            let text = LargeStringArray::from(vec![format!("[{},{answer}]", task.task)]);
             Ok(RecordBatch::try_new(Arc::clone(&schema), vec![Arc::new(text)])?)
         };
         Ok(answers.map(row).boxed())

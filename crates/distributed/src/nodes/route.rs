@@ -30,7 +30,7 @@ impl RouteExec {
     pub fn new(input: Arc<dyn ExecutionPlan>, route: Route, shuffle: u32, routed: SchemaRef) -> Self {
         let properties =
             plan_properties(routed, input.output_partitioning().partition_count(), EmissionType::Incremental);
-        // Otherwise the shuffle would regroup the batches by their rows, however wide those are.
+        // Claims to be unbounded, or the shuffle would coalesce batches by row count, however wide the rows.
         let endless = Boundedness::Unbounded { requires_infinite_memory: false };
         let properties = Arc::new(PlanProperties::clone(&properties).with_boundedness(endless));
         Self { input, route, shuffle, properties, metrics: ExecutionPlanMetricsSet::new() }

@@ -15,7 +15,7 @@ use insert_new_common::nodes::{display_node, node_output, plan_properties};
 use crate::protocol::RowSource;
 use crate::shard::WorkerTask;
 
-/// Rows that are already divided into a lane for each partition on each worker.
+/// Reads rows that are already divided into a split for each partition on each worker.
 #[derive(Debug)]
 pub struct WorkerScanExec {
     details: String,

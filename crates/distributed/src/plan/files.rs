@@ -1,7 +1,7 @@
 //! Divides DataFusion's scan of files among tasks.
 //!
-//! The engine's own way cuts quoted text at any byte, and loses the rows' order.
-//! Here each partition's files are cut into consecutive stretches, one for each task.
+//! datafusion-distributed would cut quoted text at any byte, and lose the rows' order. Here each partition's
+//! files are cut into consecutive ranges, one for each task.
 
 use std::sync::Arc;
 
@@ -30,8 +30,8 @@ pub fn is_plain(scan: &FileScanConfig) -> bool {
         && files.all(|file| file.extensions.is_empty())
 }
 
-/// A node's listing, less the hints on which row groups to read first. They are lost on the way,
-/// and do no harm, since a sort stays above such a scan.
+/// A node's EXPLAIN text, without the hints on which row groups to read first. Serialising drops them, which
+/// is harmless, since a sort stays above such a scan.
 pub fn without_hints(listing: &str) -> String {
     let listing = listing.replace(", reverse_row_groups=true", "");
     let Some((before, hint)) = listing.split_once(", sort_order_for_reorder=[") else { return listing };
@@ -41,8 +41,8 @@ pub fn without_hints(listing: &str) -> String {
 pub fn by_task(scan: &FileScanConfig, tasks: usize) -> Vec<Arc<dyn ExecutionPlan>> {
     let mut groups = vec![Vec::new(); tasks];
     for group in &scan.file_groups {
-        let stretches = stretches(group.files(), tasks, scan.file_source.is::<ParquetSource>());
-        groups.iter_mut().zip(stretches).for_each(|(groups, files)| groups.push(FileGroup::new(files)));
+        let ranges = ranges(group.files(), tasks, scan.file_source.is::<ParquetSource>());
+        groups.iter_mut().zip(ranges).for_each(|(groups, files)| groups.push(FileGroup::new(files)));
     }
     let task = |file_groups| {
         let mut part = scan.clone();
@@ -52,8 +52,8 @@ pub fn by_task(scan: &FileScanConfig, tasks: usize) -> Vec<Arc<dyn ExecutionPlan
     groups.into_iter().map(task).collect()
 }
 
-/// A Parquet reader takes the row groups that start within its bytes.
-fn stretches(files: &[PartitionedFile], tasks: usize, is_parquet: bool) -> Vec<Vec<PartitionedFile>> {
+/// Only Parquet files are cut into byte ranges: a reader takes the row groups that start in its range.
+fn ranges(files: &[PartitionedFile], tasks: usize, is_parquet: bool) -> Vec<Vec<PartitionedFile>> {
     let sizes = files.iter().map(PartitionedFile::effective_size).collect_vec();
     if !is_parquet {
         return deal(&sizes, tasks)

@@ -20,17 +20,16 @@ use datafusion_proto::physical_plan::{
 };
 use datafusion_proto::protobuf::physical_plan_node::PhysicalPlanType;
 use datafusion_proto::protobuf::{PhysicalExprNode, PhysicalExtensionNode, PhysicalPlanNode};
+use insert_new_common::nodes::Plan;
 use prost::Message;
 
 use super::files;
 use super::stock_nodes::{scan_of, window_functions};
 use crate::nodes::is_our_source;
-use crate::protocol::{Builtins, LIKE_A_WORKER};
+use crate::protocol::{Builtins, WORKER_CONTEXT};
 
-type Plan = Arc<dyn ExecutionPlan>;
-
-/// Protobuf limits nesting, and so many nodes may yet be put around the query's own.
-const NODES_TO_COME: usize = 6;
+/// How many nodes may later be put above the query's own. They count towards protobuf's nesting limit.
+const MAX_ADDED_NODES: usize = 6;
 
 /// The nodes whose serialised forms were compared with their fields. Do so again for a new DataFusion.
 const KNOWN_NODES: [&str; 22] = [
@@ -63,26 +62,26 @@ pub fn survives_round_trip(node: &Plan) -> bool {
     if !scan_of(node.as_ref()).map_or(KNOWN_NODES.contains(&node.name()), files::is_plain) {
         return false;
     }
-    let round_trip = RoundTrip { leaves_stay: !node.children().is_empty(), ..RoundTrip::default() };
-    let arrived = round_trip.execution_plan_to_proto(node, &Builtins).and_then(|sent| {
-        let nested = (0..NODES_TO_COME).fold(sent.clone(), |input, _| extension(Vec::new(), vec![input]));
+    let round_trip = RoundTrip { skips_leaves: !node.children().is_empty(), ..RoundTrip::default() };
+    let decoded = round_trip.execution_plan_to_proto(node, &Builtins).and_then(|sent| {
+        let nested = (0..MAX_ADDED_NODES).fold(sent.clone(), |input, _| extension(Vec::new(), vec![input]));
         PhysicalPlanNode::decode(nested.encode_to_vec().as_slice())
             .map_err(|e| internal_datafusion_err!("{e}"))?;
-        round_trip.arrive(&sent)
+        round_trip.decode(&sent)
     });
     let shown = |node: &Plan| files::without_hints(&displayable(node.as_ref()).one_line().to_string());
     let shape = |node: &Plan| {
         let types: Vec<_> = node.schema().fields.iter().map(|field| field.data_type().clone()).collect();
         (types, window_flags(node.as_ref()), node.fetch(), node.output_partitioning().partition_count())
     };
-    // Serialising drops without a word what it does not know.
-    arrived.is_ok_and(|arrived| {
-        shape(&arrived) == shape(node) && (round_trip.has_subquery.get() || shown(&arrived) == shown(node))
+    // Serialising silently drops what it does not know, so compare the result with the original.
+    decoded.is_ok_and(|decoded| {
+        shape(&decoded) == shape(node) && (round_trip.has_subquery.get() || shown(&decoded) == shown(node))
     })
 }
 
-/// For each window function, how often it is reversed, ignores NULLs or has a `FILTER`. Serialising
-/// drops all three, no listing shows them, and the fields are private.
+/// For each window function, how often it is reversed, ignores NULLs or has a `FILTER`. Serialising drops all
+/// three, EXPLAIN does not show them, and the fields are private.
 fn window_flags(node: &dyn ExecutionPlan) -> Vec<[usize; 3]> {
     let flags = |text: String| {
         ["is_reversed: true", "ignore_nulls: true", "filter: Some"].map(|flag| text.matches(flag).count())
@@ -90,30 +89,30 @@ fn window_flags(node: &dyn ExecutionPlan) -> Vec<[usize; 3]> {
     window_functions(node).iter().map(|function| flags(format!("{function:?}"))).collect()
 }
 
-/// `plan` with the value of each scalar subquery, which the coordinator has run by now, in its place.
-pub fn with_subqueries_settled(plan: Plan) -> Result<Transformed<Plan>> {
+/// Replaces each scalar subquery in `plan` with its value. The coordinator has run them by now.
+pub fn inline_subqueries(plan: Plan) -> Result<Transformed<Plan>> {
     let round_trip = RoundTrip { needs_values: true, ..RoundTrip::default() };
     let sent = round_trip.execution_plan_to_proto(&plan, &Builtins)?;
     Ok(if round_trip.has_subquery.get() {
-        Transformed::yes(round_trip.arrive(&sent)?)
+        Transformed::yes(round_trip.decode(&sent)?)
     } else {
         Transformed::no(plan)
     })
 }
 
-/// One round trip. The nodes that need no testing stay behind, and are put back on arrival.
+/// Serialises a plan and reads it back. Nodes that need no testing are swapped for placeholders meanwhile.
 #[derive(Default)]
 struct RoundTrip {
-    leaves_stay: bool,
-    /// Otherwise a subquery that has not run stands as NULL.
+    skips_leaves: bool,
+    /// Whether a subquery that has not run is an error. Otherwise it stands as NULL.
     needs_values: bool,
-    stayed: RefCell<Vec<Plan>>,
+    skipped: RefCell<Vec<Plan>>,
     has_subquery: Cell<bool>,
 }
 
 impl RoundTrip {
-    fn arrive(&self, sent: &PhysicalPlanNode) -> Result<Plan> {
-        self.proto_to_execution_plan(sent, &PhysicalPlanDecodeContext::new(&LIKE_A_WORKER, &Builtins))
+    fn decode(&self, sent: &PhysicalPlanNode) -> Result<Plan> {
+        self.proto_to_execution_plan(sent, &PhysicalPlanDecodeContext::new(&WORKER_CONTEXT, &Builtins))
     }
 }
 
@@ -123,12 +122,12 @@ impl PhysicalProtoConverterExtension for RoundTrip {
         plan: &Plan,
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalPlanNode> {
-        if !(is_our_source(plan.as_ref()) || self.leaves_stay && plan.children().is_empty()) {
+        if !(is_our_source(plan.as_ref()) || self.skips_leaves && plan.children().is_empty()) {
             return PhysicalPlanNode::try_from_physical_plan_with_converter(Arc::clone(plan), codec, self);
         }
-        let mut stayed = self.stayed.borrow_mut();
-        stayed.push(Arc::clone(plan));
-        Ok(extension((stayed.len() - 1).to_le_bytes().to_vec(), Vec::new()))
+        let mut skipped = self.skipped.borrow_mut();
+        skipped.push(Arc::clone(plan));
+        Ok(extension((skipped.len() - 1).to_le_bytes().to_vec(), Vec::new()))
     }
 
     fn proto_to_execution_plan(
@@ -141,7 +140,7 @@ impl PhysicalProtoConverterExtension for RoundTrip {
         };
         let place = stand_in.node.as_slice().try_into().map(usize::from_le_bytes).ok();
         place
-            .and_then(|place| self.stayed.borrow().get(place).cloned())
+            .and_then(|place| self.skipped.borrow().get(place).cloned())
             .ok_or_else(|| internal_datafusion_err!("a node is lost"))
     }
 

@@ -1,4 +1,4 @@
-//! Puts network boundaries into plans. The engine's planner cuts up the query; those above it are ours.
+//! Puts network boundaries into plans: datafusion-distributed's planner within the query, and we above it.
 
 use std::sync::Arc;
 
@@ -17,21 +17,20 @@ use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, Partitioning};
+use datafusion::physical_plan::{ExecutionPlanProperties, Partitioning};
 use datafusion::prelude::SessionConfig;
 use datafusion_distributed::{
     BroadcastExec, DesiredTaskCountEvent, DesiredTaskCountEventResponse, DistributedExec, DistributedExt,
     DistributedLeafExec, NetworkBoundary, NetworkBoundaryExt, NetworkCoalesceExec, NetworkShuffleExec,
     ScaleUpLeafNodeEvent, ScaleUpLeafNodeEventResponse, SessionStateBuilderExt, Stage,
 };
+use insert_new_common::nodes::Plan;
 
 use super::stock_nodes::scan_of;
 use super::{files, portable};
 use crate::nodes::{WorkerScanExec, is_row_wise};
 
-type Plan = Arc<dyn ExecutionPlan>;
-
-/// Every stage then has one task, or one on each worker.
+/// Makes the planner give every stage either one task, or one on each worker.
 pub fn configure(config: &mut SessionConfig, workers: usize) -> Result<()> {
     config.set_distributed_desired_task_count_handler(move |event: DesiredTaskCountEvent<'_>| {
         let tasks = match can_be_divided(event.plan) {
@@ -45,11 +44,11 @@ pub fn configure(config: &mut SessionConfig, workers: usize) -> Result<()> {
         Some(divided(event.plan, event.task_count).map(ScaleUpLeafNodeEventResponse::new))
     });
     config.set_distributed_cardinality_effect_task_scale_factor(1.0)?;
-    // It would run a union's inputs on workers of its own choice, away from the rows that they read.
+    // If on, a union's inputs run on workers of the planner's choice, away from the rows that they read.
     config.set_distributed_children_isolator_unions(false)
 }
 
-/// A node of one partition was planned to see all rows. The engine would divide it all the same,
+/// A node of one partition was planned to see all rows. datafusion-distributed would divide it all the same,
 /// and give each task its own sum, limit or ranking.
 fn can_be_divided(node: &Plan) -> bool {
     let (node, partitions) = (node.as_ref(), node.output_partitioning().partition_count());
@@ -66,7 +65,7 @@ fn can_be_divided(node: &Plan) -> bool {
 
 fn divided(leaf: &Plan, tasks: usize) -> Result<Plan> {
     let parts = match (leaf.downcast_ref::<WorkerScanExec>(), scan_of(leaf.as_ref())) {
-        (Some(lanes), _) if tasks > 1 => lanes.by_worker(),
+        (Some(scan), _) if tasks > 1 => scan.by_worker(),
         (_, Some(scan)) if tasks > 1 => files::by_task(scan, tasks),
         _ => return Ok(Arc::clone(leaf)),
     };
@@ -75,15 +74,18 @@ fn divided(leaf: &Plan, tasks: usize) -> Result<Plan> {
 
 /// See `Link::shuffled`.
 pub async fn shuffled(producer: Plan, config: &SessionConfig, runtime: &Arc<RuntimeEnv>) -> Result<Plan> {
-    let producer = producer.map_children(portable::with_subqueries_settled)?.data;
+    let producer = producer.map_children(portable::inline_subqueries)?.data;
     let (producer, tasks) = last_stage(producer, config, runtime).await?;
     let schema = producer.schema();
     let last = producer.schema().fields.len() - 1;
     let by_bucket = Partitioning::Hash(vec![Arc::new(Column::new(schema.field(last).name(), last))], 1);
-    named(&NetworkShuffleExec::try_new(Arc::new(RepartitionExec::try_new(producer, by_bucket)?), tasks)?)
+    with_new_id(&NetworkShuffleExec::try_new(
+        Arc::new(RepartitionExec::try_new(producer, by_bucket)?),
+        tasks,
+    )?)
 }
 
-/// Has the engine plan as if to collect the rows here, and takes the stage that would send them.
+/// Plans as if to collect the rows on the coordinator, and returns the sending stage and its task count.
 async fn last_stage(
     producer: Plan,
     config: &SessionConfig,
@@ -92,27 +94,27 @@ async fn last_stage(
     let state = SessionStateBuilder::new()
         .with_config(config.clone())
         .with_runtime_env(Arc::clone(runtime))
-        .with_query_planner(Arc::new(Planned(Arc::new(CoalescePartitionsExec::new(producer)))))
+        .with_query_planner(Arc::new(FixedPlanner(Arc::new(CoalescePartitionsExec::new(producer)))))
         .with_distributed_planner()
         .build();
     let below = |plan: Plan| plan.children().first().map_or(Arc::clone(&plan), |&input| Arc::clone(input));
     let planned = state.query_planner().create_physical_plan(&LogicalPlan::default(), &state).await?;
     let collected = below(if planned.is::<DistributedExec>() { below(planned) } else { planned });
-    // The engine leaves out a boundary that has one task on each side.
+    // The planner leaves out a boundary that has one task on each side.
     Ok(match collected.as_network_boundary().map(|boundary| boundary.input_stage().task_count()) {
         Some(tasks) => (below(collected), tasks),
         None => (collected, 1),
     })
 }
 
-/// What `producer` gives on each of so many `workers`, as partitions.
+/// Runs `producer` on each of the `workers`, and gives their outputs as partitions.
 pub fn gathered(producer: Plan, workers: usize) -> Result<Plan> {
-    named(&NetworkCoalesceExec::try_new(divided(&producer, workers)?, workers, 1)?)
+    with_new_id(&NetworkCoalesceExec::try_new(divided(&producer, workers)?, workers, 1)?)
 }
 
-/// Runs `plan` in so many `tasks`, and brings its rows to the coordinator.
+/// Runs `plan` as `tasks` tasks, and brings its rows to the coordinator.
 pub fn collected(plan: Plan, tasks: usize) -> Result<Plan> {
-    Ok(Arc::new(CoalescePartitionsExec::new(named(&NetworkCoalesceExec::try_new(plan, tasks, 1)?)?)))
+    Ok(Arc::new(CoalescePartitionsExec::new(with_new_id(&NetworkCoalesceExec::try_new(plan, tasks, 1)?)?)))
 }
 
 pub fn task_count(plan: &Plan) -> usize {
@@ -120,8 +122,8 @@ pub fn task_count(plan: &Plan) -> usize {
     own + plan.children().into_iter().map(task_count).sum::<usize>()
 }
 
-/// Workers tell tasks apart by their stage's id.
-fn named(boundary: &dyn NetworkBoundary) -> Result<Plan> {
+/// Gives the boundary's stage a new query id, by which workers tell tasks apart.
+fn with_new_id(boundary: &dyn NetworkBoundary) -> Result<Plan> {
     let mut stage = boundary.input_stage().clone();
     if let Stage::Local(stage) = &mut stage {
         stage.query_id = uuid::Uuid::new_v4();
@@ -129,12 +131,12 @@ fn named(boundary: &dyn NetworkBoundary) -> Result<Plan> {
     Ok(boundary.with_input_stage(stage)?)
 }
 
-/// The engine's planner can only be given a physical plan by the planner that it wraps.
+/// Returns a fixed plan. datafusion-distributed's planner takes one only from the planner that it wraps.
 #[derive(Debug)]
-struct Planned(Plan);
+struct FixedPlanner(Plan);
 
 #[async_trait]
-impl QueryPlanner for Planned {
+impl QueryPlanner for FixedPlanner {
     async fn create_physical_plan(&self, _: &LogicalPlan, _: &dyn Session) -> Result<Plan> {
         Ok(Arc::clone(&self.0))
     }

@@ -24,12 +24,12 @@ impl Blob {
     pub fn of_rows(mut rows: RowSet) -> Result<Self> {
         let mut bytes = Vec::new();
         rows.optimize();
-        rows.serialize_into(&mut bytes).map_err(garbled)?;
+        rows.serialize_into(&mut bytes).map_err(invalid_message)?;
         Ok(Self(bytes))
     }
 
     pub fn rows(&self) -> Result<RowSet> {
-        RowSet::deserialize_from(self.0.as_slice()).map_err(garbled)
+        RowSet::deserialize_from(self.0.as_slice()).map_err(invalid_message)
     }
 }
 
@@ -50,6 +50,6 @@ impl<'de> Deserialize<'de> for Blob {
     }
 }
 
-pub fn garbled(cause: impl std::fmt::Display) -> Error {
+pub fn invalid_message(cause: impl std::fmt::Display) -> Error {
     Error::internal(format!("a message between machines is garbled: {cause}"))
 }

@@ -1,5 +1,5 @@
-//! Our errors on their way between machines. The engine keeps DataFusion's own, and of others only
-//! the text, so ours travel as JSON in the text of one of DataFusion's.
+//! Carries our errors between machines. datafusion-distributed preserves DataFusion's own errors but only the
+//! text of others, so ours travel as JSON in the text of a `DataFusionError`.
 
 use datafusion::error::DataFusionError;
 use datafusion_insert_new::Error;
@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 const MARK: &str = "\u{1}insert-new:";
 
 #[derive(Serialize, Deserialize)]
-struct Sealed {
-    /// Where it arose, once a receiver has said so.
+struct EncodedError {
+    /// The address of the worker where it arose. The first receiver fills it in.
     worker: Option<String>,
-    fault: Fault,
+    kind: ErrorKind,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Fault {
+enum ErrorKind {
     InvalidStatement(String),
     InvalidFile(String, Option<u64>, String),
     Unsupported(String, String),
@@ -25,7 +25,7 @@ enum Fault {
     Worker(String, bool),
 }
 
-impl Sealed {
+impl EncodedError {
     fn within(error: &DataFusionError) -> Option<Self> {
         let DataFusionError::Execution(text) = error.find_root() else { return None };
         serde_json::from_str(text.strip_prefix(MARK)?).ok()
@@ -36,48 +36,48 @@ impl Sealed {
     }
 }
 
-/// An error as it must leave a worker.
-pub fn seal(error: DataFusionError) -> DataFusionError {
-    let fault = match Error::from(error) {
+/// Every error must pass through this before it leaves a worker.
+pub fn encode_error(error: DataFusionError) -> DataFusionError {
+    let kind = match Error::from(error) {
         query @ Error::Query(_) => return query.into(),
-        Error::InvalidStatement { message, .. } => Fault::InvalidStatement(message),
-        Error::InvalidFile { file, line, problem, .. } => Fault::InvalidFile(file, line, problem),
-        Error::UnsupportedFeature { table, feature, .. } => Fault::Unsupported(table, feature),
-        Error::DamagedTable { table, problem, .. } => Fault::Damaged(table, problem),
-        Error::Storage { message, transient, .. } => Fault::Storage(message, transient),
-        Error::OutOfResources { message, .. } => Fault::OutOfResources(message),
-        other => Fault::Worker(format!("failed: {other}"), other.is_transient()),
+        Error::InvalidStatement { message, .. } => ErrorKind::InvalidStatement(message),
+        Error::InvalidFile { file, line, problem, .. } => ErrorKind::InvalidFile(file, line, problem),
+        Error::UnsupportedFeature { table, feature, .. } => ErrorKind::Unsupported(table, feature),
+        Error::DamagedTable { table, problem, .. } => ErrorKind::Damaged(table, problem),
+        Error::Storage { message, transient, .. } => ErrorKind::Storage(message, transient),
+        Error::OutOfResources { message, .. } => ErrorKind::OutOfResources(message),
+        other => ErrorKind::Worker(format!("failed: {other}"), other.is_transient()),
     };
-    Sealed { worker: None, fault }.into_error()
+    EncodedError { worker: None, kind }.into_error()
 }
 
-/// A sealed [`Error::Worker`], whose address [`blame`] fills in.
+/// An encoded [`Error::Worker`], whose address [`attribute_to_worker`] fills in.
 pub fn worker_failed(problem: String, transient: bool) -> DataFusionError {
-    Sealed { worker: None, fault: Fault::Worker(problem, transient) }.into_error()
+    EncodedError { worker: None, kind: ErrorKind::Worker(problem, transient) }.into_error()
 }
 
-/// An error that came from the worker at `address`, unless that one only passed it on.
-pub fn blame(error: DataFusionError, address: &str) -> DataFusionError {
-    match Sealed::within(&error) {
-        Some(Sealed { worker: None, fault }) => {
-            Sealed { worker: Some(address.to_owned()), fault }.into_error()
+/// Attributes `error` to the worker at `address`, unless it already names the worker where it arose.
+pub fn attribute_to_worker(error: DataFusionError, address: &str) -> DataFusionError {
+    match EncodedError::within(&error) {
+        Some(EncodedError { worker: None, kind }) => {
+            EncodedError { worker: Some(address.to_owned()), kind }.into_error()
         }
         _ => error,
     }
 }
 
-pub fn unseal(error: DataFusionError) -> Error {
-    let Some(Sealed { worker, fault }) = Sealed::within(&error) else { return error.into() };
+pub fn decode_error(error: DataFusionError) -> Error {
+    let Some(EncodedError { worker, kind }) = EncodedError::within(&error) else { return error.into() };
     let address = worker.unwrap_or_default();
-    match fault {
-        Fault::InvalidStatement(message) => Error::invalid_statement(message),
-        Fault::InvalidFile(file, line, problem) => Error::invalid_file(&file, line, problem),
-        Fault::Unsupported(table, feature) => Error::unsupported_feature(table, feature),
-        Fault::Damaged(table, problem) => Error::damaged_table(table, problem),
-        Fault::Storage(message, transient) => {
+    match kind {
+        ErrorKind::InvalidStatement(message) => Error::invalid_statement(message),
+        ErrorKind::InvalidFile(file, line, problem) => Error::invalid_file(&file, line, problem),
+        ErrorKind::Unsupported(table, feature) => Error::unsupported_feature(table, feature),
+        ErrorKind::Damaged(table, problem) => Error::damaged_table(table, problem),
+        ErrorKind::Storage(message, transient) => {
             Error::storage_failure(format!("worker {address}: {message}"), transient)
         }
-        Fault::OutOfResources(message) => Error::out_of_resources(format!("worker {address}: {message}")),
-        Fault::Worker(problem, transient) => Error::worker(address, problem, transient),
+        ErrorKind::OutOfResources(message) => Error::out_of_resources(format!("worker {address}: {message}")),
+        ErrorKind::Worker(problem, transient) => Error::worker(address, problem, transient),
     }
 }

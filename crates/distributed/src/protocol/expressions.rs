@@ -22,7 +22,7 @@ use prost::Message;
 use url::Url;
 
 /// The functions that a worker has.
-pub static LIKE_A_WORKER: LazyLock<Arc<TaskContext>> = LazyLock::new(|| {
+pub static WORKER_CONTEXT: LazyLock<Arc<TaskContext>> = LazyLock::new(|| {
     let runtime = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(AnyStore)).build_arc();
     SessionStateBuilder::new()
         .with_default_features()
@@ -69,19 +69,19 @@ impl PhysicalExtensionCodec for Builtins {
     }
 
     fn try_encode_udf(&self, ours: &ScalarUDF, _: &mut Vec<u8>) -> Result<()> {
-        require_same(ours.name(), ours.inner().as_ref(), LIKE_A_WORKER.udf(ours.name())?.inner().as_ref())
+        require_same(ours.name(), ours.inner().as_ref(), WORKER_CONTEXT.udf(ours.name())?.inner().as_ref())
     }
 
     fn try_encode_udaf(&self, ours: &AggregateUDF, _: &mut Vec<u8>) -> Result<()> {
-        require_same(ours.name(), ours.inner().as_ref(), LIKE_A_WORKER.udaf(ours.name())?.inner().as_ref())
+        require_same(ours.name(), ours.inner().as_ref(), WORKER_CONTEXT.udaf(ours.name())?.inner().as_ref())
     }
 
     fn try_encode_udwf(&self, ours: &WindowUDF, _: &mut Vec<u8>) -> Result<()> {
-        require_same(ours.name(), ours.inner().as_ref(), LIKE_A_WORKER.udwf(ours.name())?.inner().as_ref())
+        require_same(ours.name(), ours.inner().as_ref(), WORKER_CONTEXT.udwf(ours.name())?.inner().as_ref())
     }
 
     fn try_encode_higher_order_function(&self, ours: &HigherOrderUDF, _: &mut Vec<u8>) -> Result<()> {
-        let theirs = LIKE_A_WORKER.higher_order_function(ours.name())?;
+        let theirs = WORKER_CONTEXT.higher_order_function(ours.name())?;
         require_same(ours.name(), ours.inner().as_ref(), theirs.inner().as_ref())
     }
 }

@@ -24,10 +24,10 @@ pub fn version() -> String {
     )
 }
 
-/// Each is answered once: with the type that it names, or with nothing.
+/// Each request gets one answer, of the type that its comment names, or else empty.
 #[derive(Serialize, Deserialize)]
 pub enum WorkerRequest {
-    /// Gives the readers' findings on some files, as a [`Blob`]. It needs no shard.
+    /// Gives the file readers' profiles of some files, as a [`Blob`]. It needs no shard.
     Profile(Blob),
     /// Gives how many files the worker reads at once. The shard lives until the stream is dropped.
     Open(Box<ShardSpec>),
@@ -35,13 +35,13 @@ pub enum WorkerRequest {
     FindMarker,
     /// Adds the input to the rows of [`RowSource::Received`] with this number.
     Receive(usize),
-    /// Holds the input. Gives [`Arrival`] and [`Holding`].
+    /// Holds the input. Gives [`ReceivedCounts`] and [`HoldReport`].
     Hold,
     /// Gives how many rows the worker fed into the shuffle of this number.
     CountSent(u32),
-    /// Ends the setting aside of unreadable rows, and gives how many there are.
+    /// Stops collecting malformed rows, and gives their count.
     CountMalformed,
-    /// Takes the input as the shard's unreadable rows. Gives [`Arrival`].
+    /// Takes the input as the shard's malformed rows. Gives [`ReceivedCounts`].
     HoldMalformed,
     /// Gives a [`ChosenRows`] for each of `files` that could hold one of the shard's keys.
     Choose {
@@ -49,12 +49,12 @@ pub enum WorkerRequest {
         pass: Pass,
         files: Vec<Add>,
     },
-    /// Compares the input with the shard. Gives [`Arrival`], and whether any row was found.
+    /// Compares the input with the shard. Gives [`ReceivedCounts`], and whether any row was found.
     Probe {
         check: u32,
         pass: Pass,
     },
-    /// Takes in what a check found. Gives [`ShardReport`].
+    /// Classifies the shard's rows by the matches that a check found. Gives [`ShardReport`].
     Classify {
         check: u32,
     },
@@ -87,14 +87,14 @@ pub type Files = Vec<(Add, u64)>;
 
 /// What one worker got from a shuffle.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Arrival {
+pub struct ReceivedCounts {
     pub rows: u64,
     pub bytes: u64,
     pub buckets: Vec<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Holding {
+pub struct HoldReport {
     pub violations: Vec<Violation>,
     pub index: IndexState,
 }
@@ -102,13 +102,13 @@ pub struct Holding {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct IndexState {
     pub exists: bool,
-    /// Whether there is an index, or a piece of one.
+    /// Whether there is an index, even an incomplete one.
     pub needs_upkeep: bool,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct ChosenRows {
-    /// Its place in the order's list.
+    /// The file's position in the request's `files`.
     pub file: usize,
     pub rows: Blob,
     pub bytes: u64,
@@ -118,7 +118,7 @@ pub struct ChosenRows {
 pub struct ShardReport {
     pub counts: RowCounts,
     pub violation: Option<Violation>,
-    /// Those that hold no lost key.
+    /// The staged files that are still valid: no other writer has committed one of their keys.
     pub files: Files,
     pub warnings: Vec<String>,
 }
@@ -134,7 +134,7 @@ pub enum RowSource {
     Stored { pass: Pass, file: Add, rows: Blob },
     /// What the coordinator sent to this worker.
     Received(usize),
-    /// What this worker's readers set aside.
+    /// The malformed rows that this worker's readers found.
     MalformedRows,
     /// The shard's new rows, each with its place in the batch.
     New,
@@ -149,8 +149,8 @@ pub enum RowSource {
 pub enum Route {
     /// The query's rows are converted, and given their places.
     Batch,
-    /// These start with the keys.
+    /// Rows of the table, whose first columns are the keys.
     Stored,
-    /// Identical rows must meet, to be counted as copies. They are given places too.
+    /// Identical rows go to one worker, to be counted as duplicates. They are given places too.
     MalformedRows,
 }

@@ -1,4 +1,4 @@
-//! What the coordinator and its workers say to each other. Both are of one version, so it may change.
+//! The messages between the coordinator and its workers. Both run one version, so the format may change.
 
 mod blob;
 mod errors;
@@ -6,10 +6,11 @@ mod expressions;
 mod messages;
 mod spec;
 
-pub use self::blob::{Blob, garbled};
-pub use self::errors::{blame, seal, unseal, worker_failed};
-pub use self::expressions::{Builtins, LIKE_A_WORKER};
+pub use self::blob::{Blob, invalid_message};
+pub use self::errors::{attribute_to_worker, decode_error, encode_error, worker_failed};
+pub use self::expressions::{Builtins, WORKER_CONTEXT};
 pub use self::messages::{
-    Arrival, ChosenRows, Files, Holding, IndexState, Route, RowSource, ShardReport, WorkerRequest, version,
+    ChosenRows, Files, HoldReport, IndexState, ReceivedCounts, Route, RowSource, ShardReport, WorkerRequest,
+    version,
 };
 pub use self::spec::{PortableInsert, ShardSpec};

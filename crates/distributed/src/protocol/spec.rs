@@ -1,4 +1,4 @@
-//! A resolved statement, as a worker is told it. It holds no credentials.
+//! A resolved statement, as it is sent to workers. It holds no credentials.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use insert_new_delta::write::{ConformSpec, Conformer};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::blob::{Blob, garbled};
+use super::blob::{Blob, invalid_message};
 use super::expressions::{pack_expression, unpack_expression};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,7 +27,7 @@ pub struct ShardSpec {
     pub workers: usize,
     /// Whether it stores the rejected rows of another statement, which holds most of the memory.
     pub is_nested: bool,
-    /// The statement whose shard has the unreadable rows, if the query has run before.
+    /// If the query has run before, the statement whose shard has its malformed rows.
     pub follows: Option<String>,
 }
 
@@ -50,7 +50,7 @@ pub struct PortableInsert {
 }
 
 impl PortableInsert {
-    /// `base` is defined as the load's own, and may be newer.
+    /// `base` has the same metadata as `insert.base`, and may be a newer version.
     pub fn of(insert: &ResolvedInsert, base: Option<&Snapshot>) -> Result<Self> {
         let spec = &insert.conformer.spec;
         let pack = |name: &str, expression: &Arc<dyn PhysicalExpr>| {
@@ -83,8 +83,11 @@ impl PortableInsert {
     }
 
     pub fn restore(self, tables: &TableCache, context: &TaskContext) -> Result<Arc<ResolvedInsert>> {
-        let table =
-            tables.table(&self.url.parse().map_err(garbled)?, &BTreeMap::new(), &context.runtime_env())?;
+        let table = tables.table(
+            &self.url.parse().map_err(invalid_message)?,
+            &BTreeMap::new(),
+            &context.runtime_env(),
+        )?;
         let metadata = self.metadata.restore(&table)?;
         let mut policy = Policy::default();
         self.policy.iter().try_for_each(|(name, value)| policy.set(name, value))?;

@@ -1,6 +1,6 @@
 //! A worker's side of a statement: the shard of the batch that it holds, and the requests that it handles.
 
-mod arrivals;
+mod receive;
 mod route;
 mod rows;
 mod sizes;

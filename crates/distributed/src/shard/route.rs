@@ -22,7 +22,7 @@ use super::state::Shard;
 use super::task::WorkerTask;
 use crate::protocol::Route;
 
-/// The engine deals buckets to workers by a hash of its own, which is even only over many.
+/// datafusion-distributed hashes buckets to workers, which is even only if there are many buckets.
 const BUCKETS_PER_WORKER: u128 = 512;
 const STREAM_BITS: u32 = 24;
 /// A batch is split into one message for each worker.
@@ -44,8 +44,8 @@ pub fn buckets(routed: &RecordBatch) -> &[u32] {
     routed.column(routed.num_columns() - 1).as_primitive::<UInt32Type>().values()
 }
 
-/// Which 256th of the batch's streams a place is from. Each such stretch may need a file to spill to.
-pub fn stretch_of(place: u64) -> u8 {
+/// Divides the batch's streams into 256 groups, and no more, since each group may need a spill file.
+pub fn stream_group(place: u64) -> u8 {
     (place >> 56) as u8
 }
 
@@ -59,7 +59,7 @@ impl WorkerTask {
         context: Arc<TaskContext>,
     ) -> Result<Batches> {
         let shard = self.shard()?;
-        // Each partition's files are cut into one stretch for each task.
+        // Each partition's files are cut into one range for each task.
         let streams = (input.output_partitioning().partition_count() * self.tasks) as u64;
         let stream = (partition * self.tasks + self.task) as u64;
         let mut next = ((stream << STREAM_BITS) / streams) << (u64::BITS - STREAM_BITS);

@@ -1,4 +1,4 @@
-//! Reads the rows of a lane.
+//! Reads the rows of a split.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,9 +18,9 @@ use itertools::Itertools;
 
 use super::route::place_field;
 use super::task::WorkerTask;
-use crate::protocol::{RowSource, garbled};
+use crate::protocol::{RowSource, invalid_message};
 
-/// Footers fetched ahead of a lane's reader.
+/// How many files' footers are fetched ahead of a split's reader.
 const FILES_AHEAD: usize = 4;
 
 /// The schema of [`RowSource::New`].
@@ -51,7 +51,7 @@ impl WorkerTask {
         let memory = shard.budget.files.clone();
         Ok(match rows {
             RowSource::Delta { url, metadata, files } => {
-                let url = url.parse().map_err(garbled)?;
+                let url = url.parse().map_err(invalid_message)?;
                 let table = self.worker_state.tables.table(&url, &BTreeMap::new(), &context.runtime_env())?;
                 let scan = FileScan::with_schema(&table, &metadata.restore(&table)?, schema);
                 let open = move |(add, rows)| {
@@ -69,33 +69,33 @@ impl WorkerTask {
             }
             RowSource::Stored { pass, file, rows } => {
                 let mut rows = rows.rows()?.into_iter();
-                let stretches = std::iter::from_fn(|| rows.next_range());
-                let stretches =
-                    stretches.map(|rows| u64::from(*rows.start())..u64::from(*rows.end()) + 1).collect();
-                let part = ScanFile { file: DataFile::new(file), rows: FileRows::At(stretches) };
+                let ranges = std::iter::from_fn(|| rows.next_range());
+                let ranges =
+                    ranges.map(|rows| u64::from(*rows.start())..u64::from(*rows.end()) + 1).collect();
+                let part = ScanFile { file: DataFile::new(file), rows: FileRows::At(ranges) };
                 read(insert.scan(pass).splits(part, None).await?, memory)
             }
             RowSource::Received(number) => {
                 let received = shard.received.lock().remove(&number);
                 received
-                    .ok_or_else(|| garbled("rows were sent to another worker, or read twice"))?
+                    .ok_or_else(|| invalid_message("rows were sent to another worker, or read twice"))?
                     .finish()?
                     .read()
             }
             RowSource::MalformedRows => std::mem::take(&mut *shard.set_aside.lock()).read(),
             RowSource::New => {
                 let mut state = shard.state.lock().await;
-                let join = &state.part()?.join;
+                let join = &state.local_write()?.join;
                 let width = schema.fields.len();
                 let columns = (0..width - 1).chain([insert.conformer.schema.fields.len()]).collect();
                 let rows = select(&join.held, join.classification.inserted.clone(), columns);
                 rows.map(move |batch| Ok(batch?.project(&(0..width).collect_vec())?)).boxed()
             }
             RowSource::Rejected { of } => {
-                self.worker_state.shard(&of)?.state.lock().await.part()?.quarantine_batches()?
+                self.worker_state.shard(&of)?.state.lock().await.local_write()?.quarantine_batches()?
             }
             RowSource::Source { of } => {
-                self.worker_state.shard(&of)?.state.lock().await.part()?.join.source_rows()
+                self.worker_state.shard(&of)?.state.lock().await.local_write()?.join.source_rows()
             }
         })
     }

@@ -1,4 +1,4 @@
-//! One worker's share of a batch, and the orders that it takes.
+//! One worker's share of a batch, and its handling of the coordinator's requests.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -27,10 +27,10 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::arrivals::{Arrivals, hold_in_order};
+use super::receive::{ReceiveCounter, hold_in_order};
 use crate::protocol::{
-    Arrival, Blob, ChosenRows, Files, Holding, IndexState, ShardReport, ShardSpec, WorkerRequest, garbled,
-    worker_failed,
+    Blob, ChosenRows, Files, HoldReport, IndexState, ReceivedCounts, ShardReport, ShardSpec, WorkerRequest,
+    invalid_message, worker_failed,
 };
 
 pub struct Shard {
@@ -39,7 +39,7 @@ pub struct Shard {
     pub keys: IndexKeys,
     pub workers: usize,
     pub ended: Cancellation,
-    /// Takes what this worker's readers cannot read, for whichever shard it belongs to.
+    /// Collects the malformed rows that this worker's readers find, whichever shard they belong to.
     pub malformed: Option<Arc<MalformedRows>>,
     pub set_aside: Mutex<SpillBuffer>,
     pub received: Mutex<HashMap<usize, SpillBufferWriter>>,
@@ -49,15 +49,15 @@ pub struct Shard {
     context: Arc<TaskContext>,
     staging: Arc<Staging>,
     index: Option<Arc<Index>>,
-    /// The files that the coordinator has been told of, and so may have committed. `None` once
-    /// the others are being removed.
+    /// The files reported to the coordinator, which may have committed them. `None` once the shard is
+    /// abandoned and its other files are being removed.
     reported: Mutex<Option<Vec<Add>>>,
 }
 
 #[derive(Default)]
 pub struct State {
-    part: Option<LocalWrite>,
-    /// The unreadable rows of the shard that this one replaces.
+    local_write: Option<LocalWrite>,
+    /// The malformed rows of the shard that this one replaces.
     inherited: SpillBuffer,
     /// The latest check, and what it has found so far.
     check: u32,
@@ -67,8 +67,8 @@ pub struct State {
 }
 
 impl State {
-    pub fn part(&mut self) -> Result<&mut LocalWrite> {
-        self.part.as_mut().ok_or_else(|| Error::internal("the shard holds no rows yet"))
+    pub fn local_write(&mut self) -> Result<&mut LocalWrite> {
+        self.local_write.as_mut().ok_or_else(|| Error::internal("the shard holds no rows yet"))
     }
 
     /// Fails for a task of a check that the coordinator has given up.
@@ -95,8 +95,8 @@ impl Shard {
         let mut state = State::default();
         if let Some(earlier) = earlier {
             let mut earlier = earlier.state.lock().await;
-            earlier.part()?.join.release_keys();
-            state.inherited = earlier.part()?.malformed.clone();
+            earlier.local_write()?.join.release_keys();
+            state.inherited = earlier.local_write()?.malformed.clone();
         }
         let budget = if spec.is_nested { MemoryBudget::nested(context) } else { MemoryBudget::new(context) };
         let index_at =
@@ -127,7 +127,7 @@ impl Shard {
     pub async fn handle(&self, request: WorkerRequest, input: Batches) -> Result<Value> {
         Ok(match request {
             WorkerRequest::Open(_) | WorkerRequest::Profile(_) => {
-                return Err(garbled("the order is not for a shard"));
+                return Err(invalid_message("the order is not for a shard"));
             }
             WorkerRequest::FindMarker => {
                 json!(require_same_table(&self.insert, self.staging.is_announced().await?)?)
@@ -143,7 +143,7 @@ impl Shard {
             WorkerRequest::Write { vanished } => json!(self.write(&vanished).await?),
             WorkerRequest::WriteGathered => json!(self.write_gathered(input).await?),
             WorkerRequest::MarkQuarantined => {
-                json!(self.state.lock().await.part()?.mark_quarantined().await?)
+                json!(self.state.lock().await.local_write()?.mark_quarantined().await?)
             }
             WorkerRequest::CoverFiles { added, version } => json!(self.cover_files(added, version).await?),
             WorkerRequest::FollowIndex { base, checked, added } => {
@@ -153,7 +153,7 @@ impl Shard {
         })
     }
 
-    /// Only the coordinator knows whether the reported files were committed, so those stay.
+    /// Removes the staged files, except those reported: only the coordinator knows if it committed them.
     pub async fn abandon(&self) {
         let reported = self.reported.lock().take().unwrap_or_default();
         if let Some(warning) = self.staging.close(&reported.iter().collect_vec()).await {
@@ -172,8 +172,8 @@ impl Shard {
         Ok(())
     }
 
-    async fn hold(&self, input: Batches) -> Result<(Arrival, Holding)> {
-        let (arrivals, input) = Arrivals::watch(input);
+    async fn hold(&self, input: Batches) -> Result<(ReceivedCounts, HoldReport)> {
+        let (counter, input) = ReceiveCounter::watch(input);
         let opening = OptionFuture::from(self.index.as_deref().map(Index::open));
         let (held, _) = tokio::join!(hold_in_order(input, &self.budget.held), opening);
         let held = held?;
@@ -190,7 +190,7 @@ impl Shard {
             let join =
                 AntiJoin::new(&self.insert, (held, valid), scans, self.index.as_ref(), &self.budget).await?;
             let mut state = self.state.lock().await;
-            state.part = Some(LocalWrite::new(
+            state.local_write = Some(LocalWrite::new(
                 join,
                 std::mem::take(&mut state.inherited),
                 &self.staging,
@@ -201,7 +201,7 @@ impl Shard {
             .index
             .as_ref()
             .map(|index| IndexState { exists: index.exists(), needs_upkeep: !index.is_absent() });
-        Ok((arrivals.total(), Holding { violations, index: index.unwrap_or_default() }))
+        Ok((counter.total(), HoldReport { violations, index: index.unwrap_or_default() }))
     }
 
     /// Turns the examples' positions in this shard into their places in the whole batch.
@@ -221,15 +221,15 @@ impl Shard {
         Ok(set_aside.rows)
     }
 
-    async fn hold_malformed(&self, input: Batches) -> Result<Arrival> {
-        let (arrivals, input) = Arrivals::watch(input);
+    async fn hold_malformed(&self, input: Batches) -> Result<ReceivedCounts> {
+        let (counter, input) = ReceiveCounter::watch(input);
         let mut rows = hold_in_order(input, &self.budget.files).await?.read();
         let malformed = MalformedRows::new(&self.budget.held);
         while let Some(batch) = rows.try_next().await? {
             malformed.merge(&batch)?;
         }
-        self.state.lock().await.part()?.malformed = malformed.finish()?;
-        Ok(arrivals.total())
+        self.state.lock().await.local_write()?.malformed = malformed.finish()?;
+        Ok(counter.total())
     }
 
     async fn choose(&self, check: u32, pass: Pass, files: Vec<Add>) -> Result<Vec<ChosenRows>> {
@@ -238,14 +238,15 @@ impl Shard {
         let mut state = self.state.lock().await;
         state.enter(check)?;
         let mut chosen = BTreeMap::<usize, (RowSet, u64)>::new();
-        for wanted in state.part()?.join.wanted(pass, &files).await? {
-            let place =
-                places.get(&Arc::as_ptr(&wanted.file).addr()).ok_or_else(|| garbled("an unknown file"))?;
-            for stretch in wanted.rows {
+        for wanted in state.local_write()?.join.wanted(pass, &files).await? {
+            let place = places
+                .get(&Arc::as_ptr(&wanted.file).addr())
+                .ok_or_else(|| invalid_message("an unknown file"))?;
+            for range in wanted.rows {
                 let too_long =
                     |_| self.insert.table.unsupported("a data file of over 4 billion rows, on workers");
                 let (rows, bytes) = chosen.entry(*place).or_default();
-                rows.insert_range(stretch.start as u32..u32::try_from(stretch.end).map_err(too_long)?);
+                rows.insert_range(range.start as u32..u32::try_from(range.end).map_err(too_long)?);
                 *bytes = wanted.bytes.max(*bytes);
             }
         }
@@ -258,17 +259,17 @@ impl Shard {
             .collect()
     }
 
-    async fn probe(&self, check: u32, pass: Pass, input: Batches) -> Result<(Arrival, bool)> {
-        let (arrivals, stored) = Arrivals::watch(input);
+    async fn probe(&self, check: u32, pass: Pass, input: Batches) -> Result<(ReceivedCounts, bool)> {
+        let (counter, stored) = ReceiveCounter::watch(input);
         let mut state = self.state.lock().await;
         state.enter(check)?;
-        let found = state.part()?.join.find_among(pass, stored, self.cores()).await?;
+        let found = state.local_write()?.join.find_among(pass, stored, self.cores()).await?;
         let found_any = !found.is_empty();
         match pass {
             Pass::Keys => state.found.keys = found,
             Pass::Values => state.found.values = found,
         }
-        Ok((arrivals.total(), found_any))
+        Ok((counter.total(), found_any))
     }
 
     async fn classify(&self, check: u32) -> Result<ShardReport> {
@@ -276,27 +277,27 @@ impl Shard {
         state.enter(check)?;
         let found = std::mem::take(&mut state.found);
         let candidates = state.candidates.clone();
-        let part = state.part()?;
-        let mut violation = part.join.classify(found, &candidates).await?;
+        let local_write = state.local_write()?;
+        let mut violation = local_write.join.classify(found, &candidates).await?;
         if let Some(violation) = &mut violation {
-            self.place_examples(&part.join.held, violation).await?;
+            self.place_examples(&local_write.join.held, violation).await?;
         }
-        part.drop_stale_files();
+        local_write.drop_stale_files();
         Ok(ShardReport {
-            counts: part.counts(),
+            counts: local_write.counts(),
             violation,
-            files: part.files(),
+            files: local_write.files(),
             warnings: self.index_warnings(),
         })
     }
 
     async fn write(&self, vanished: &[String]) -> Result<Files> {
         let mut state = self.state.lock().await;
-        let part = state.part()?;
+        let local_write = state.local_write()?;
         // The coordinator counts the files, from the reply.
-        part.write_files(&self.insert, vanished, &ExecutionPlanMetricsSet::new()).await?;
+        local_write.write_files(&self.insert, vanished, &ExecutionPlanMetricsSet::new()).await?;
         self.staging.sync().await?;
-        self.report(part.files())
+        self.report(local_write.files())
     }
 
     async fn write_gathered(&self, input: Batches) -> Result<Files> {
@@ -319,7 +320,7 @@ impl Shard {
     }
 
     async fn cover_files(&self, added: Vec<Add>, version: u64) -> Result<Vec<String>> {
-        self.state.lock().await.part()?.join.release_keys();
+        self.state.lock().await.local_write()?.join.release_keys();
         OptionFuture::from(self.index.as_ref().map(|index| index.cover(added, version))).await.transpose()?;
         Ok(self.index_warnings())
     }
@@ -331,7 +332,7 @@ impl Shard {
         added: Vec<Add>,
     ) -> Result<Vec<String>> {
         let Some(index) = &self.index else { return Ok(Vec::new()) };
-        self.state.lock().await.part()?.join.release_keys();
+        self.state.lock().await.local_write()?.join.release_keys();
         let index = index.rebased(base.restore(&self.insert.table)?);
         let checked = checked.restore(&self.insert.table)?;
 

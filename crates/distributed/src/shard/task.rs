@@ -1,4 +1,4 @@
-//! A worker's side: the shards that it holds, and what it does for each task that visits them.
+//! The shards that a worker holds, and each task's access to them.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::DropGuard;
 
 use super::state::{Shard, shard_is_gone};
-use crate::protocol::{Blob, ShardSpec, WorkerRequest, garbled, worker_failed};
+use crate::protocol::{Blob, ShardSpec, WorkerRequest, invalid_message, worker_failed};
 
 /// What one worker keeps between tasks.
 #[derive(Default)]
@@ -32,11 +32,11 @@ impl WorkerState {
 
 /// One task on a worker. It must be an extension of that task's configuration.
 pub struct WorkerTask {
-    /// The worker's.
+    /// Shared by all tasks on this worker.
     pub worker_state: Arc<WorkerState>,
     /// The id of the statement's worker group.
     pub statement: String,
-    /// Its number within its stage.
+    /// The task's number within its stage.
     pub task: usize,
     /// How many tasks its stage has.
     pub tasks: usize,
@@ -61,7 +61,7 @@ impl WorkerTask {
         input: Batches,
         context: &Arc<TaskContext>,
     ) -> Result<BoxStream<'static, Value>> {
-        let answer = match serde_json::from_slice(request).map_err(garbled)? {
+        let answer = match serde_json::from_slice(request).map_err(invalid_message)? {
             WorkerRequest::Open(spec) => return self.open(*spec, context).await,
             WorkerRequest::Profile(work) => {
                 json!(Blob(datafusion_file_readers::workers::profile(&work.0, context).await?))

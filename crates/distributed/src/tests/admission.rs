@@ -12,7 +12,7 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
 use super::world::{Machine, TOKEN, World, keys, rows};
-use crate::network::{Channels, Dialler, Token, parse_address};
+use crate::network::{Channels, Connector, Token, parse_address};
 use crate::{Worker, WorkerPool, WorkersExt};
 
 /// Asserts that a load is refused for good in the name of `worker`, and leaves no file.
@@ -37,8 +37,10 @@ async fn another_token_is_refused() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_call_that_skips_the_greeting_needs_the_token_too() {
     let world = World::new(1).await;
-    let dialler =
-        Dialler::new(&Channels::new(Token::new("another").unwrap(), None).unwrap(), Duration::from_secs(60));
+    let connector = Connector::new(
+        &Channels::new(Token::new("another").unwrap(), None).unwrap(),
+        Duration::from_secs(60),
+    );
     let url = parse_address("http", &world.workers[0].address).unwrap();
     let task_key = TaskKey { query_id: uuid::Uuid::nil(), stage_id: 0, task_number: 0 };
     let request = ExecuteTaskRequest {
@@ -47,9 +49,10 @@ async fn a_call_that_skips_the_greeting_needs_the_token_too() {
         target_partition_end: 1,
         producer_head: ProducerHead::None,
     };
-    let config = datafusion::prelude::SessionConfig::new().with_distributed_channel_resolver(dialler.clone());
+    let config =
+        datafusion::prelude::SessionConfig::new().with_distributed_channel_resolver(connector.clone());
     let context = Arc::new(TaskContext::default().with_session_config(config));
-    let mut client = dialler.get_worker_client_for_url(&url).await.unwrap();
+    let mut client = connector.get_worker_client_for_url(&url).await.unwrap();
     let mut streams =
         client.execute_task(Default::default(), request, Default::default(), &context).await.unwrap();
     assert!(streams[0].next().await.unwrap().unwrap_err().to_string().contains("refused the token"));

@@ -1,9 +1,9 @@
-//! Tops each task, to do what the engine does not.
+//! Wraps each task's plan in a `GuardExec`, to make up for gaps in datafusion-distributed.
 //!
-//! The engine keeps only the text of our errors, and ends a stream that panics as if it were
-//! complete. It also keeps a finished task's plan in a cache, and with it the plan's memory and any
-//! work that the plan has spawned. So the guard holds the plan out of the engine's sight, and lets go
-//! of it when the statement ends. Each leaf has a guard too, for a node that works long without yielding.
+//! That crate keeps only the text of our errors, and ends a stream that panics as if it were complete. It
+//! also caches a finished task's plan, and with it the plan's memory and spawned work. So the guard does not
+//! expose the plan as a child, and drops it when the statement ends. Each leaf has a guard too, to stop a
+//! node above it that works long without yielding.
 
 use std::fmt;
 use std::panic::AssertUnwindSafe;
@@ -19,25 +19,24 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Phy
 use datafusion_distributed::{BroadcastExec, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse};
 use futures::future::{self, BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use insert_new_common::nodes::Plan;
 use parking_lot::Mutex;
 
 use super::same_files::require_same_files;
 use crate::nodes::RequestExec;
-use crate::protocol::{seal, worker_failed};
+use crate::protocol::{encode_error, worker_failed};
 use crate::shard::WorkerTask;
 
-type Plan = Arc<dyn ExecutionPlan>;
-
-pub fn guard_task(task: WorkerPlanRewriteEvent<'_>) -> Result<WorkerPlanRewriteEventResponse> {
-    let task_state = task
+pub fn guard_task(event: WorkerPlanRewriteEvent<'_>) -> Result<WorkerPlanRewriteEventResponse> {
+    let task = event
         .session_config
         .get_extension::<WorkerTask>()
         .ok_or_else(|| internal_datafusion_err!("the task has no statement"))?;
-    let ended = match task_state.shard().map(|shard| shard.ended.clone()) {
+    let ended = match task.shard().map(|shard| shard.ended.clone()) {
         Ok(ended) => async move { ended.cancelled().await }.boxed().shared(),
         // The requests that open a shard or profile files come before there is one.
-        Err(_) if task.plan.is::<RequestExec>() => {
-            let guard = GuardExec::new(task.plan, future::pending().boxed().shared(), usize::MAX);
+        Err(_) if event.plan.is::<RequestExec>() => {
+            let guard = GuardExec::new(event.plan, future::pending().boxed().shared(), usize::MAX);
             return Ok(WorkerPlanRewriteEventResponse::new(Arc::new(guard)));
         }
         Err(_) => future::ready(()).boxed().shared(),
@@ -54,14 +53,14 @@ pub fn guard_task(task: WorkerPlanRewriteEvent<'_>) -> Result<WorkerPlanRewriteE
         tokio::spawn(ended.clone().map(move |()| drop(held.lock().take())));
         Ok(Transformed::yes(Arc::new(guard) as Plan))
     };
-    // The engine replaces such a head with one that fits the receivers.
-    let has_head = task.plan.is::<RepartitionExec>() || task.plan.is::<BroadcastExec>();
-    let plan = if has_head { task.plan.map_children(guard_top)? } else { guard_top(task.plan)? }.data;
+    // datafusion-distributed replaces such a top node to fit the receivers, so the guard goes below it.
+    let has_head = event.plan.is::<RepartitionExec>() || event.plan.is::<BroadcastExec>();
+    let plan = if has_head { event.plan.map_children(guard_top)? } else { guard_top(event.plan)? }.data;
     Ok(WorkerPlanRewriteEventResponse::new(plan))
 }
 
 struct GuardExec {
-    /// It is let go after so many more starts. Their streams then keep what they need.
+    /// The plan, and how many more times it may be started before it is dropped. Streams keep what they need.
     plan: Arc<Mutex<Option<(Plan, usize)>>>,
     properties: Arc<PlanProperties>,
     ended: Shared<BoxFuture<'static, ()>>,
@@ -128,7 +127,7 @@ impl ExecutionPlan for GuardExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let rows = AssertUnwindSafe(self.start(partition, context).map_err(seal)?).catch_unwind();
+        let rows = AssertUnwindSafe(self.start(partition, context).map_err(encode_error)?).catch_unwind();
         let guarded = stream::try_unfold((rows, self.ended.clone()), |(mut rows, mut ended)| async move {
             let next = tokio::select! {
                 biased;
@@ -137,7 +136,7 @@ impl ExecutionPlan for GuardExec {
             };
             let panicked =
                 |_| worker_failed("had a task panic; its standard error has the details".into(), false);
-            let batch = next.transpose().map_err(panicked)?.transpose().map_err(seal)?;
+            let batch = next.transpose().map_err(panicked)?.transpose().map_err(encode_error)?;
             Ok(batch.map(|batch| (batch, (rows, ended))))
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), guarded)))

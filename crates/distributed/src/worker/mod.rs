@@ -1,6 +1,6 @@
 //! The server that runs tasks for coordinators.
 
-mod gate;
+mod auth;
 mod guard;
 mod same_files;
 mod sessions;
@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 
-use self::gate::Gate;
+use self::auth::RequireToken;
 use self::sessions::Sessions;
 use self::stores::OnDemand;
 use crate::SetupError;
@@ -27,9 +27,9 @@ use crate::network::{
 };
 use crate::protocol::version;
 
-/// After both of these without an answer, a caller's tasks are stopped and its rows dropped.
+/// A caller that is silent for the interval plus the timeout has its tasks stopped and its rows dropped.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
-const PING_PATIENCE: Duration = Duration::from_secs(110);
+const PING_TIMEOUT: Duration = Duration::from_secs(110);
 /// A cancelled statement resets all its streams at once, which must not pass for an attack.
 const MAX_RESETS: usize = 1 << 16;
 
@@ -84,10 +84,10 @@ impl Worker {
         };
         let token = Token::new(&self.token)?;
         let server = self.server()?;
-        let places: Vec<SocketAddr> = lookup_host(address).await.map_err(cannot_listen)?.collect();
+        let addresses: Vec<SocketAddr> = lookup_host(address).await.map_err(cannot_listen)?.collect();
         if self.identity.is_none()
             && !self.without_tls
-            && !places.iter().all(|place| place.ip().is_loopback())
+            && !addresses.iter().all(|socket| socket.ip().is_loopback())
         {
             return Err(SetupError(format!(
                 "other machines can reach '{address}', so the token and the rows need TLS; \
@@ -105,10 +105,10 @@ impl Worker {
         )?))
         .with_runtime_env(runtime)
         .with_version(version());
-        let service = Gate::new(engine.into_worker_server(), token);
+        let service = RequireToken::new(engine.into_worker_server(), token);
 
         let threads = NetworkThreads::start().map_err(cannot_listen)?;
-        let listener = TcpListener::bind(places.as_slice())
+        let listener = TcpListener::bind(addresses.as_slice())
             .await
             .and_then(TcpListener::into_std)
             .map_err(cannot_listen)?;
@@ -123,7 +123,7 @@ impl Worker {
     fn server(&self) -> Result<Server, SetupError> {
         let server = Server::builder()
             .http2_keepalive_interval(Some(PING_INTERVAL))
-            .http2_keepalive_timeout(Some(PING_PATIENCE))
+            .http2_keepalive_timeout(Some(PING_TIMEOUT))
             .http2_max_pending_accept_reset_streams(Some(MAX_RESETS))
             .http2_max_header_list_size(MAX_HEADER_BYTES)
             .initial_stream_window_size(STREAM_WINDOW)
@@ -133,8 +133,7 @@ impl Worker {
             return Err(SetupError("a TLS certificate is given, and TLS is turned off; keep one".into()));
         }
         require_certificate("certificate", certificate)?;
-        let tls =
-            ServerTlsConfig::new().identity(Identity::from_pem(certificate, key)).timeout(PING_PATIENCE);
+        let tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key)).timeout(PING_TIMEOUT);
         server.tls_config(tls).map_err(|error| {
             SetupError(format!(
                 "the TLS certificate and key cannot be used ({}); give a matching pair in PEM format",

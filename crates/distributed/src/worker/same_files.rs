@@ -1,4 +1,4 @@
-//! A worker finds a source by its path, with its own mounts and store settings, and might find another.
+//! Checks that a worker sees the files that the coordinator listed: its mounts and store settings may differ.
 
 use std::sync::Arc;
 
@@ -14,11 +14,11 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use crate::plan::scan_of;
 use crate::protocol::worker_failed;
 
-const LOOKS_AT_ONCE: usize = 16;
-/// A listing and a look at one object may round its time differently.
+const CONCURRENT_REQUESTS: usize = 16;
+/// A listing and a HEAD request may round an object's time differently.
 const TIME_SLACK_MILLISECONDS: i64 = 1000;
 
-/// Looks at the files of one partition, if `node` is a scan.
+/// Checks the files of one partition, if `node` is a scan.
 pub fn require_same_files(
     node: &dyn ExecutionPlan,
     partition: usize,
@@ -31,7 +31,7 @@ pub fn require_same_files(
         move |file: PartitionedFile| require_same(Arc::clone(&runtime), store.clone(), file.object_meta);
     stream::iter(files.into_inner())
         .map(look)
-        .buffer_unordered(LOOKS_AT_ONCE)
+        .buffer_unordered(CONCURRENT_REQUESTS)
         .try_for_each(future::ok)
         .boxed()
 }

@@ -11,7 +11,7 @@ use datafusion_distributed::{
 };
 
 use super::guard::guard_task;
-use crate::network::{Channels, Dialler};
+use crate::network::{Channels, Connector};
 use crate::plan::Codec;
 use crate::shard::{WorkerState, WorkerTask};
 use crate::task_settings::TaskSettings;
@@ -38,7 +38,7 @@ impl WorkerSessionBuilder for Sessions {
         settings.apply(config.options_mut())?;
 
         config.set_distributed_user_codec(Codec);
-        config.set_distributed_channel_resolver(Dialler::new(&self.channels, settings.timeout));
+        config.set_distributed_channel_resolver(Connector::new(&self.channels, settings.timeout));
         config.set_distributed_worker_plan_rewrite_handler(guard_task);
         let worker_state = Arc::clone(&self.worker_state);
         let statement = settings.statement;

@@ -1,4 +1,4 @@
-//! Admits the calls that bring the token, and moves them off the network's threads.
+//! Rejects calls without the token, and moves the others off the network threads.
 
 use std::convert::Infallible;
 use std::task::{Context, Poll};
@@ -15,20 +15,20 @@ use tower::{Service, ServiceExt};
 use crate::network::Token;
 
 #[derive(Clone)]
-pub struct Gate<S> {
+pub struct RequireToken<S> {
     inner: S,
     token: Token,
     compute: Handle,
 }
 
-impl<S> Gate<S> {
+impl<S> RequireToken<S> {
     /// Calls will run on the current runtime.
     pub fn new(inner: S, token: Token) -> Self {
         Self { inner, token, compute: Handle::current() }
     }
 }
 
-impl<S> Service<Request<Body>> for Gate<S>
+impl<S> Service<Request<Body>> for RequireToken<S>
 where
     S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>
         + Clone

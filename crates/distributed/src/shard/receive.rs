@@ -1,4 +1,4 @@
-//! Rows that come from other workers: counted, and put back in the order of the batch.
+//! Counts the rows that a shuffle delivers, and puts them back in the order of the batch.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,13 +13,13 @@ use insert_new_common::spill::{Batches, SpillBuffer, SpillBufferWriter, compact}
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::route::{buckets, stretch_of};
-use crate::protocol::Arrival;
+use super::route::{buckets, stream_group};
+use crate::protocol::ReceivedCounts;
 
 #[derive(Clone, Default)]
-pub struct Arrivals(Arc<Mutex<(Arrival, Vec<bool>)>>);
+pub struct ReceiveCounter(Arc<Mutex<(ReceivedCounts, Vec<bool>)>>);
 
-impl Arrivals {
+impl ReceiveCounter {
     /// Gives the shuffled rows without their buckets.
     pub fn watch(rows: Batches) -> (Self, Batches) {
         let arrivals = Self::default();
@@ -38,9 +38,9 @@ impl Arrivals {
         batch
     }
 
-    pub fn total(&self) -> Arrival {
+    pub fn total(&self) -> ReceivedCounts {
         let (total, seen) = &*self.0.lock();
-        Arrival {
+        ReceivedCounts {
             rows: total.rows,
             bytes: total.bytes,
             buckets: seen.iter().positions(|&seen| seen).map(|bucket| bucket as u32).collect(),
@@ -48,27 +48,25 @@ impl Arrivals {
     }
 }
 
-/// Holds rows that end in their places. Each sender's come in order, so they are kept apart by
-/// sender, and nothing needs sorting. Later loads skip row groups by that order.
+/// Buffers rows in the order of their last column, the place in the batch. Each sender's rows arrive in
+/// order, so a buffer for each sender avoids a sort. Later inserts rely on that order to skip row groups.
 pub async fn hold_in_order(mut rows: Batches, memory: &MemoryShare) -> Result<SpillBuffer> {
-    let mut stretches = BTreeMap::<u8, SpillBufferWriter>::new();
+    let mut buffers = BTreeMap::<u8, SpillBufferWriter>::new();
     while let Some(batch) = rows.try_next().await? {
         let places = batch.column(batch.num_columns() - 1).as_primitive::<UInt64Type>().values();
-        // What this worker sends to itself still shares its text with the rows of the others.
+        // Rows that this worker sent to itself still share string buffers with the rows sent to others.
         let shares_text = batch.get_array_memory_size() > own_bytes(&batch) / 2 * 3;
         let mut start = 0;
         for run in places
-            .chunk_by(|a, b| stretch_of(*a) == stretch_of(*b))
+            .chunk_by(|a, b| stream_group(*a) == stream_group(*b))
             .flat_map(|run| run.chunks(MAX_BATCH_ROWS))
         {
             let rows = batch.slice(start, run.len());
             let buffer =
-                stretches.entry(stretch_of(run[0])).or_insert_with(|| SpillBufferWriter::new(memory));
+                buffers.entry(stream_group(run[0])).or_insert_with(|| SpillBufferWriter::new(memory));
             buffer.push(if shares_text { compact(&rows)? } else { rows })?;
             start += run.len();
         }
     }
-    Ok(SpillBuffer::concat(
-        stretches.into_values().map(SpillBufferWriter::finish).collect::<Result<Vec<_>>>()?,
-    ))
+    Ok(SpillBuffer::concat(buffers.into_values().map(SpillBufferWriter::finish).collect::<Result<Vec<_>>>()?))
 }

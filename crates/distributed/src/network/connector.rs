@@ -1,5 +1,5 @@
-//! The engine's calls to workers, with what it leaves out: a worker's name in each error, no
-//! deadline on starting a task, and no stream that waits for another.
+//! Wraps datafusion-distributed's worker client, so that each error names its worker, starting a task has no
+//! deadline, and no partition's stream blocks another.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,56 +20,56 @@ use http::HeaderMap;
 use tokio::sync::{mpsc, watch};
 use url::Url;
 
-use super::faults::{Stage, of_call};
-use super::{Channels, deepest_cause, refusal};
+use super::errors::{CallPhase, call_error};
+use super::{Channels, deepest_cause, permanent_error};
 
 #[derive(Debug, Clone)]
-pub struct Dialler {
+pub struct Connector {
     channels: Arc<Channels>,
     timeout: Duration,
-    launch: Option<Launch>,
+    dispatch: Option<TaskDispatch>,
 }
 
-/// The sending of one plan's tasks to their workers.
+/// Tracks the sending of one plan's tasks to their workers.
 #[derive(Debug, Clone)]
-pub struct Launch {
+pub struct TaskDispatch {
     unsent: watch::Sender<usize>,
     failures: mpsc::UnboundedSender<DataFusionError>,
 }
 
-impl Launch {
-    /// Also gives the failures to send a task, or to stay in touch with it.
+impl TaskDispatch {
+    /// The receiver gets an error for each task that cannot be sent, or whose connection fails later.
     pub fn new(tasks: usize) -> (Self, mpsc::UnboundedReceiver<DataFusionError>) {
-        let (failures, heard) = mpsc::unbounded_channel();
-        (Self { unsent: watch::Sender::new(tasks), failures }, heard)
+        let (failures, receiver) = mpsc::unbounded_channel();
+        (Self { unsent: watch::Sender::new(tasks), failures }, receiver)
     }
 }
 
-impl Dialler {
+impl Connector {
     pub fn new(channels: &Arc<Channels>, timeout: Duration) -> Self {
-        Self { channels: Arc::clone(channels), timeout, launch: None }
+        Self { channels: Arc::clone(channels), timeout, dispatch: None }
     }
 
-    pub fn launching(&self, launch: Launch) -> Self {
-        Self { launch: Some(launch), ..self.clone() }
+    pub fn with_dispatch(&self, dispatch: TaskDispatch) -> Self {
+        Self { dispatch: Some(dispatch), ..self.clone() }
     }
 }
 
 #[async_trait]
-impl ChannelResolver for Dialler {
+impl ChannelResolver for Connector {
     async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
         let unusable = |error: Box<_>| {
-            refusal(url, format!("cannot be called: {}; check --tls-ca", deepest_cause(&*error)))
+            permanent_error(url, format!("cannot be called: {}; check --tls-ca", deepest_cause(&*error)))
         };
         let inner = create_worker_client(self.channels.to(url, self.timeout).map_err(unusable)?);
-        Ok(Box::new(Client { inner, url: url.clone(), launch: self.launch.clone() }))
+        Ok(Box::new(Client { inner, url: url.clone(), dispatch: self.dispatch.clone() }))
     }
 }
 
 struct Client {
     inner: Box<dyn WorkerChannel>,
     url: Url,
-    launch: Option<Launch>,
+    dispatch: Option<TaskDispatch>,
 }
 
 #[async_trait]
@@ -83,12 +83,12 @@ impl WorkerChannel for Client {
         context: &Arc<TaskContext>,
     ) -> Result<BoxStream<'static, Result<WorkerToCoordinatorMsg>>> {
         let url = self.url.clone();
-        let launch = self.launch.clone();
+        let dispatch = self.dispatch.clone();
         let report = move |error| {
-            let error = Arc::new(of_call(error, &url, Stage::Working));
-            launch
-                .iter()
-                .for_each(|launch| drop(launch.failures.send(DataFusionError::Shared(Arc::clone(&error)))));
+            let error = Arc::new(call_error(error, &url, CallPhase::Working));
+            dispatch.iter().for_each(|dispatch| {
+                drop(dispatch.failures.send(DataFusionError::Shared(Arc::clone(&error))))
+            });
             DataFusionError::Shared(error)
         };
         let replies = self
@@ -96,9 +96,9 @@ impl WorkerChannel for Client {
             .coordinator_channel(headers, plan, messages, metrics, context)
             .await
             .map_err(&report)?;
-        self.launch
+        self.dispatch
             .iter()
-            .for_each(|launch| launch.unsent.send_modify(|tasks| *tasks = tasks.saturating_sub(1)));
+            .for_each(|dispatch| dispatch.unsent.send_modify(|tasks| *tasks = tasks.saturating_sub(1)));
         Ok(replies.map_err(report).boxed())
     }
 
@@ -109,11 +109,13 @@ impl WorkerChannel for Client {
         metrics: ExecutionPlanMetricsSet,
         context: &Arc<TaskContext>,
     ) -> Result<Vec<BoxStream<'static, Result<RecordBatch>>>> {
-        // A worker waits only ten seconds for a task that it is asked to run, and a large plan takes longer.
-        if let Some(launch) = &self.launch {
-            drop(launch.unsent.subscribe().wait_for(|&tasks| tasks == 0).await);
+        // Wait until all tasks are sent: a worker waits only ten seconds for the plan of a task that it is
+        // asked to run, and a large plan takes longer.
+        if let Some(dispatch) = &self.dispatch {
+            drop(dispatch.unsent.subscribe().wait_for(|&tasks| tasks == 0).await);
         }
-        // Partitions of one call share a buffer. A merge that waits for one would starve once another filled it.
+        // One call for each partition. Those of one call share a buffer, so a merge that waits for one would
+        // starve once another had filled it.
         let mut streams = Vec::new();
         for partition in request.target_partition_start..request.target_partition_end {
             let alone = ExecuteTaskRequest {
@@ -124,13 +126,17 @@ impl WorkerChannel for Client {
             };
             for stream in self.inner.execute_task(headers.clone(), alone, metrics.clone(), context).await? {
                 let url = self.url.clone();
-                streams.push(stream.map_err(move |error| of_call(error, &url, Stage::Working)).boxed());
+                streams
+                    .push(stream.map_err(move |error| call_error(error, &url, CallPhase::Working)).boxed());
             }
         }
         Ok(streams)
     }
 
     async fn get_worker_info(&mut self, request: GetWorkerInfoRequest) -> Result<GetWorkerInfoResponse> {
-        self.inner.get_worker_info(request).await.map_err(|error| of_call(error, &self.url, Stage::Greeting))
+        self.inner
+            .get_worker_info(request)
+            .await
+            .map_err(|error| call_error(error, &self.url, CallPhase::Connecting))
     }
 }
