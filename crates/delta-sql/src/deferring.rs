@@ -1,4 +1,4 @@
-//! Keeps a cancellation from dropping one of delta-rs's operations once it has sent its commit.
+//! Defers cancellation once a delta-rs operation starts to commit, so that its outcome is known.
 
 use std::sync::Arc;
 

@@ -18,7 +18,7 @@ use crate::deferring::DeferringLogStore;
 use crate::table::{TableHandle, Version};
 
 const MAPPING_MODE: &str = "delta.columnMapping.mode";
-/// The features whose writer rules delta-rs keeps.
+/// The table features that delta-rs honours when it writes.
 const WRITABLE: [&str; 11] = [
     "appendOnly",
     "changeDataFeed",
@@ -54,7 +54,7 @@ impl DeltaRsOperation {
         if !unknown.is_empty() {
             return Err(refuse(format!("the table feature {unknown}")));
         }
-        // It finds a column by its name, so a rewrite could store NULL in place of a value.
+        // delta-rs finds a column by its name, so a rewrite could store NULL in place of a value.
         if version.properties().get(MAPPING_MODE).is_some_and(|mode| mode.eq_ignore_ascii_case("id")) {
             return Err(refuse("columnMapping by id".into()));
         }
@@ -79,12 +79,12 @@ impl DeltaRsOperation {
         Arc::new(state)
     }
 
-    /// Removing old log entries was not asked for, and would cost the table its past. The checkpoint is ours to write.
+    /// Turns off log clean-up, which would remove history unasked, and checkpoints, which `finish` writes.
     pub fn commit_properties() -> CommitProperties {
         CommitProperties::default().with_cleanup_expired_logs(Some(false)).with_create_checkpoint(false)
     }
 
-    /// The outcome of an operation that left the table as `after`.
+    /// Writes a checkpoint if one is due, and gives the outcome. `after` is the table as delta-rs left it.
     pub async fn finish(&self, after: &DeltaTable) -> WriteOutcome {
         let table = self.version.table();
         let outcome = self.version.outcome(after.version());
@@ -114,7 +114,7 @@ async fn load_from(log_store: LogStoreRef, version: &Version) -> Result<DeltaTab
 pub fn failed(action: &str, version: &Version, error: DeltaTableError) -> Error {
     let table = version.table();
     use TransactionError::{CommitConflict, MaxCommitAttempts, ObjectStore, VersionAlreadyExists};
-    // These openings of delta-rs's say nothing of the cause.
+    // These prefixes of delta-rs's messages say nothing about the cause.
     let noise = ["Generic DeltaTable error: ", "Failed to convert into Arrow schema: "];
     let text = noise.iter().fold(error.to_string(), |text, noise| text.replace(noise, ""));
     let cause = match error {
@@ -133,7 +133,7 @@ pub fn failed(action: &str, version: &Version, error: DeltaTableError) -> Error 
     };
     match Error::from(cause) {
         Error::Query(_) => invalid!("{action} on '{table}' failed: {text}"),
-        sorted => sorted,
+        classified => classified,
     }
 }
 

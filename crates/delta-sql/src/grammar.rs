@@ -20,11 +20,6 @@ pub fn is_name(token: &Token) -> bool {
     matches!(token, Token::Word(_) | Token::SingleQuotedString(_))
 }
 
-/// Names ignore letter case, as they do in Delta.
-pub fn same(a: &str, b: &str) -> bool {
-    a.to_lowercase() == b.to_lowercase()
-}
-
 pub trait Grammar: Sized {
     /// Whether the next tokens are `words`, which are separated by blanks.
     fn sees(&self, words: &str) -> bool;
@@ -32,7 +27,7 @@ pub trait Grammar: Sized {
     fn takes(&mut self, words: &str) -> bool;
     fn needs(&mut self, words: &str) -> Parsed<()>;
     /// Fails if one of `clauses` is next.
-    fn refuses(&self, clauses: &[&str], way_out: &str) -> Parsed<()>;
+    fn refuses(&self, clauses: &[&str], hint: &str) -> Parsed<()>;
     fn fails<T>(&self, expected: &str) -> Parsed<T>;
     fn ends(&mut self) -> Parsed<()>;
     fn table_name(&mut self) -> Parsed<ObjectName>;
@@ -61,10 +56,10 @@ impl Grammar for Parser<'_> {
         if self.takes(words) { Ok(()) } else { self.fails(words) }
     }
 
-    fn refuses(&self, clauses: &[&str], way_out: &str) -> Parsed<()> {
+    fn refuses(&self, clauses: &[&str], hint: &str) -> Parsed<()> {
         let Some(clause) = clauses.iter().find(|clause| self.sees(clause)) else { return Ok(()) };
         let place = self.peek_token_ref().span.start;
-        Err(ParserError::ParserError(format!("{clause} is not supported here; {way_out}{place}")))
+        Err(ParserError::ParserError(format!("{clause} is not supported here; {hint}{place}")))
     }
 
     fn fails<T>(&self, expected: &str) -> Parsed<T> {
@@ -124,7 +119,7 @@ impl Grammar for Parser<'_> {
     }
 }
 
-/// `words`, and then the tokens of `span`, which a parser that began at `start` gave.
+/// `words`, followed by the statement's tokens in `span`, which is counted from `start`.
 pub fn excerpt(
     statement: &Statement,
     words: &[Token],

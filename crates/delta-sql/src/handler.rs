@@ -25,7 +25,7 @@ impl StatementHandler for Handler {
         let Some(head) = statement.parse_opening(head)? else { return define::show_tables(statement) };
         let command = match head.verb {
             Verb::Create { if_not_exists } => define::create(statement, &head, if_not_exists).await?,
-            _ => match claim(statement, &head).await? {
+            _ => match delta_target(statement, &head).await? {
                 Some(table) => Some(self.command(statement, &head, table).await?),
                 None => None,
             },
@@ -56,16 +56,14 @@ impl Handler {
             Verb::Optimize => approved(Destructive::Compaction, maintain::optimize(statement, head, table)),
             Verb::Vacuum => maintain::vacuum(statement, head, table, &self.approval),
             Verb::Alter => define::alter(statement, head, table),
-            Verb::Refused(way_out) => {
-                Err(invalid!("{} is not supported on a Delta table; {way_out}", head.words))
-            }
+            Verb::Refused(hint) => Err(invalid!("{} is not supported on a Delta table; {hint}", head.words)),
             Verb::Create { .. } => Err(invalid!("there is already a Delta table at '{table}'")),
         }
     }
 }
 
 /// The Delta table that the statement is about, if it is about one.
-async fn claim(statement: &Statement, head: &Head) -> Result<Option<TableHandle>> {
+async fn delta_target(statement: &Statement, head: &Head) -> Result<Option<TableHandle>> {
     if head.words.ends_with("REPLACE TABLE") {
         return define::new_table(statement, head, None).await;
     }

@@ -22,7 +22,7 @@ pub enum Verb {
     Restore,
     Optimize,
     Vacuum,
-    /// A statement that is refused on a Delta table, and the way out.
+    /// A statement that is refused on a Delta table, and what to do instead.
     Refused(&'static str),
 }
 

@@ -1,7 +1,7 @@
 //! The Delta table that a statement names.
 
 use std::collections::HashMap;
-use std::fmt::{self};
+use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -14,14 +14,14 @@ use insert_new_delta::log::{Snapshot, Table, TableCache};
 use insert_new_delta::scan::DeltaTableProvider;
 use sqlparser::ast::ObjectName;
 
-/// A place that holds, or may come to hold, a Delta table, as one statement sees it.
+/// The location of a Delta table, which need not exist yet, with the session state of one statement.
 #[derive(Clone)]
 pub struct TableHandle {
     pub state: Arc<SessionState>,
     pub table: Arc<Table>,
 }
 
-/// A version of a table whose rules for writers we can keep.
+/// A version of a table whose writer features we support.
 pub struct Version {
     pub handle: TableHandle,
     pub snapshot: Arc<Snapshot>,
@@ -66,7 +66,7 @@ impl TableHandle {
         self.table.snapshot(self.state.as_ref()).await
     }
 
-    /// The same version, for writing. Refuses by name a feature that we cannot honour.
+    /// The version that the statement reads, for writing. Fails on a writer feature that we do not support.
     pub async fn latest(&self) -> Result<Version> {
         let snapshot = self.snapshot().await?;
         snapshot.metadata.require_writable(self)?;
@@ -78,7 +78,7 @@ impl TableHandle {
         Ok(Arc::new(DeltaTableProvider::latest(&self.table, self.state.as_ref()).await?))
     }
 
-    /// The table's rows at `version`. If they are gone, the error says what took them.
+    /// The table's rows at `version`. If they are gone, the error says what removed them.
     pub async fn at_version(&self, version: u64) -> Result<Arc<dyn TableProvider>> {
         Ok(Arc::new(DeltaTableProvider::at_version(&self.table, version, self.state.as_ref()).await?))
     }
@@ -132,7 +132,7 @@ impl Version {
     }
 }
 
-/// `read` is the version that the statement started from, and `left` the one that it committed, if another.
+/// `read` is the version that the statement started from, and `left` the one that it committed, if any.
 pub fn outcome(table: &TableHandle, read: Option<u64>, left: Option<u64>) -> WriteOutcome {
     let mut outcome = WriteOutcome::default();
     outcome.table = table.to_string();

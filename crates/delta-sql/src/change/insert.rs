@@ -9,12 +9,13 @@ use datafusion_insert_new::extension::{Command, Destination, Effect, Statement};
 use datafusion_insert_new::policy::KEYS_PROPERTY;
 use datafusion_insert_new::sql::SourceQuery;
 use datafusion_insert_new::{NoticeKind, Result};
+use insert_new_common::names::same;
 use insert_new_common::{Notices, invalid};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use crate::delta_rs::refuse_append_only;
-use crate::grammar::{Grammar, Parsed, excerpt, same, sees_query};
+use crate::grammar::{Grammar, Parsed, excerpt, sees_query};
 use crate::head::Head;
 use crate::output::counts;
 use crate::table::{TableHandle, Version};

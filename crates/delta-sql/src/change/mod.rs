@@ -8,4 +8,4 @@ mod scope;
 pub use insert::{insert, refuse_swapped};
 pub use merge::merge;
 pub use rows::{delete, update};
-pub use scope::{Scope, spelling};
+pub use scope::{Scope, find_column};

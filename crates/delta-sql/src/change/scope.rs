@@ -16,14 +16,14 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::Statement;
 use insert_new_common::invalid;
-use insert_new_common::names;
+use insert_new_common::names::{self, same};
 use itertools::Itertools;
 use sqlparser::ast::{self, ExprWithAlias, Ident, visit_expressions, visit_expressions_mut};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use crate::define::text_length;
-use crate::grammar::{Grammar, Parsed, same};
+use crate::grammar::{Grammar, Parsed};
 use crate::table::Version;
 
 /// A column, perhaps after its table's alias, and its new value.
@@ -44,7 +44,7 @@ pub fn assignment(parser: &mut Parser<'_>) -> Parsed<Assignment> {
 }
 
 /// The table's column that `name` means.
-pub fn spelling<'a>(version: &'a Version, name: &str) -> Result<&'a FieldRef> {
+pub fn find_column<'a>(version: &'a Version, name: &str) -> Result<&'a FieldRef> {
     let columns = version.columns();
     columns.iter().find(|column| same(column.name(), name)).ok_or_else(|| {
         invalid!(
@@ -91,8 +91,8 @@ impl<'a> Scope<'a> {
     ) -> Result<Vec<(Column, Expr)>> {
         let assign = |(path, value): &Assignment| {
             let column = match &path[..] {
-                [name] => spelling(version, name)?,
-                [table, name] if same(table, alias) => spelling(version, name)?,
+                [name] => find_column(version, name)?,
+                [table, name] if same(table, alias) => find_column(version, name)?,
                 _ => {
                     return Err(invalid!(
                         "cannot set {}; set a whole column of the target table",
@@ -119,7 +119,7 @@ impl<'a> Scope<'a> {
         }
         let value = value.cast_to(column.data_type(), &self.columns)?;
         Ok(match text_length(column) {
-            Some(most) => at_most(most, column.name().clone(), value),
+            Some(max_chars) => check_length(max_chars, column.name().clone(), value),
             None => value,
         })
     }
@@ -189,7 +189,7 @@ impl<'a> Scope<'a> {
         Ok(simplifier.simplify(coerced)?)
     }
 
-    /// Compared with a column, a time without a zone is taken as UTC, although it was stored in the session's.
+    /// DataFusion compares a time without a zone as UTC, although INSERT reads it in the session's zone.
     fn refuse_assumed_zone(&self, expr: &Expr) -> Result<()> {
         let zone = self.statement.state.config_options().execution.time_zone.as_deref();
         let Some(zone) = zone.filter(|zone| !matches!(*zone, "UTC" | "+00:00")) else { return Ok(()) };
@@ -256,16 +256,16 @@ fn as_decimal(literal: &ast::Expr, among_floats: bool) -> Option<ast::Expr> {
     })
 }
 
-/// `text`, failing where it is too long for a CHAR or VARCHAR column. delta-rs does not look.
-fn at_most(most: usize, column: String, text: Expr) -> Expr {
+/// `text`, failing where it is too long for a CHAR or VARCHAR column. delta-rs does not check that.
+fn check_length(max_chars: usize, column: String, text: Expr) -> Expr {
     let name = format!("fit_{column}");
     let check = move |values: &[ColumnarValue]| {
         let texts = values[0].to_array(1)?;
-        match texts.as_string::<i32>().iter().flatten().find(|text| text.chars().count() > most) {
-            Some(text) => {
-                Err(invalid!("column {column} takes {most} characters at most, but a row has '{text:.80}'")
-                    .into())
-            }
+        match texts.as_string::<i32>().iter().flatten().find(|text| text.chars().count() > max_chars) {
+            Some(text) => Err(invalid!(
+                "column {column} takes {max_chars} characters at most, but a row has '{text:.80}'"
+            )
+            .into()),
             None => Ok(values[0].clone()),
         }
     };

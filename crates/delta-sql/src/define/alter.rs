@@ -9,7 +9,7 @@ use datafusion::logical_expr::Volatility;
 use datafusion_insert_new::extension::{Command, Effect, Statement};
 use datafusion_insert_new::{Error, Result, WriteOutcome};
 use insert_new_common::invalid;
-use insert_new_common::names;
+use insert_new_common::names::{self, same};
 use insert_new_delta::metadata::MetadataUpdate;
 use itertools::Itertools;
 use serde_json::json;
@@ -20,7 +20,7 @@ use sqlparser::tokenizer::Token;
 use super::columns::column;
 use super::properties::{self, Assignment};
 use crate::change::Scope;
-use crate::grammar::{Grammar, Parsed, same};
+use crate::grammar::{Grammar, Parsed};
 use crate::head::Head;
 use crate::output::without_rows;
 use crate::table::{TableHandle, Version};
@@ -92,7 +92,8 @@ impl Alteration {
                         "the table already has a constraint {name}; drop it first, or choose another name"
                     ));
                 }
-                // One that only Spark's spelling can plan is judged when the rows are checked.
+                // A condition in Spark-only syntax cannot be planned here. It is validated when the rows are
+                // checked.
                 let columns = Schema::new(version.columns().clone());
                 if Scope::new(statement, &[("table", &columns)])?.is_plain_value(&condition) {
                     return Err(invalid!("{condition} is not a condition; compare it with something"));
@@ -167,9 +168,9 @@ async fn add_columns(version: &Version, columns: Vec<Field>) -> Result<WriteOutc
     alter_table(version, &update, "ADD COLUMNS", parameters.into()).await
 }
 
-/// The condition as Spark reads it, where double quotes mark text and `::` may be unknown.
+/// Rewrites the condition for Spark, where double quotes mark text and `::` may be unknown.
 fn stored_sql(mut condition: Expr, state: &SessionState) -> Result<String> {
-    let unsteady = visit_expressions_mut(&mut condition, |expr| {
+    let volatile = visit_expressions_mut(&mut condition, |expr| {
         let names = match expr {
             Expr::Identifier(name) => std::slice::from_mut(name),
             Expr::CompoundIdentifier(names) => names,
@@ -189,7 +190,7 @@ fn stored_sql(mut condition: Expr, state: &SessionState) -> Result<String> {
         names.iter_mut().for_each(|name| name.quote_style = name.quote_style.map(|_| '`'));
         ControlFlow::Continue(())
     });
-    match unsteady.break_value() {
+    match volatile.break_value() {
         Some(function) => Err(invalid!(
             "a constraint must always give the same answer for a row, so it cannot call {function}"
         )),

@@ -11,7 +11,7 @@ use crate::grammar::{Grammar, Parsed};
 
 /// Where Spark records `char(n)` and `varchar(n)`, which Delta stores as plain text.
 const DECLARED_TEXT_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
-const DEEPEST_NESTING: usize = 32;
+const MAX_NESTING: usize = 32;
 
 /// The most characters that a column takes, if it has a limit.
 pub fn text_length(column: &Field) -> Option<usize> {
@@ -96,7 +96,7 @@ impl Types {
                 DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
             }
             "DECIMAL" | "DEC" | "NUMERIC" => decimal(parser)?,
-            nested @ ("ARRAY" | "MAP" | "STRUCT") if self.depth < DEEPEST_NESTING => {
+            nested @ ("ARRAY" | "MAP" | "STRUCT") if self.depth < MAX_NESTING => {
                 return self.nested(parser, nested);
             }
             _ => {

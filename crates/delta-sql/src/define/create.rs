@@ -80,7 +80,7 @@ fn partition_column(parser: &mut Parser<'_>, columns: &mut Vec<Field>) -> Parsed
     Ok(field.name().clone())
 }
 
-/// Looks past the columns, without judging them: they may be for a table in memory.
+/// Skips the column list without validating it, since it may be for a table in memory.
 fn says_using_delta(parser: &mut Parser<'_>) -> Parsed<bool> {
     let mut depth = 0;
     loop {
@@ -181,7 +181,7 @@ pub async fn create(statement: &Statement, head: &Head, if_not_exists: bool) -> 
     )))
 }
 
-/// The query fills declared columns by position. Without any, it declares them.
+/// Plans `AS SELECT`. The query fills declared columns by position; if there are none, its own are used.
 async fn query_rows(
     statement: &Statement,
     head: &Head,
@@ -251,7 +251,7 @@ impl Creation {
         if let Some(guessed) = guessed.flatten().filter(|_| created.is_some()) {
             Notices::of(table.state.config()).warn(NoticeKind::GuessedTypes, guessed);
         }
-        // As a new statement would see it: this one may have found no table there.
+        // Use a fresh session state, since this statement's may have cached that there is no table.
         let table = TableHandle::new(&context.state(), Arc::clone(&table));
         if let Some(name) = name {
             context.register_table(name, table.live().await?)?;

@@ -1,5 +1,4 @@
-//! Statements about a table's definition. They commit as INSERT NEW does, so they work on every
-//! table that it can write.
+//! DDL statements. They commit as INSERT NEW does, so they work on every table that it can write.
 
 mod alter;
 mod columns;

@@ -3,13 +3,13 @@
 use datafusion_insert_new::Result;
 use delta_kernel::table_properties::TableProperties;
 use insert_new_common::invalid;
-use insert_new_common::names;
+use insert_new_common::names::{self, same};
 use insert_new_delta::metadata::MetadataUpdate;
 use itertools::Itertools;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use crate::grammar::{Grammar, Parsed, same};
+use crate::grammar::{Grammar, Parsed};
 
 /// Each with the features that it needs when it is on.
 const PROPERTIES: [(&str, &[&str]); 22] = [
@@ -37,7 +37,7 @@ const PROPERTIES: [(&str, &[&str]); 22] = [
     ("delta.targetFileSize", &[]),
 ];
 const OFF: [&str; 3] = ["false", "none", "classic"];
-/// Changing these later would mean rewriting the table's files or dating its past.
+/// Changing these later would mean rewriting the table's files, or recording from which version they apply.
 const ONLY_AT_CREATION: [&str; 3] =
     ["delta.columnMapping.mode", "delta.enableInCommitTimestamps", "delta.enableRowTracking"];
 /// What `'delta.feature.<name>' = 'supported'` can add.

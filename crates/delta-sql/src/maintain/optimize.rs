@@ -10,7 +10,7 @@ use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use crate::change::spelling;
+use crate::change::find_column;
 use crate::delta_rs::{DeltaRsOperation, maps_columns};
 use crate::grammar::{Grammar, Parsed};
 use crate::head::Head;
@@ -42,7 +42,7 @@ pub fn optimize(statement: &Statement, head: &Head, table: TableHandle) -> Resul
             ));
         }
         let order: Vec<_> =
-            order.iter().map(|name| spelling(version, name).map(|c| c.name().clone())).try_collect()?;
+            order.iter().map(|name| find_column(version, name).map(|c| c.name().clone())).try_collect()?;
         if let Some(column) =
             order.iter().find(|column| version.snapshot.metadata.partition_names().contains(column))
         {
@@ -89,7 +89,7 @@ fn filters(version: &Version, condition: &Expr) -> Result<Vec<Filter>> {
         _ => return Err(unsupported()),
     };
     let Expr::Identifier(column) = column.as_ref() else { return Err(unsupported()) };
-    let column = spelling(version, &column.value)?.name();
+    let column = find_column(version, &column.value)?.name();
     match values.iter().map(literal).collect::<Option<_>>() {
         Some(values) if version.snapshot.metadata.partition_names().contains(&column) => {
             Ok(vec![(column.clone(), op, values)])

@@ -31,11 +31,11 @@ pub async fn restore(statement: &Statement, head: &Head, table: TableHandle) -> 
                 operation.version.outcome(None),
             );
         }
-        // This says why, if the version is gone.
+        // Called only for its error, which says why the version is gone.
         table.at_version(version).await?;
         let then = table.snapshot_at(version, &operation.version.snapshot).await?;
         let then = then.metadata.configuration();
-        // The counter would go back too, and a later column would take the id of a former one.
+        // RESTORE would roll back `maxColumnId` too, and a later column would reuse the id of a former one.
         if maps_columns(properties) && properties.get(LAST_MAPPING_ID) != then.get(LAST_MAPPING_ID) {
             return Err(invalid!(
                 "delta-rs cannot RESTORE '{table}' across a change of its columns, since it uses columnMapping; \

@@ -26,10 +26,10 @@ pub struct Unused {
     /// Relative to the table.
     pub path: String,
     pub bytes: u64,
-    place: Place,
+    location: Location,
 }
 
-enum Place {
+enum Location {
     Store(object_store::path::Path),
     /// A half-written file, which the local store neither lists nor removes.
     Disk(PathBuf),
@@ -37,9 +37,9 @@ enum Place {
 
 impl Unused {
     pub async fn remove(&self, table: &TableHandle) -> object_store::Result<()> {
-        let removed = match &self.place {
-            Place::Store(path) => table.relative_store().delete(path).await,
-            Place::Disk(path) => match std::fs::remove_file(path) {
+        let removed = match &self.location {
+            Location::Store(path) => table.relative_store().delete(path).await,
+            Location::Disk(path) => match std::fs::remove_file(path) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     Err(object_store::Error::Generic { store: "disk", source: error.into() })
                 }
@@ -75,7 +75,7 @@ pub async fn unused_files(version: &Version, retention: TimeDelta) -> Result<Vec
     let unused = |file: ObjectMeta| Unused {
         path: file.location.to_string(),
         bytes: file.size,
-        place: Place::Store(file.location),
+        location: Location::Store(file.location),
     };
     let mut files = listed.into_iter().filter(is_unused).map(unused).collect_vec();
     if let Some(folder) = table.local_folder() {
@@ -140,12 +140,12 @@ fn half_written(folder: &Path, prefix: &str, before: DateTime<Utc>) -> std::io::
             if !is_hidden(&name) || path == LOG || path == PRIVATE_FOLDER {
                 files.extend(half_written(&entry.path(), &format!("{path}/"), before)?);
             }
-        // A write that is under way may finish, and take its file away.
+        // A write that is under way may finish and rename its file, so ignore a failure to stat it.
         } else if is_half_written
             && let Ok(metadata) = entry.metadata()
             && DateTime::<Utc>::from(metadata.modified()?) < before
         {
-            files.push(Unused { path, bytes: metadata.len(), place: Place::Disk(entry.path()) });
+            files.push(Unused { path, bytes: metadata.len(), location: Location::Disk(entry.path()) });
         }
     }
     Ok(files)

@@ -102,7 +102,7 @@ async fn remove(version: &Version, retention: TimeDelta, mut files: Vec<Unused>)
     let mut outcome = version.outcome(None);
     let bytes = |files: &[Unused]| files.iter().map(|file| file.bytes).sum::<u64>();
     if !files.is_empty() {
-        // A running INSERT NEW looks for its staged files once it sees this entry.
+        // A running INSERT NEW that sees this commit checks that its staged files still exist.
         let parameters = [("specifiedRetentionMillis", retention.num_milliseconds().to_string())];
         let mut start = PlainOperation::on(version, "VACUUM START", parameters.into());
         start.info.metrics =

@@ -61,7 +61,7 @@ pub(crate) async fn rewrite(statement: &mut Statement) -> Result<()> {
         let Some(Replacement { tokens, lead, name, provider }) = found else { continue };
         count += 1;
         let schema = format!("delta {count}");
-        // As a view it cannot be taken for the table itself, and written to.
+        // Wrapped in a view, so that no statement can write to it as if it were the table.
         let scan = LogicalPlanBuilder::scan(name.as_str(), provider_as_source(provider), None)?.build()?;
         statement.add_table(&schema, &name, Arc::new(ViewTable::new(scan, None)));
         let quoted = |text: &str| Token::make_word(text, Some('"'));

@@ -1,4 +1,4 @@
-//! Writes that check no keys: plain INSERT, CREATE and ALTER, through the one writer and transaction.
+//! Writes that check no keys: plain INSERT, CREATE and ALTER. They share INSERT NEW's writer and transaction.
 
 mod metadata;
 mod operation;

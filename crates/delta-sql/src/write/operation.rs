@@ -1,7 +1,7 @@
 //! An append, an overwrite or a change of metadata, as an operation of the Delta transaction.
 //!
-//! Its rows are not buffered, so a rival's change of metadata fails it, where INSERT NEW would check
-//! its batch again.
+//! Its rows are not buffered, so it fails if another writer changes the metadata. INSERT NEW would check its
+//! batch again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,12 +14,11 @@ use insert_new_common::cancellation::Cancellation;
 use insert_new_delta::actions::Add;
 use insert_new_delta::log::Snapshot;
 use insert_new_delta::metadata::TableMetadata;
-use insert_new_delta::transaction::{Changes, CommitInfo, Transaction};
+use insert_new_delta::transaction::{Changes, CommitInfo, Operation, Transaction};
 use itertools::Itertools;
 
 use super::rows::PlannedRows;
 use crate::table::{TableHandle, Version, outcome};
-use insert_new_delta::transaction::Operation;
 
 pub struct PlainOperation {
     table: TableHandle,
@@ -31,7 +30,7 @@ pub struct PlainOperation {
     pub rows: Option<PlannedRows>,
     /// Whether it removes all files of `snapshot`.
     pub overwrites: bool,
-    /// Whether it is wrong once a rival has added or removed a file.
+    /// Whether it conflicts with any commit that adds or removes a file.
     pub read_all_rows: bool,
     adds: Vec<(Add, u64)>,
 }
@@ -119,7 +118,8 @@ impl Operation for PlainOperation {
         let removes = removed.map(|file| file.add.to_remove()).collect_vec();
         let keeps_metadata =
             self.snapshot.as_ref().is_some_and(|snapshot| snapshot.metadata == self.metadata);
-        // Without a query, the entry itself is the point, as for VACUUM.
+        // Skip the commit if a query changed nothing. Operations without a query, such as VACUUM's, always
+        // commit.
         if self.rows.is_some() && keeps_metadata && self.adds.is_empty() && removes.is_empty() {
             return Ok(None);
         }

@@ -26,7 +26,7 @@ use itertools::Itertools;
 
 use crate::table::TableHandle;
 
-/// A query, and the column that each of its own fills.
+/// A query, and the name of the table column that each of its output columns fills.
 pub struct Rows {
     /// It must only read.
     pub query: LogicalPlan,
@@ -34,7 +34,7 @@ pub struct Rows {
 }
 
 pub struct PlannedRows {
-    /// The table as the rows leave it.
+    /// The table's metadata after any schema evolution.
     pub metadata: Arc<TableMetadata>,
     conformer: Arc<Conformer>,
     query: Plan,
