@@ -10,10 +10,10 @@ use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, LogicalPlan, Operator
 use itertools::Itertools;
 
 /// Functions that give one of their arguments.
-const CHOOSING: [&str; 8] =
+const PASS_THROUGH: [&str; 8] =
     ["coalesce", "nullif", "nvl", "ifnull", "lag", "lead", "first_value", "last_value"];
 /// Functions that take all their arguments as text.
-const OF_TEXT: [&str; 11] = [
+const ALL_ARGS_TEXT: [&str; 11] = [
     "concat",
     "concat_ws",
     "btrim",
@@ -27,13 +27,13 @@ const OF_TEXT: [&str; 11] = [
     "sha512",
 ];
 /// Functions that take their first argument as text.
-const OF_ONE_TEXT: [&str; 7] = ["substr", "left", "right", "lpad", "rpad", "split_part", "regexp_replace"];
+const FIRST_ARG_TEXT: [&str; 7] = ["substr", "left", "right", "lpad", "rpad", "split_part", "regexp_replace"];
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ColumnOrigin {
     pub table: TableReference,
     pub column: String,
-    /// The part of it that is meant, from the outside in.
+    /// The path to the nested field or list item that is meant, outermost first.
     pub path: Vec<Step>,
     pub usage: ColumnUse,
 }
@@ -59,7 +59,7 @@ impl ColumnOrigin {
     }
 }
 
-/// Remembers its answers, since columns that build on one another would double the work at each step.
+/// Caches its answers, since columns that build on one another would double the work at each step.
 #[derive(Default)]
 pub struct Lineage(RefCell<HashMap<(usize, usize), Vec<ColumnOrigin>>>);
 
@@ -88,12 +88,12 @@ impl Lineage {
             LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => {
                 return plan.inputs().into_iter().flat_map(|input| self.origins(input, index)).collect();
             }
-            // The right side of EXCEPT or INTERSECT must read as the left does.
+            // The right side of EXCEPT or INTERSECT must be read with the same types as the left.
             LogicalPlan::Join(join) if plan.schema().fields().len() == join.left.schema().fields().len() => {
                 let own = Expr::from(Column::from(plan.schema().qualified_field(index)));
                 let partners = join.on.iter().filter(|(left, _)| *left == own).map(|(_, right)| right);
-                let partners = partners.flat_map(|right| self.carried(&[&join.right], right));
-                return self.carried(&[&join.left], &own).into_iter().chain(partners).collect();
+                let partners = partners.flat_map(|right| self.expr_origins(&[&join.right], right));
+                return self.expr_origins(&[&join.left], &own).into_iter().chain(partners).collect();
             }
             LogicalPlan::Unnest(unnest) if let Some(&from) = unnest.dependency_indices.get(index) => {
                 let (name, whole) =
@@ -122,10 +122,10 @@ impl Lineage {
             _ => None,
         };
         let own = Column::from(plan.schema().qualified_field(index)).into();
-        self.carried(&plan.inputs(), made_by.unwrap_or(&own))
+        self.expr_origins(&plan.inputs(), made_by.unwrap_or(&own))
     }
 
-    fn carried(&self, inputs: &[&LogicalPlan], expr: &Expr) -> Vec<ColumnOrigin> {
+    fn expr_origins(&self, inputs: &[&LogicalPlan], expr: &Expr) -> Vec<ColumnOrigin> {
         let columns: Vec<Expr>;
         let (parts, usage): (Vec<&Expr>, _) = match expr {
             Expr::Column(column) => {
@@ -136,7 +136,7 @@ impl Lineage {
             }
             Expr::ScalarSubquery(subquery) => return self.origins(&subquery.subquery, 0),
             Expr::ScalarFunction(call) if let Some((whole, steps)) = part_of(call) => {
-                let found = self.carried(inputs, whole).into_iter();
+                let found = self.expr_origins(inputs, whole).into_iter();
                 return found
                     .map(|origin| steps.iter().cloned().fold(origin, ColumnOrigin::within))
                     .collect();
@@ -153,19 +153,19 @@ impl Lineage {
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::StringConcat, right }) => {
                 (vec![left, right], ColumnUse::AsText)
             }
-            Expr::ScalarFunction(call) if CHOOSING.contains(&call.name()) => {
+            Expr::ScalarFunction(call) if PASS_THROUGH.contains(&call.name()) => {
                 (call.args.iter().collect(), ColumnUse::Unchanged)
             }
-            Expr::ScalarFunction(call) if OF_TEXT.contains(&call.name()) => {
+            Expr::ScalarFunction(call) if ALL_ARGS_TEXT.contains(&call.name()) => {
                 (call.args.iter().collect(), ColumnUse::AsText)
             }
-            Expr::ScalarFunction(call) if OF_ONE_TEXT.contains(&call.name()) => {
+            Expr::ScalarFunction(call) if FIRST_ARG_TEXT.contains(&call.name()) => {
                 (call.args.iter().take(1).collect(), ColumnUse::AsText)
             }
-            Expr::AggregateFunction(call) if CHOOSING.contains(&call.func.name()) => {
+            Expr::AggregateFunction(call) if PASS_THROUGH.contains(&call.func.name()) => {
                 (call.params.args.iter().collect(), ColumnUse::Unchanged)
             }
-            Expr::WindowFunction(call) if CHOOSING.contains(&call.fun.name()) => {
+            Expr::WindowFunction(call) if PASS_THROUGH.contains(&call.fun.name()) => {
                 (call.params.args.iter().take(1).collect(), ColumnUse::Unchanged)
             }
             Expr::WindowFunction(call) => (call.params.args.iter().collect(), ColumnUse::Computed),
@@ -177,7 +177,7 @@ impl Lineage {
         let pass = |origin: ColumnOrigin| {
             if origin.usage == ColumnUse::Unchanged { ColumnOrigin { usage, ..origin } } else { origin }
         };
-        parts.into_iter().flat_map(|part| self.carried(inputs, part)).map(pass).unique().collect()
+        parts.into_iter().flat_map(|part| self.expr_origins(inputs, part)).map(pass).unique().collect()
     }
 }
 

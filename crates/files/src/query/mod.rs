@@ -1,4 +1,4 @@
-//! Files as the tables of a query, with their types settled by where the query's rows go.
+//! Exposes files as a query's tables. Their column types follow the table that the query's rows go to.
 
 mod calls;
 mod lineage;

@@ -21,7 +21,7 @@ use crate::source::{Source, Wants};
 pub struct Sources {
     /// The session, with every table but `files` in its catalog.
     pub state: SessionState,
-    /// Text files, whose types are still open, each under the name that the statement gives it.
+    /// Text files, whose types are not chosen yet, each under the name that the statement gives it.
     pub files: Vec<(TableReference, Source)>,
 }
 

@@ -45,13 +45,13 @@ fn wanted_of_output(
     Some(wanted(destination, name))
 }
 
-/// The plan, and those of its columns whose types the table left to a guess.
+/// The plan, and those of its columns whose types were guessed because the table does not fix them.
 pub async fn plan_typed(
     sources: &Sources,
     query: Statement,
     destination: &Destination,
 ) -> Result<(LogicalPlan, Vec<Guess>)> {
-    // A guess can make the query senseless: `upper(code)`, on a day when all codes are digits.
+    // A guessed type can make planning fail: `upper(code)`, in a file whose codes are all digits.
     let as_text = |(_, source): &(_, Source)| {
         let columns =
             source.table(&Wants::new()).map(|table| table.schema().fields.clone()).unwrap_or_default();
@@ -92,7 +92,7 @@ fn trace(sources: &Sources, draft: &LogicalPlan, destination: &Destination) -> R
                 guesses.extend(inference.map(|inference| Guess { column: index, inference }));
             }
             if usage != ColumnUse::Computed {
-                let data_type = data_type.map(|part| path.iter().rfold(part, around));
+                let data_type = data_type.map(|part| path.iter().rfold(part, nest));
                 uses.entry((file, column.to_lowercase()))
                     .or_default()
                     .push(Wanted { data_type, is_key: wanted.is_key });
@@ -109,7 +109,8 @@ fn trace(sources: &Sources, draft: &LogicalPlan, destination: &Destination) -> R
     let mut settled = vec![Wants::new(); sources.files.len()];
     for ((file, column), uses) in uses {
         let mut types = uses.iter().filter_map(|wanted| wanted.data_type.clone());
-        let data_type = types.next().and_then(|first| types.try_fold(first, |all, next| both(&all, &next)));
+        let data_type =
+            types.next().and_then(|first| types.try_fold(first, |all, next| common_type(&all, &next)));
         settled[file].insert(column, Wanted { data_type, is_key: uses.iter().any(|wanted| wanted.is_key) });
     }
     for (file, column, is_key, is_text) in computed {
@@ -134,25 +135,25 @@ fn trace(sources: &Sources, draft: &LogicalPlan, destination: &Destination) -> R
     Ok(Traced { settled, guesses })
 }
 
-/// The type of a value that has `part` at `step`. Its other parts are guessed.
-fn around(part: DataType, step: &Step) -> DataType {
+/// The nested type that has `part` at `step`. Its other fields are left to be guessed.
+fn nest(part: DataType, step: &Step) -> DataType {
     match step {
         Step::Field(name) => DataType::Struct(vec![Field::new(name, part, true)].into()),
         Step::Item => DataType::new_list(part, true),
     }
 }
 
-/// A type that serves two uses. Text can still become anything else; of two other types, either
-/// could lose digits that the other needs.
-fn both(one: &DataType, other: &DataType) -> Option<DataType> {
+/// A type to read a column as, if it is used as both types. Text can still be cast to anything; of two other
+/// types, either could lose digits that the other needs.
+fn common_type(one: &DataType, other: &DataType) -> Option<DataType> {
     match (one, other) {
         (DataType::List(one), DataType::List(other)) => {
-            Some(DataType::new_list(both(one.data_type(), other.data_type())?, true))
+            Some(DataType::new_list(common_type(one.data_type(), other.data_type())?, true))
         }
         (DataType::Struct(one), DataType::Struct(other)) => {
             let field = |field: &FieldRef| {
                 let twin = other.find(field.name()).map_or(field, |(_, twin)| twin);
-                Some(Field::new(field.name(), both(field.data_type(), twin.data_type())?, true))
+                Some(Field::new(field.name(), common_type(field.data_type(), twin.data_type())?, true))
             };
             Some(DataType::Struct(
                 one.iter().chain(other).unique_by(|field| field.name()).filter_map(field).collect(),
