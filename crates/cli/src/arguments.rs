@@ -124,7 +124,7 @@ impl Arguments {
         arguments
     }
 
-    /// Otherwise standard input holds the statements.
+    /// Whether -c or -f was given. Otherwise standard input holds the statements.
     pub fn names_scripts(&self) -> bool {
         !self.sources.is_empty()
     }

@@ -10,14 +10,14 @@ use datafusion_insert_new::prelude::*;
 
 use crate::script::lexer::quoted;
 
-pub struct Listed {
+pub struct TableEntry {
     /// As SQL spells it.
     pub name: String,
     pub is_view: bool,
 }
 
 /// The registered tables and those of the warehouse, by name.
-pub async fn tables(context: &SessionContext) -> Result<Vec<Listed>> {
+pub async fn tables(context: &SessionContext) -> Result<Vec<TableEntry>> {
     let defaults = context.copied_config().options().catalog.clone();
     let mut tables = Vec::new();
     for batch in context.run_sql("SHOW TABLES").execute().await?.into_batches().await? {
@@ -31,7 +31,7 @@ pub async fn tables(context: &SessionContext) -> Result<Vec<Listed>> {
                 (false, _) => vec![catalog, schema, name],
             };
             let name = Vec::from_iter(parts.into_iter().map(identifier)).join(".");
-            tables.push(Listed { name, is_view: kind == "VIEW" });
+            tables.push(TableEntry { name, is_view: kind == "VIEW" });
         }
     }
     tables.sort_by(|a, b| a.name.cmp(&b.name));
@@ -61,9 +61,9 @@ pub fn identifier(name: &str) -> String {
     if is_plain { name.to_owned() } else { quoted(name, '"') }
 }
 
-/// What lies in the folder of `start`, spelt as `start` spells that folder. A folder ends in `/`.
+/// The local paths that begin with `start`, with the folder spelt as it is there. A folder ends in `/`.
 pub fn paths(start: &str) -> Vec<String> {
-    const MOST: usize = 10_000;
+    const MAX_PATHS: usize = 10_000;
     let (folder, name) = start.split_at(start.rfind('/').map_or(0, |slash| slash + 1));
     let entries = std::fs::read_dir(local_path(folder).join(".")).into_iter().flatten().flatten();
     let path = |entry: std::fs::DirEntry| {
@@ -71,7 +71,7 @@ pub fn paths(start: &str) -> Vec<String> {
         let is_wanted = found.starts_with(name) && (name.starts_with('.') || !found.starts_with('.'));
         is_wanted.then(|| format!("{folder}{found}{}", if entry.path().is_dir() { "/" } else { "" }))
     };
-    entries.filter_map(path).take(MOST).collect()
+    entries.filter_map(path).take(MAX_PATHS).collect()
 }
 
 pub fn local_path(text: &str) -> PathBuf {

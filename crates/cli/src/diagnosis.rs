@@ -56,7 +56,7 @@ fn message(error: &Error, text: &str) -> String {
             Some((expected, _)) if holds_secret(text) => expected.to_owned(),
             _ => message.clone(),
         },
-        // Its own text would spell out the catalog and the schema.
+        // The error's full text would spell out the catalog and the schema.
         Error::Query(error)
             if let Some(found) = error.diagnostic().filter(|d| d.message.starts_with("table '")) =>
         {
@@ -88,7 +88,7 @@ fn span(error: &DataFusionError) -> Option<Span> {
     })
 }
 
-/// The library's own errors have no place, but they name what they did not find.
+/// The library's errors have no position, so find the token in `text` that `message` names.
 fn mentioned(message: &str, text: &str) -> Option<usize> {
     let (complaint, valid) = message.split_once("choose from ").unwrap_or((message, ""));
     let complaint = complaint.split("did you mean").next().unwrap_or_default();
@@ -125,7 +125,7 @@ fn line_and_column(statement: &Statement, place: usize) -> (u64, u64) {
 /// The line around `place`, and a caret below it. It fits 80 columns, so that the caret stays in line.
 fn excerpt(text: &str, place: usize) -> String {
     const BEFORE: usize = 50;
-    const WIDEST: usize = 76;
+    const MAX_WIDTH: usize = 76;
     let shown = |character: char| printable(&character.to_string()).replace('\t', " ");
     let fitting = |characters: &mut dyn Iterator<Item = char>, room: usize| {
         let (mut pieces, mut used) = (Vec::new(), 0);
@@ -139,7 +139,7 @@ fn excerpt(text: &str, place: usize) -> String {
         pieces
     };
     let before: String = fitting(&mut text[..place].chars().rev(), BEFORE).into_iter().rev().collect();
-    let after = fitting(&mut text[place..].chars(), WIDEST.saturating_sub(before.width())).concat();
+    let after = fitting(&mut text[place..].chars(), MAX_WIDTH.saturating_sub(before.width())).concat();
     format!("\n  {before}{after}\n  {}^", " ".repeat(before.width()))
 }
 

@@ -34,7 +34,7 @@ pub enum Effect {
     Committed(u64),
     /// A writer other than INSERT NEW ran to its end.
     Finished,
-    /// Such a writer was stopped, and does not say how far it got.
+    /// A writer other than INSERT NEW was stopped, and does not say how far it got.
     Unknown,
 }
 

@@ -1,4 +1,4 @@
-//! What a load has to say besides its counts.
+//! Notices that are printed after a load, besides its counts.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use crate::catalog::identifier;
 use crate::script::lexer::quoted;
 use crate::terminal::{counted, grouped};
 
-/// A load is slow enough for an index if it takes this long, and reading keys may be why.
+/// An index is suggested only after a load that takes this long and reads `MANY_KEYS` stored keys.
 const SLOW: Duration = Duration::from_millis(500);
 const MANY_KEYS: u64 = 100_000;
 
@@ -32,7 +32,7 @@ fn repeats(outcome: &Outcome) -> Option<String> {
     })
 }
 
-/// Suggests each index once, so that a stream of loads is not nagged.
+/// Suggests each index only once in a session.
 #[derive(Default)]
 pub struct IndexAdvice(HashSet<String>);
 

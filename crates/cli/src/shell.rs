@@ -64,7 +64,7 @@ impl Shell {
                 state.upgrade().map(|state| state.read().runtime_env().disk_manager.temp_dir_paths());
             folders.into_iter().flatten().for_each(|folder| drop(std::fs::remove_dir_all(folder)));
         });
-        let layout = Layout { format: arguments.format, most_rows: 40 };
+        let layout = Layout { format: arguments.format, max_rows: 40 };
         Ok(Self {
             context,
             layout,

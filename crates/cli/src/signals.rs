@@ -20,7 +20,7 @@ struct State {
     phase: Phase,
     received: Option<u8>,
     keeps_session: bool,
-    last_steps: Vec<Box<dyn FnOnce() + Send>>,
+    exit_hooks: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ enum Phase {
 impl State {
     fn exit(&mut self, signal: u8, message: Option<&str>) -> ! {
         drop(progress::erase());
-        self.last_steps.drain(..).for_each(|step| step());
+        self.exit_hooks.drain(..).for_each(|step| step());
         message.into_iter().for_each(say);
         std::process::exit(128 + i32::from(signal))
     }
@@ -70,7 +70,7 @@ impl Signals {
         state.received.take()
     }
 
-    /// Hands back a signal that an error overtook.
+    /// Keeps a signal for later, when the statement failed for another reason before acting on it.
     pub fn postpone(&self, signal: Option<u8>) {
         let mut state = self.state();
         state.received = state.received.max(signal);
@@ -78,7 +78,7 @@ impl Signals {
 
     /// Runs `step` if a signal ends the process at once, which runs no destructors.
     pub fn before_exit(&self, step: impl FnOnce() + Send + 'static) {
-        self.state().last_steps.push(Box::new(step));
+        self.state().exit_hooks.push(Box::new(step));
     }
 
     /// Starts a statement, unless a signal came since the last. The future completes when it should stop.

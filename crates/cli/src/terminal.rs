@@ -1,4 +1,4 @@
-//! Messages for people. Whatever they quote stays text: it cannot steer the terminal.
+//! Messages on standard error. Control characters are escaped, so quoted data cannot control the terminal.
 
 use std::borrow::Cow;
 use std::fmt::Write as _;
@@ -10,12 +10,12 @@ use crate::progress;
 
 /// `text` with each control character but line feed and tab spelt out, as JSON would spell it.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(steers) {
+    if !text.contains(needs_escape) {
         return text.into();
     }
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        let _ = match steers(character) {
+        let _ = match needs_escape(character) {
             true => write!(shown, "\\u{:04x}", u32::from(character)),
             false => shown.write_char(character),
         };
@@ -23,8 +23,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     shown.into()
 }
 
-/// The marks that turn the direction of text count too, since they reorder what follows.
-fn steers(character: char) -> bool {
+/// Bidirectional text marks count too, since they reorder what follows.
+fn needs_escape(character: char) -> bool {
     (character.is_control() && !matches!(character, '\n' | '\t'))
         || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

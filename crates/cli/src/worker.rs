@@ -11,7 +11,7 @@ use crate::arguments::parse_size;
 use crate::failure::Failure;
 use crate::session::{Warnings, runtime_env};
 
-/// Not a flag, which every user of the machine could read.
+/// The token is not a flag, because every user of the machine can read a command line.
 const TOKEN_VARIABLE: &str = "INSERT_NEW_WORKER_TOKEN";
 
 #[derive(Debug, Args)]

@@ -46,7 +46,7 @@ pub fn table(
     script: Option<&str>,
 ) -> Result<(), Failure> {
     let table = in_sql(argument);
-    // An error's place is one in the query that looks the table up.
+    // Error positions refer to the query that looks the table up.
     let query = Statement { text: catalog::select_all(&table), ..*command };
     shell.supervise(&query, script, async |stop, bar, _| {
         let (columns, facts) = until(stop, look_up(&shell.context, &table)).await?;
@@ -114,6 +114,6 @@ async fn print_rows<const N: usize>(
     let column =
         |at: usize| Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[at]))) as ArrayRef;
     let batch = RecordBatch::try_from_iter(header.into_iter().zip((0..N).map(column)))?;
-    let layout = Layout { most_rows: usize::MAX, ..shell.layout };
+    let layout = Layout { max_rows: usize::MAX, ..shell.layout };
     print(batch.schema(), futures::stream::iter([Ok(batch)]), layout, bar).await
 }

@@ -15,7 +15,7 @@ use crate::script::{Script, Statement};
 use crate::shell::{Flow, Shell};
 use crate::terminal::say;
 
-/// Only a file that includes itself comes near it.
+/// How deep `\i` may nest. Only a file that includes itself comes near it.
 const MAX_INCLUDES: usize = 32;
 
 pub fn run(shell: &mut Shell, command: &Statement, script: Option<&str>) -> Result<Flow, Failure> {
@@ -42,7 +42,7 @@ pub fn run(shell: &mut Shell, command: &Statement, script: Option<&str>) -> Resu
         }
         ("\\format", format) => shell.layout.format = Format::from_str(format, true).map_err(|_| usage())?,
         ("\\rows", count) => {
-            shell.layout.most_rows = count.parse().ok().filter(|&count| count > 0).ok_or_else(usage)?;
+            shell.layout.max_rows = count.parse().ok().filter(|&count| count > 0).ok_or_else(usage)?;
         }
         ("\\i", _) if shell.open_includes >= MAX_INCLUDES => {
             return Err(refuse(format!(
@@ -54,7 +54,7 @@ pub fn run(shell: &mut Shell, command: &Statement, script: Option<&str>) -> Resu
             shell.open_includes += 1;
             let result = shell.run_script(included);
             shell.open_includes -= 1;
-            // Its \q ends that file alone.
+            // A \q in the included file ends only that file.
             result?;
         }
         _ => return Err(usage()),

@@ -16,7 +16,7 @@ use crate::terminal::{counted, grouped};
 pub struct Excerpt {
     schema: SchemaRef,
     terminal_width: usize,
-    most_rows: usize,
+    max_rows: usize,
     first: Vec<Row>,
     last: VecDeque<Row>,
     count: u64,
@@ -27,8 +27,8 @@ impl Excerpt {
     const FEW_ROWS: u64 = 5;
     const MAX_LINES: usize = 1000;
 
-    pub fn new(schema: SchemaRef, terminal_width: usize, most_rows: usize) -> Self {
-        Self { schema, terminal_width, most_rows, first: Vec::new(), last: VecDeque::new(), count: 0 }
+    pub fn new(schema: SchemaRef, terminal_width: usize, max_rows: usize) -> Self {
+        Self { schema, terminal_width, max_rows, first: Vec::new(), last: VecDeque::new(), count: 0 }
     }
 
     /// A table with a rule before each group of rows, and how many of the columns it shows.
@@ -38,7 +38,7 @@ impl Excerpt {
         let (columns, widths): (Vec<_>, _) = fit(&wanted, self.terminal_width).into_iter().unzip();
         let aligns_right = columns.iter().map(|column| column.is_some_and(|at| numbers[at])).collect();
         let grid =
-            Grid { borders: BOX, aligns_right, widths, most_lines: if wraps { Self::MAX_LINES } else { 1 } };
+            Grid { borders: BOX, aligns_right, widths, max_lines: if wraps { Self::MAX_LINES } else { 1 } };
         let line = |row: &Row, style: Style| {
             let cells =
                 columns.iter().map(|column| column.map_or(ELLIPSIS, |at| row[at].as_str()).to_owned());
@@ -77,11 +77,11 @@ impl Excerpt {
 impl Printer for Excerpt {
     fn batch(&mut self, batch: &RecordBatch, _out: &mut Output<'_>) -> Result<(), PrintError> {
         let length = batch.num_rows();
-        let most_last = self.most_rows / 2;
-        let opening = length.min(self.most_rows - most_last - self.first.len());
+        let max_last = self.max_rows / 2;
+        let opening = length.min(self.max_rows - max_last - self.first.len());
         self.first.extend(rows(batch, 0..opening)?);
-        self.last.extend(rows(batch, opening.max(length.saturating_sub(most_last))..length)?);
-        self.last.drain(..self.last.len().saturating_sub(most_last));
+        self.last.extend(rows(batch, opening.max(length.saturating_sub(max_last))..length)?);
+        self.last.drain(..self.last.len().saturating_sub(max_last));
         self.count += length as u64;
         Ok(())
     }

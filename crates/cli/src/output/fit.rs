@@ -1,7 +1,7 @@
 //! Shares a terminal's width among the columns of a table.
 
 /// A column is left out sooner than made narrower than this. It holds any integer, or a timestamp.
-const NARROWEST: usize = 20;
+const MIN_WIDTH: usize = 20;
 /// A border, and a blank on each side.
 const FRAME: usize = 3;
 
@@ -13,7 +13,7 @@ pub fn fit(wanted: &[usize], terminal: usize) -> Vec<(Option<usize>, usize)> {
         let first = (0..count.div_ceil(2)).map(Some);
         let gap = (count < wanted.len()).then_some(None);
         let last = (wanted.len() - count / 2..wanted.len()).map(Some);
-        let narrow = |column: Option<usize>| (column, column.map_or(1, |at| wanted[at].clamp(1, NARROWEST)));
+        let narrow = |column: Option<usize>| (column, column.map_or(1, |at| wanted[at].clamp(1, MIN_WIDTH)));
         Vec::from_iter(first.chain(gap).chain(last).map(narrow))
     };
     let mut choices = (2..=wanted.len().min(terminal)).rev().map(keeping);

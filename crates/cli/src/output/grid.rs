@@ -32,7 +32,7 @@ pub struct Grid {
     pub widths: Vec<usize>,
     pub aligns_right: Vec<bool>,
     /// A cell wraps to this many lines, and is cut beyond them.
-    pub most_lines: usize,
+    pub max_lines: usize,
 }
 
 impl Grid {
@@ -59,7 +59,7 @@ impl Grid {
 
     fn lines(&self, cell: &str, width: usize) -> Vec<String> {
         let mut pieces = cell.split('\n').flat_map(|line| wrapped(line, width));
-        let mut lines = Vec::from_iter(pieces.by_ref().take(self.most_lines).map(str::to_owned));
+        let mut lines = Vec::from_iter(pieces.by_ref().take(self.max_lines).map(str::to_owned));
         if let (Some(_), Some(last)) = (pieces.next(), lines.last_mut()) {
             while last.width() >= width && last.pop().is_some() {}
             *last += ELLIPSIS;

@@ -60,7 +60,7 @@ impl From<ArrowError> for PrintError {
 pub struct Layout {
     pub format: Format,
     /// How many rows of a table a terminal shows.
-    pub most_rows: usize,
+    pub max_rows: usize,
 }
 
 /// Turns batches into text. The first batch may have no rows.
@@ -87,7 +87,7 @@ pub async fn print(
     let mut out = Output::new(bar);
     let mut printer: Box<dyn Printer> = match layout.format {
         Format::Table if out.is_terminal => {
-            Box::new(excerpt::Excerpt::new(first.schema(), Term::stdout().size().1.into(), layout.most_rows))
+            Box::new(excerpt::Excerpt::new(first.schema(), Term::stdout().size().1.into(), layout.max_rows))
         }
         Format::Table => Box::new(table::Whole::new(&first.schema())),
         Format::Csv => Box::new(csv::Csv::default()),
@@ -116,13 +116,13 @@ pub fn is_writing() -> bool {
 /// Standard output.
 struct Output<'a> {
     is_terminal: bool,
-    /// The bar, if it must leave before anything is written.
-    in_the_way: Option<&'a mut Bar>,
+    /// The progress bar, until the first write, which may have to stop it.
+    bar: Option<&'a mut Bar>,
 }
 
 impl<'a> Output<'a> {
     fn new(bar: &'a mut Bar) -> Self {
-        Self { is_terminal: io::stdout().is_terminal(), in_the_way: Some(bar) }
+        Self { is_terminal: io::stdout().is_terminal(), bar: Some(bar) }
     }
 
     /// For the user's data, in whole characters. A pipe or a file gets every byte as it is.
@@ -136,7 +136,7 @@ impl<'a> Output<'a> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         // A pipe may well lead to the same screen.
         let goes_to_file = || std::fs::metadata("/dev/stdout").is_ok_and(|target| target.is_file());
-        if let Some(bar) = self.in_the_way.take().filter(|bar| bar.is_running() && !goes_to_file()) {
+        if let Some(bar) = self.bar.take().filter(|bar| bar.is_running() && !goes_to_file()) {
             bar.stop();
         }
         let mut out = io::stdout().lock();

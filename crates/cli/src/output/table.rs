@@ -53,7 +53,7 @@ impl Whole {
             borders: ASCII,
             widths: vec![0; columns],
             aligns_right: vec![false; columns],
-            most_lines: usize::MAX,
+            max_lines: usize::MAX,
         };
         Self { grid, header: Some(header(schema)), block: Vec::new() }
     }

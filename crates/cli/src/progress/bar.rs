@@ -27,7 +27,7 @@ pub fn erase() -> MutexGuard<'static, bool> {
     is_shown
 }
 
-/// Stops short of the margin, so that an echoed `^C` cannot push the bar out of reach.
+/// Stops short of the margin, so that an echoed `^C` cannot wrap the line, which could then not be erased.
 fn draw(line: &str) {
     let terminal = Term::stderr();
     let mut is_shown = IS_SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -40,7 +40,7 @@ fn draw(line: &str) {
 pub struct Bar(Option<(Sender<()>, JoinHandle<()>)>);
 
 impl Bar {
-    /// It has a thread of its own, since planning and sorting can keep the runtime's busy.
+    /// The bar has its own thread, since planning and sorting can keep the runtime's threads busy.
     pub fn start(progress: &Arc<Progress>) -> Self {
         if !io::stderr().is_terminal() || std::env::var_os("TERM").is_some_and(|kind| kind == "dumb") {
             return Self::default();
@@ -78,7 +78,7 @@ impl Drop for Bar {
     }
 }
 
-/// The bar fills while a source of known size is read. Otherwise it sweeps, and promises nothing.
+/// The bar fills while a source of known size is read. Otherwise it only shows activity.
 fn line(work: &Work, elapsed: Duration) -> String {
     let (filled, rows) = match work.rows_expected.filter(|&expected| work.rows_read < expected) {
         Some(expected) => (

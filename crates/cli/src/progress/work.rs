@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::physical_plan::{ExecutionPlan, StatisticsArgs, StatisticsContext};
+use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 use datafusion_insert_new::extension::PlanObserver;
 use datafusion_insert_new::physical::AntiJoinExec;
 use insert_new_common::nodes::Plan;
@@ -10,11 +10,10 @@ use parking_lot::Mutex;
 
 /// Follows the statement that started last.
 #[derive(Debug, Default)]
-pub struct Progress(Mutex<Option<Arc<dyn ExecutionPlan>>>);
+pub struct Progress(Mutex<Option<Plan>>);
 
 /// The work done so far.
 #[derive(Debug, Default)]
-
 pub struct Work {
     /// Rows read from the query's sources.
     pub rows_read: u64,

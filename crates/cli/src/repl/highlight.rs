@@ -7,7 +7,7 @@ use console::Style;
 use crate::keywords;
 use crate::script::lexer::{Kind, tokens};
 
-/// Colour means redrawing the whole line at each key.
+/// Whether the text is short enough to colour, which redraws the whole line at each key.
 pub fn is_short(earlier: &str, line: &str) -> bool {
     line.len() <= 10_000 && earlier.len() <= 100_000
 }

@@ -7,7 +7,7 @@ use crate::script::holds_secret;
 use crate::terminal::say_warning;
 
 pub const ENTRIES: usize = 10_000;
-/// A pasted load of data would slow every later start.
+/// The longest entry that is saved, in bytes. A large paste would slow every later start.
 const MAX_SAVED: usize = 100_000;
 
 pub struct History {

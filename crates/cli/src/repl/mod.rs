@@ -100,7 +100,7 @@ pub fn run(shell: &mut Shell) -> Result<(), Failure> {
     Ok(())
 }
 
-/// `None` after an error that the session outlives. Later statements may rest on the failed one.
+/// `None` after an error that does not end the session. The rest are skipped, as they may depend on it.
 fn run_all(shell: &mut Shell, statements: &[Statement]) -> Result<Option<Flow>, Failure> {
     for (index, statement) in statements.iter().enumerate() {
         match shell.run(statement, None) {

@@ -1,4 +1,4 @@
-//! What the line editor does not offer of the terminal.
+//! Terminal controls that the line editor does not offer.
 
 #[cfg(unix)]
 pub use unix::{drop_typed_ahead, is_key_waiting, leave_ctrl_z_to_editor, restorer};
@@ -24,8 +24,8 @@ mod unix {
         }
     }
 
-    /// For every other thread. The editor stops the process with a signal and then returns to raw mode,
-    /// which would come too early if another thread took the signal.
+    /// Blocks SIGTSTP. Every thread but the editor's calls this: the editor raises that signal and then
+    /// returns to raw mode, which would come too early if another thread took the signal.
     pub fn leave_ctrl_z_to_editor() {
         let _ = SigSet::from(Signal::SIGTSTP).thread_block();
     }

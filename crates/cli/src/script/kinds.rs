@@ -1,6 +1,6 @@
 //! What can be told of a statement from its text, even if it does not parse.
 
-/// Whether a statement writes, and cannot say afterwards whether it got that far.
+/// Whether a statement writes but, unlike INSERT NEW, cannot report after an interruption whether it did.
 pub fn writes_unwatched(text: &str) -> bool {
     let writers =
         ["insert", "delete", "update", "merge", "create", "alter", "restore", "optimize", "vacuum", "copy"];

@@ -82,11 +82,13 @@ enum Line {
 }
 
 fn next_line(input: &mut impl BufRead) -> io::Result<Line> {
-    const LONGEST: usize = MAX_STATEMENT_BYTES + ";\r\n".len();
+    const MAX_LINE_BYTES: usize = MAX_STATEMENT_BYTES + ";\r\n".len();
     let mut bytes = Vec::new();
-    Ok(match input.take(LONGEST as u64 + 1).read_until(b'\n', &mut bytes)? {
+    Ok(match input.take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut bytes)? {
         0 => Line::End,
-        1..=LONGEST => Line::Text(String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))?),
+        1..=MAX_LINE_BYTES => {
+            Line::Text(String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8"))?)
+        }
         _ => Line::TooLong,
     })
 }
