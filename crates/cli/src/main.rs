@@ -15,15 +15,17 @@ mod session;
 mod shell;
 mod signals;
 mod terminal;
+mod tty;
 mod worker;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use crate::arguments::{Arguments, Role, completion_script};
+use crate::commands::Flow;
 use crate::failure::Failure;
 use crate::script::Script;
-use crate::shell::{Flow, Shell};
+use crate::shell::Shell;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -34,7 +36,7 @@ const STACK_BYTES: usize = 256 << 20;
 fn main() -> ExitCode {
     match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run_command) {
         Ok(thread) => {
-            repl::leave_ctrl_z_to_editor();
+            tty::leave_ctrl_z_to_editor();
             thread.join().unwrap_or(ExitCode::FAILURE)
         }
         Err(_) => run_command(),
@@ -57,7 +59,7 @@ fn run(arguments: Arguments) -> Result<(), Failure> {
         return written.map_err(|error| Failure::Output { error, committed: None });
     }
     if let Some(Role::Worker(worker)) = &arguments.role {
-        return worker.serve();
+        return worker::serve(worker);
     }
     let mut scripts = arguments.scripts()?;
     let mut shell = Shell::new(&arguments)?;
@@ -68,7 +70,7 @@ fn run(arguments: Arguments) -> Result<(), Failure> {
         scripts.push(Script::of_standard_input());
     }
     for script in scripts {
-        if shell.run_script(script)? == Flow::Quit {
+        if commands::run_script(&mut shell, script)? == Flow::Quit {
             break;
         }
     }

@@ -1,4 +1,4 @@
-//! Runs statements and commands, however they are given.
+//! Runs statements, however they are given.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -14,16 +14,16 @@ use futures::future::BoxFuture;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::arguments::Arguments;
+use crate::catalog;
 use crate::diagnosis::diagnose;
 use crate::failure::{Effect, Failure};
 use crate::notices::{self, IndexAdvice};
 use crate::output::{Layout, PrintError, print};
 use crate::progress::{Bar, Progress};
-use crate::script::{Script, Statement, writes_unwatched};
+use crate::script::{Statement, writes_unwatched};
 use crate::session::{Warnings, session};
 use crate::signals::Signals;
 use crate::terminal::say;
-use crate::{catalog, commands};
 
 pub struct Shell {
     pub context: SessionContext,
@@ -38,18 +38,12 @@ pub struct Shell {
     pub runtime: Runtime,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flow {
-    Continue,
-    Quit,
-}
-
 impl Shell {
     pub fn new(arguments: &Arguments) -> Result<Self, Failure> {
         let runtime = Builder::new_multi_thread()
             .enable_all()
             .thread_stack_size(crate::STACK_BYTES)
-            .on_thread_start(crate::repl::leave_ctrl_z_to_editor)
+            .on_thread_start(crate::tty::leave_ctrl_z_to_editor)
             .build()
             .map_err(Failure::cannot_start)?;
         let signals = Signals::listen(&runtime).map_err(Failure::cannot_start)?;
@@ -78,21 +72,8 @@ impl Shell {
         })
     }
 
-    /// Stops at the first error.
-    pub fn run_script(&mut self, mut script: Script) -> Result<Flow, Failure> {
-        while let Some(statement) = script.next_statement()? {
-            if self.run(&statement, script.name.as_deref())? == Flow::Quit {
-                return Ok(Flow::Quit);
-            }
-        }
-        Ok(Flow::Continue)
-    }
-
-    /// Runs one statement or command, and prints its result. `script` names the file that it came from.
-    pub fn run(&mut self, statement: &Statement, script: Option<&str>) -> Result<Flow, Failure> {
-        if statement.is_command() {
-            return commands::run(self, statement, script);
-        }
+    /// Runs one statement, and prints its result. `script` names the file that it came from.
+    pub fn run(&self, statement: &Statement, script: Option<&str>) -> Result<(), Failure> {
         let started = Instant::now();
         self.supervise(statement, script, async |stop, bar, committed| {
             let run = self.context.run_sql(&statement.text).params(self.params.clone());
@@ -108,7 +89,7 @@ impl Shell {
         if self.shows_timing {
             say(&format!("Time: {:.3} s", started.elapsed().as_secs_f64()));
         }
-        Ok(Flow::Continue)
+        Ok(())
     }
 
     /// Runs `work` under a progress bar, and explains how it failed. It is given a future that

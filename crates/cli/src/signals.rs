@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 
-use crate::terminal::say;
-use crate::{output, progress};
+use crate::output;
+use crate::terminal::{erase_bar, say};
 
 pub const SIGINT: u8 = 2;
 pub const SIGTERM: u8 = 15;
@@ -37,7 +37,7 @@ enum Phase {
 
 impl State {
     fn exit(&mut self, signal: u8, message: Option<&str>) -> ! {
-        drop(progress::erase());
+        drop(erase_bar());
         self.exit_hooks.drain(..).for_each(|step| step());
         message.into_iter().for_each(say);
         std::process::exit(128 + i32::from(signal))

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use console::Style;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::progress;
+use console::{Style, Term, truncate_str};
 
 /// `text` with each control character but line feed and tab spelt out, as JSON would spell it.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -47,7 +47,7 @@ fn say_labelled(style: Style, label: &str, message: &str) {
 
 /// If standard error is closed, there is nobody left to tell.
 fn write_line(line: &str) {
-    let _no_bar = progress::erase();
+    let _no_bar = erase_bar();
     let _ = writeln!(io::stderr(), "{line}");
 }
 
@@ -62,4 +62,24 @@ pub fn grouped(count: u64) -> String {
 /// Such as `1 row` or `2,000 rows`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
+/// Whether a bar is on the screen. Whoever writes to standard error holds the lock.
+static BAR_IS_SHOWN: Mutex<bool> = Mutex::new(false);
+
+/// Takes the bar off the screen, and keeps it off while the guard lives.
+pub fn erase_bar() -> MutexGuard<'static, bool> {
+    let mut is_shown = BAR_IS_SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if std::mem::take(&mut *is_shown) {
+        drop(Term::stderr().clear_line());
+    }
+    is_shown
+}
+
+/// Stops short of the margin, so that an echoed `^C` cannot wrap the line, which could then not be erased.
+pub fn draw_bar(line: &str) {
+    let terminal = Term::stderr();
+    let mut is_shown = BAR_IS_SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let line = truncate_str(line, usize::from(terminal.size().1).saturating_sub(8), "");
+    *is_shown = terminal.write_str(&format!("\r{line}\x1b[K")).is_ok();
 }

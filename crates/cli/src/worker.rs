@@ -1,108 +1,30 @@
-//! `insert-new worker`, and the flags with which the shell uses workers.
+//! `insert-new worker`.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 
-use clap::{Args, ValueHint};
-use datafusion_insert_new_distributed::{RunningWorker, Worker, WorkerPool};
+use datafusion_insert_new_distributed::RunningWorker;
 use tokio::runtime::Builder;
 
-use crate::arguments::parse_size;
+use crate::arguments::WorkerArguments;
 use crate::failure::Failure;
 use crate::session::{Warnings, runtime_env};
 
-/// The token is not a flag, because every user of the machine can read a command line.
-const TOKEN_VARIABLE: &str = "INSERT_NEW_WORKER_TOKEN";
-
-#[derive(Debug, Args)]
-#[command(next_help_heading = "Workers")]
-pub struct WorkerList {
-    /// Run large INSERT NEW statements on these workers. Their secret is read from INSERT_NEW_WORKER_TOKEN
-    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',')]
-    workers: Vec<String>,
-
-    /// Trust this PEM authority instead of the system's, and use TLS on loopback too
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "workers")]
-    tls_ca: Option<PathBuf>,
-
-    /// Reach workers off loopback without encryption
-    #[arg(long, requires = "workers", conflicts_with = "tls_ca")]
-    no_tls: bool,
-}
-
-impl WorkerList {
-    pub fn workers(&self) -> Result<Option<WorkerPool>, Failure> {
-        if self.workers.is_empty() {
-            return Ok(None);
-        }
-        let mut workers = WorkerPool::new(&self.workers, token()?);
-        if let Some(path) = &self.tls_ca {
-            workers = workers.tls_ca(read(path)?);
-        }
-        Ok(Some(if self.no_tls { workers.without_tls() } else { workers }))
-    }
-}
-
-/// Serve as a worker for shells that are started with --workers.
-///
-/// It reads and writes files, with this process's permissions and credentials, for whoever has the
-/// secret in INSERT_NEW_WORKER_TOKEN. Once ready, it prints its address.
-#[derive(Debug, Args)]
-pub struct WorkerArguments {
-    /// Port 0 takes a free one. Off loopback, give --tls-cert or --no-tls
-    #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7733")]
-    listen: String,
-
-    /// Spill to disk beyond this size, such as 512M or 4G [default: 60% of the memory available]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    memory_limit: Option<usize>,
-
-    /// Serve TLS with this PEM certificate chain
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-
-    /// The certificate's private key, in PEM
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-
-    /// Trust this PEM authority instead of the system's, when calling the other workers
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "tls_cert")]
-    tls_ca: Option<PathBuf>,
-
-    /// Listen off loopback without encryption
-    #[arg(long, conflicts_with = "tls_cert")]
-    no_tls: bool,
-}
-
-impl WorkerArguments {
-    /// Runs until Ctrl-C or SIGTERM.
-    pub fn serve(&self) -> Result<(), Failure> {
-        Warnings::install();
-        let runtime = Builder::new_multi_thread().enable_all().thread_stack_size(crate::STACK_BYTES).build();
-        let runtime = runtime.map_err(Failure::cannot_start)?;
-        let worker = self.worker()?;
-        runtime.block_on(async {
+/// Runs until Ctrl-C or SIGTERM.
+pub fn serve(arguments: &WorkerArguments) -> Result<(), Failure> {
+    Warnings::install();
+    let runtime = Builder::new_multi_thread().enable_all().thread_stack_size(crate::STACK_BYTES).build();
+    let runtime = runtime.map_err(Failure::cannot_start)?;
+    let worker =
+        arguments.worker()?.runtime_env(runtime_env(arguments.memory_limit).map_err(Failure::cannot_start)?);
+    runtime.block_on(async {
             let stopped = stop_signal().map_err(Failure::cannot_start)?;
-            let running = worker.listen(&self.listen).await.map_err(Failure::cannot_start)?;
+            let running = worker.listen(&arguments.listen).await.map_err(Failure::cannot_start)?;
             announce(&running).map_err(|error| Failure::Output { error, committed: None })?;
             tokio::select! {
                 () = stopped => Ok(()),
                 ended = running.wait() => ended.map_err(|error| Failure::Refused(format!("the worker failed: {error}"))),
             }
         })
-    }
-
-    fn worker(&self) -> Result<Worker, Failure> {
-        let mut worker =
-            Worker::new(token()?).runtime_env(runtime_env(self.memory_limit).map_err(Failure::cannot_start)?);
-        if let Some((certificate, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            worker = worker.tls(read(certificate)?, read(key)?);
-        }
-        if let Some(path) = &self.tls_ca {
-            worker = worker.tls_ca(read(path)?);
-        }
-        Ok(if self.no_tls { worker.without_tls() } else { worker })
-    }
 }
 
 fn announce(worker: &RunningWorker) -> io::Result<()> {
@@ -126,17 +48,4 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
     }
     #[cfg(not(unix))]
     Ok(async { drop(tokio::signal::ctrl_c().await) })
-}
-
-fn token() -> Result<String, Failure> {
-    std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty()).ok_or_else(|| {
-        Failure::Usage(format!(
-            "{TOKEN_VARIABLE} is not set; give the workers and the coordinator the same secret in it, \
-             such as one from `openssl rand -hex 32`"
-        ))
-    })
-}
-
-fn read(path: &Path) -> Result<Vec<u8>, Failure> {
-    std::fs::read(path).map_err(|error| Failure::Usage(format!("cannot read '{}': {error}", path.display())))
 }

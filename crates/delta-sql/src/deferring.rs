@@ -1,6 +1,7 @@
 //! Defers cancellation once a delta-rs operation starts to commit, so that its outcome is known.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -15,6 +16,8 @@ use uuid::Uuid;
 pub struct DeferringLogStore {
     pub inner: LogStoreRef,
     pub cancellation: Cancellation,
+    /// The version that was last sent. delta-rs moves on to later ones when rivals commit.
+    pub attempted: Arc<AtomicU64>,
 }
 
 #[async_trait]
@@ -33,6 +36,7 @@ impl LogStore for DeferringLogStore {
         let cancelled =
             |error: Error| TransactionError::LogStoreError { msg: error.to_string(), source: error.into() };
         self.cancellation.defer().map_err(cancelled)?;
+        self.attempted.store(version, Ordering::SeqCst);
         self.inner.write_commit_entry(version, entry, id).await
     }
 

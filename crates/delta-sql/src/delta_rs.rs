@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -39,6 +40,7 @@ pub struct DeltaRsOperation {
     pub version: Version,
     /// Loaded at `version`, so that what was checked is what is used.
     pub table: DeltaTable,
+    attempted: Arc<AtomicU64>,
 }
 
 impl DeltaRsOperation {
@@ -60,8 +62,13 @@ impl DeltaRsOperation {
         }
         handle.require_atomic_commits().await?;
         let cancellation = Cancellation::of(handle.state.config()).unwrap_or_default();
-        let log_store = Arc::new(DeferringLogStore { inner: handle.log_store(), cancellation });
-        Ok(Self { name, table: load_from(log_store, &version).await?, version })
+        let attempted = Arc::new(AtomicU64::new(version.number() + 1));
+        let log_store = Arc::new(DeferringLogStore {
+            inner: handle.log_store(),
+            cancellation,
+            attempted: Arc::clone(&attempted),
+        });
+        Ok(Self { name, table: load_from(log_store, &version).await?, version, attempted })
     }
 
     /// A copy of the session that can plan delta-rs's nodes.
@@ -97,7 +104,13 @@ impl DeltaRsOperation {
     }
 
     pub fn failed(&self, error: DeltaTableError) -> Error {
-        failed(self.name, &self.version, error)
+        match error {
+            DeltaTableError::Transaction { source: TransactionError::ObjectStore { .. } } => {
+                let version = self.attempted.load(Ordering::SeqCst);
+                Error::outcome_unknown(self.version.table().to_string(), version, error.to_string(), false)
+            }
+            error => failed(self.name, &self.version, error),
+        }
     }
 }
 
@@ -113,7 +126,7 @@ async fn load_from(log_store: LogStoreRef, version: &Version) -> Result<DeltaTab
 
 pub fn failed(action: &str, version: &Version, error: DeltaTableError) -> Error {
     let table = version.table();
-    use TransactionError::{CommitConflict, MaxCommitAttempts, ObjectStore, VersionAlreadyExists};
+    use TransactionError::{CommitConflict, MaxCommitAttempts, VersionAlreadyExists};
     // These prefixes of delta-rs's messages say nothing about the cause.
     let noise = ["Generic DeltaTable error: ", "Failed to convert into Arrow schema: "];
     let text = noise.iter().fold(error.to_string(), |text, noise| text.replace(noise, ""));
@@ -126,9 +139,7 @@ pub fn failed(action: &str, version: &Version, error: DeltaTableError) -> Error 
                 "{action} on '{table}' lost to another writer; run it again ({text})"
             ));
         }
-        DeltaTableError::Transaction { source: ObjectStore { .. } } => {
-            return Error::outcome_unknown(table.to_string(), version.number() + 1, text, false);
-        }
+
         other => DataFusionError::from(other),
     };
     match Error::from(cause) {

@@ -43,6 +43,7 @@ mod output;
 mod read;
 mod session;
 mod table;
+mod text_length;
 mod write;
 
 pub use approval::Destructive;

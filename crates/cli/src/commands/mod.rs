@@ -12,13 +12,33 @@ use crate::failure::Failure;
 use crate::output::{Format, print_text};
 use crate::script::lexer::{Kind, tokens};
 use crate::script::{Script, Statement};
-use crate::shell::{Flow, Shell};
+use crate::shell::Shell;
 use crate::terminal::say;
 
 /// How deep `\i` may nest. Only a file that includes itself comes near it.
 const MAX_INCLUDES: usize = 32;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    Continue,
+    Quit,
+}
+
+/// Stops at the first error.
+pub fn run_script(shell: &mut Shell, mut script: Script) -> Result<Flow, Failure> {
+    while let Some(statement) = script.next_statement()? {
+        if run(shell, &statement, script.name.as_deref())? == Flow::Quit {
+            return Ok(Flow::Quit);
+        }
+    }
+    Ok(Flow::Continue)
+}
+
+/// Runs a command, or else has the shell run the statement. `script` names the file that it came from.
 pub fn run(shell: &mut Shell, command: &Statement, script: Option<&str>) -> Result<Flow, Failure> {
+    if !command.is_command() {
+        return shell.run(command, script).map(|()| Flow::Continue);
+    }
     let refuse = |problem: String| {
         let place = script.map(|script| format!("{script}, line {}: ", command.line + 1)).unwrap_or_default();
         Failure::Refused(format!("{place}{problem}"))
@@ -52,7 +72,7 @@ pub fn run(shell: &mut Shell, command: &Statement, script: Option<&str>) -> Resu
         ("\\i", path) if !path.is_empty() => {
             let included = Script::open(&local_path(&unquoted(path))).map_err(refuse)?;
             shell.open_includes += 1;
-            let result = shell.run_script(included);
+            let result = run_script(shell, included);
             shell.open_includes -= 1;
             // A \q in the included file ends only that file.
             result?;

@@ -1,39 +1,17 @@
 //! Draws the bar.
 
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use console::{Term, truncate_str};
-
 use super::work::{Progress, Work};
-use crate::terminal::{counted, grouped};
+use crate::terminal::{counted, draw_bar, erase_bar, grouped};
 
 const DELAY: Duration = Duration::from_secs(1);
 const REDRAW: Duration = Duration::from_millis(100);
 const CELLS: usize = 20;
-
-/// Whether a bar is on the screen. Whoever writes to standard error holds the lock.
-static IS_SHOWN: Mutex<bool> = Mutex::new(false);
-
-/// Takes the bar off the screen, and keeps it off while the guard lives.
-pub fn erase() -> MutexGuard<'static, bool> {
-    let mut is_shown = IS_SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    if std::mem::take(&mut *is_shown) {
-        drop(Term::stderr().clear_line());
-    }
-    is_shown
-}
-
-/// Stops short of the margin, so that an echoed `^C` cannot wrap the line, which could then not be erased.
-fn draw(line: &str) {
-    let terminal = Term::stderr();
-    let mut is_shown = IS_SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
-    let line = truncate_str(line, usize::from(terminal.size().1).saturating_sub(8), "");
-    *is_shown = terminal.write_str(&format!("\r{line}\x1b[K")).is_ok();
-}
 
 /// Draws until it is stopped or dropped.
 #[derive(Default)]
@@ -51,10 +29,10 @@ impl Bar {
         let keep_drawing = move || {
             let mut pause = DELAY;
             while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-                draw(&line(&progress.work(), started.elapsed()));
+                draw_bar(&line(&progress.work(), started.elapsed()));
                 pause = REDRAW;
             }
-            drop(erase());
+            drop(erase_bar());
         };
         Self(thread::Builder::new().spawn(keep_drawing).ok().map(|thread| (running, thread)))
     }

@@ -3,5 +3,5 @@
 mod bar;
 mod work;
 
-pub use self::bar::{Bar, erase};
+pub use self::bar::Bar;
 pub use self::work::Progress;

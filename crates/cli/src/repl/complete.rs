@@ -10,13 +10,13 @@ use rustyline::completion::Pair;
 use tokio::runtime::Handle;
 
 use super::site::{READERS, Site, Wanted};
-use super::tty::is_key_waiting;
 use crate::catalog::{self, identifier, local_path};
 use crate::commands::help;
 use crate::keywords;
 use crate::output::Format;
 use crate::script::lexer::quoted;
 use crate::terminal::printable;
+use crate::tty::is_key_waiting;
 
 pub struct Names {
     pub context: SessionContext,

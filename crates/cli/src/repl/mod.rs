@@ -4,7 +4,6 @@ mod complete;
 mod highlight;
 mod history;
 mod site;
-mod tty;
 
 use std::borrow::Cow;
 
@@ -16,13 +15,13 @@ use rustyline::{Behavior, CompletionType, Config, Context};
 
 use self::complete::Names;
 use self::history::History;
+use crate::commands::{self, Flow};
 use crate::failure::{Effect, Failure};
 use crate::script::{Splitter, Statement};
-use crate::shell::{Flow, Shell};
+use crate::shell::Shell;
 use crate::signals::{SIGINT, SIGTERM};
 use crate::terminal::{counted, say};
-
-pub use self::tty::leave_ctrl_z_to_editor;
+use crate::tty;
 
 type Editor = rustyline::Editor<Helper, DefaultHistory>;
 
@@ -103,7 +102,7 @@ pub fn run(shell: &mut Shell) -> Result<(), Failure> {
 /// `None` after an error that does not end the session. The rest are skipped, as they may depend on it.
 fn run_all(shell: &mut Shell, statements: &[Statement]) -> Result<Option<Flow>, Failure> {
     for (index, statement) in statements.iter().enumerate() {
-        match shell.run(statement, None) {
+        match commands::run(shell, statement, None) {
             Ok(Flow::Continue) => {}
             Ok(Flow::Quit) => return Ok(Some(Flow::Quit)),
             Err(fatal @ (Failure::Output { .. } | Failure::Interrupted { signal: SIGTERM, .. })) => {

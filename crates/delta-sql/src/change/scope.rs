@@ -22,9 +22,9 @@ use sqlparser::ast::{self, ExprWithAlias, Ident, visit_expressions, visit_expres
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use crate::define::text_length;
 use crate::grammar::{Grammar, Parsed};
 use crate::table::Version;
+use crate::text_length::text_length;
 
 /// A column, perhaps after its table's alias, and its new value.
 pub type Assignment = (Vec<String>, ast::Expr);

@@ -8,16 +8,9 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use crate::grammar::{Grammar, Parsed};
+use crate::text_length::DECLARED_TEXT_TYPE;
 
-/// Where Spark records `char(n)` and `varchar(n)`, which Delta stores as plain text.
-const DECLARED_TEXT_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 const MAX_NESTING: usize = 32;
-
-/// The most characters that a column takes, if it has a limit.
-pub fn text_length(column: &Field) -> Option<usize> {
-    let declared = column.metadata().get(DECLARED_TEXT_TYPE)?;
-    declared.trim_start_matches("var").strip_prefix("char(")?.strip_suffix(')')?.parse().ok()
-}
 
 /// `name type [NOT NULL] [COMMENT 'text']`
 pub fn column(parser: &mut Parser<'_>) -> Parsed<Field> {

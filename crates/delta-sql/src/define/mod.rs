@@ -7,6 +7,6 @@ mod properties;
 mod warehouse;
 
 pub use alter::alter;
-pub use columns::text_length;
+
 pub use create::{create, is_registered, new_table};
 pub use warehouse::show_tables;

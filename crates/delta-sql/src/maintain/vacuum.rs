@@ -97,6 +97,13 @@ fn retention(version: &Version, retain: Option<TimeDelta>) -> Result<TimeDelta> 
     }
 }
 
+/// The latest version, and not the one that this statement first saw.
+async fn reopen(table: &TableHandle) -> Result<Version> {
+    let snapshot = table.open().await?.ok_or_else(|| table.dropped())?;
+    snapshot.metadata.require_writable(table)?;
+    Ok(Version { handle: table.clone(), snapshot })
+}
+
 async fn remove(version: &Version, retention: TimeDelta, mut files: Vec<Unused>) -> Result<CommandOutput> {
     let table = version.table();
     let mut outcome = version.outcome(None);
@@ -110,16 +117,21 @@ async fn remove(version: &Version, retention: TimeDelta, mut files: Vec<Unused>)
         let _ = start.commit().await?;
 
         // A RESTORE may have brought files back since they were chosen.
-        let latest =
-            Version { handle: table.clone(), snapshot: table.open().await?.ok_or_else(|| table.dropped())? };
+        let latest = reopen(table).await?;
         let live: HashSet<String> = latest.live_paths().into_iter().collect();
         files.retain(|file| !live.contains(&file.path));
 
         let removals: Vec<_> = files.iter().map(|file| file.remove(table)).collect();
-        let removed = stream::iter(removals).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>();
-        removed.await.map_err(DataFusionError::from)?;
-        let latest = Version { snapshot: table.open().await?.ok_or_else(|| table.dropped())?, ..latest };
-        let mut end = PlainOperation::on(&latest, "VACUUM END", [("status", "COMPLETED".to_owned())].into());
+        // A cancelled VACUUM starts no more deletions, and reports those that it made.
+        let cancellation = Cancellation::of(table.state.config()).unwrap_or_default();
+        let started = stream::iter(removals).take_until(cancellation.cancelled());
+        let removed = started.buffer_unordered(CONCURRENT_REQUESTS).try_collect::<Vec<()>>();
+        let removed = removed.await.map_err(DataFusionError::from)?.len();
+        let status = if removed == files.len() { "COMPLETED" } else { "FAILED" };
+        files.truncate(removed);
+
+        let latest = reopen(table).await?;
+        let mut end = PlainOperation::on(&latest, "VACUUM END", [("status", status.to_owned())].into());
         end.info.metrics = [("numDeletedFiles", files.len() as u64)].into();
         // The files are gone, so it is too late to cancel.
         (_, outcome) = end.commit_under(Cancellation::default()).await?;

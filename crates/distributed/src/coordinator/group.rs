@@ -220,6 +220,6 @@ pub fn require_row_count(arrived: u64, sent: u64) -> Result<()> {
 
 impl fmt::Debug for WorkerGroup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Crew").field("addresses", &self.addresses).finish_non_exhaustive()
+        f.debug_struct("WorkerGroup").field("addresses", &self.addresses).finish_non_exhaustive()
     }
 }

@@ -4,7 +4,7 @@
 //! HashJoinExec                     HashJoinExec
 //!   DataSourceExec: memory    →      OnCoordinatorExec
 //!   FileScanExec: *.csv                DataSourceExec: memory
-//!                                    LanesExec: *.csv
+//!                                    WorkerScanExec: *.csv
 //! ```
 
 use std::sync::Arc;

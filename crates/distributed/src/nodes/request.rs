@@ -71,7 +71,7 @@ impl ExecutionPlan for RequestExec {
     node_basics!();
 
     fn name(&self) -> &str {
-        "OrderExec"
+        "RequestExec"
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {

@@ -57,7 +57,7 @@ impl ExecutionPlan for WorkerScanExec {
     node_basics!();
 
     fn name(&self) -> &str {
-        "LanesExec"
+        "WorkerScanExec"
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {

@@ -127,7 +127,7 @@ impl Shard {
     pub async fn handle(&self, request: WorkerRequest, input: Batches) -> Result<Value> {
         Ok(match request {
             WorkerRequest::Open(_) | WorkerRequest::Profile(_) => {
-                return Err(invalid_message("the order is not for a shard"));
+                return Err(invalid_message("the request is not for a shard"));
             }
             WorkerRequest::FindMarker => {
                 json!(require_same_table(&self.insert, self.staging.is_announced().await?)?)

@@ -1,5 +1,8 @@
 //! The command line.
 
+mod size;
+mod workers;
+
 use std::collections::HashSet;
 use std::path::PathBuf;
 
@@ -8,10 +11,12 @@ use clap::FromArgMatches;
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand, ValueEnum, ValueHint};
 
+use self::size::parse_size;
+pub use self::workers::WorkerArguments;
+use self::workers::WorkerList;
 use crate::failure::Failure;
 use crate::output::Format;
 use crate::script::Script;
-use crate::worker::{WorkerArguments, WorkerList};
 
 const AFTER_HELP: &str = "\
 With neither -c nor -f, statements are read from standard input. On a terminal that is a REPL; type \\? there.
@@ -152,36 +157,4 @@ fn parse_param(text: &str) -> Result<(String, String), String> {
         return Err("a name takes letters, digits and '_'".into());
     }
     Ok((name.to_owned(), value.to_owned()))
-}
-
-pub fn parse_size(text: &str) -> Result<usize, String> {
-    let upper = text.to_uppercase();
-    let size = upper.trim_end_matches("IB").trim_end_matches('B');
-    let (number, unit) = size.split_at(size.find(char::is_alphabetic).unwrap_or(size.len()));
-    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == unit);
-    let bytes = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, power)| number * 1024_f64.powi(power as i32));
-    bytes
-        .filter(|bytes| *bytes >= 1.0)
-        .map(|bytes| bytes as usize)
-        .ok_or("write a size such as 512M or 4G".into())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_are_binary_in_any_spelling() {
-        for text in ["512M", "512mb", "512MiB", "0.5G", "536870912"] {
-            assert_eq!(parse_size(text), Ok(512 << 20), "{text}");
-        }
-        for text in ["", "0", "-1G", "lots", "5X"] {
-            assert!(parse_size(text).is_err(), "{text}");
-        }
-    }
 }
