@@ -16,7 +16,7 @@ pub struct Cancellation {
 }
 
 impl Cancellation {
-    /// The running statement's. `None` under a `DataFrame`, which is cancelled only by dropping it.
+    /// The running statement's handle. `None` under a `DataFrame`, where only dropping cancels.
     pub fn of(config: &SessionConfig) -> Option<Self> {
         config.get_extension::<Self>().as_deref().cloned()
     }
@@ -52,7 +52,8 @@ impl Cancellation {
         }
     }
 
-    /// Call this before sending a commit. From then on the statement reports its own end.
+    /// Call this before sending a commit. `supervise` then waits for the result instead of dropping
+    /// the work.
     pub fn defer(&self) -> Result<()> {
         // In this order, so that either `supervise` sees the flag or we see the cancellation.
         self.is_deferred.store(true, Ordering::SeqCst);

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-/// For each part, the items that reach into it, each with the stretch of its size that does.
-/// Every item appears, even an empty one, and its stretches leave no gap.
+/// Splits items of the given sizes into even parts. Each part lists its items with the byte range that
+/// it takes from each. Every item appears, even an empty one, and its ranges leave no gap.
 pub fn cut(sizes: &[u64], parts: usize) -> Vec<Vec<(usize, Range<u64>)>> {
     let total: u128 = sizes.iter().map(|&size| u128::from(size)).sum();
     let end_of = |part: usize| total * (part as u128 + 1) / parts as u128;

@@ -15,14 +15,14 @@ use futures::stream::{BoxStream, Stream, StreamExt};
 
 use crate::{Error, Result};
 
-/// What reading one piece of a data file may hold, decoded pages included.
+/// The memory allowed for reading one scan split, decoded pages included.
 const BYTES_PER_READER: usize = 48 << 20;
 
 #[derive(Debug, Clone)]
 pub struct MemoryBudget {
-    /// For the batch itself.
+    /// For the query's buffered rows.
     pub held: MemoryShare,
-    /// For hash tables of its keys.
+    /// For the hash tables of their keys.
     pub keys: MemoryShare,
     /// For reading the table and then for writing to it, which never overlap.
     pub files: MemoryShare,
@@ -38,7 +38,7 @@ impl MemoryBudget {
         }
     }
 
-    /// For a statement that runs inside another, in that one's share for files.
+    /// For a nested statement, such as the quarantine's insert. It divides the outer one's `files` share.
     pub fn nested(context: &TaskContext) -> Self {
         Self { is_nested: true, ..Self::dividing(Self::new(context).files.limit, context) }
     }
@@ -86,7 +86,7 @@ impl MemoryShare {
         }
     }
 
-    /// Memory that there is no doing without.
+    /// Reserves memory for something that cannot spill. Fails only if the pool is used up.
     pub fn require(&self, bytes: usize) -> Result<Reservation> {
         let reservation = self.reservation();
         reservation.require(bytes)?;

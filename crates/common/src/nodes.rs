@@ -32,7 +32,7 @@ pub fn only_child(mut children: Vec<Plan>) -> Result<Plan> {
 }
 
 /// `plan` or the nearest node below it that is a `T`, following first children. An embedder's
-/// optimiser rule may have wrapped it, as for tracing.
+/// optimiser rule may have wrapped our node in another, for example to trace it.
 pub fn find_node<T: ExecutionPlan>(plan: &Plan) -> Option<&T> {
     plan.downcast_ref().or_else(|| find_node(plan.children().first()?))
 }

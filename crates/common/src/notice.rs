@@ -51,7 +51,7 @@ impl fmt::Display for Notice {
 pub struct Notices(Arc<Mutex<Vec<Notice>>>);
 
 impl Notices {
-    /// The running statement's. Under a `DataFrame` nobody reads them, and they are only logged.
+    /// The running statement's list. Under a `DataFrame` there is none, and notices are only logged.
     pub fn of(config: &SessionConfig) -> Self {
         config.get_extension::<Self>().as_deref().cloned().unwrap_or_default()
     }

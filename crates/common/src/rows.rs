@@ -45,18 +45,18 @@ pub fn numbered(batches: Batches, width: usize) -> Batches {
     batches.map(number).boxed()
 }
 
-/// `columns` of `held`, followed by each row's position.
+/// The schema of a numbered batch: `columns` of `held`, and then the row's position.
 pub fn numbered_schema(held: &Schema, columns: &[usize]) -> SchemaRef {
     let fields = columns.iter().map(|&column| held.field(column).clone());
     Arc::new(Schema::new(fields.chain([Field::new("position", DataType::UInt32, false)]).collect_vec()))
 }
 
-/// The positions that end a numbered batch.
+/// The last column of a numbered batch.
 pub fn positions(batch: &RecordBatch) -> &UInt32Array {
     batch.column(batch.num_columns() - 1).as_primitive::<UInt32Type>()
 }
 
-/// Reads `columns` of `rows`, as numbered batches in their held order.
+/// Reads `columns` of `rows` from the buffer, as numbered batches in the buffer's order.
 pub fn select(held: &SpillBuffer, rows: RowSet, columns: Vec<usize>) -> Batches {
     let last = rows.max();
     let mut next = 0;

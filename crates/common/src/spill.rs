@@ -113,7 +113,7 @@ impl SpillBufferWriter {
     }
 }
 
-/// Copies text out of buffers that it shares with other rows, so that those can be freed.
+/// Copies view arrays' data into new buffers, so that the larger ones that they shared can be freed.
 pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
     let compact = |column: &ArrayRef| -> ArrayRef {
         match column.data_type() {

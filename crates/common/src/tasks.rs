@@ -1,4 +1,4 @@
-//! Waiting for work without letting its panic, or its depth, bring us down.
+//! Joins tasks, turning their panics into errors, and runs deep recursion on a large stack.
 
 use std::collections::BTreeMap;
 
@@ -11,12 +11,12 @@ use crate::{Error, Result};
 
 /// Waits for a task that is aborted if the wait is dropped.
 pub async fn join<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
-    task.await.map_err(stopped)?
+    task.await.map_err(join_error)?
 }
 
 /// Waits for a task that goes on if the wait is dropped.
 pub async fn detached<T>(task: &mut JoinHandle<Result<T>>) -> Result<T> {
-    task.await.map_err(stopped)?
+    task.await.map_err(join_error)?
 }
 
 /// Waits for all tasks and keeps their order. The first failure aborts the rest.
@@ -31,17 +31,17 @@ pub async fn join_all<T: 'static>(tasks: Vec<SpawnedTask<Result<T>>>) -> Result<
     Ok(done.into_values().collect())
 }
 
-/// Runs `work` on a stack of its own, unless the thread's is as large. Planning recurses as deep as
-/// a statement nests, and only the pages that it touches take memory.
+/// Runs `work` on a 64 MiB stack, allocating one if the thread's is smaller. Planning recurses as deep
+/// as a statement nests. Only the pages that are touched take memory.
 pub fn on_deep_stack<F: Future>(work: F) -> impl Future<Output = F::Output> {
     const BYTES: usize = 64 << 20;
     let mut work = Box::pin(work);
-    // With room to spare, so that a nested call finds enough.
+    // Allocate a little extra, so that a nested call does not allocate another stack.
     std::future::poll_fn(move |context| {
         stacker::maybe_grow(BYTES, BYTES + BYTES / 8, || work.as_mut().poll(context))
     })
 }
 
-fn stopped(error: JoinError) -> Error {
+fn join_error(error: JoinError) -> Error {
     Error::internal(format!("a task stopped: {error}"))
 }

@@ -1,7 +1,7 @@
 //! Finds the files that a path, a folder or a pattern stands for.
 //!
-//! A row that is not read is a lost fact, so a file is either listed, or bookkeeping such as
-//! `_SUCCESS`, or the cause of an error.
+//! No file may be skipped silently, since its rows would be lost. Each file is either listed,
+//! recognised as bookkeeping such as `_SUCCESS`, or reported as an error.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,9 +29,9 @@ pub struct Listing {
     /// The path as the user wrote it.
     pub path: String,
     pub url: ListingTableUrl,
-    /// Files that were passed over for their names.
+    /// Files such as `_SUCCESS`, skipped because their name or a folder's starts with `_` or `.`.
     pub bookkeeping: Vec<ListedFile>,
-    /// What stands before the pattern in `path`.
+    /// The part of `path` before the pattern.
     root: String,
     reads_subfolders: bool,
 }
@@ -94,7 +94,7 @@ impl Listing {
         empty.again().await
     }
 
-    /// The files that are there now.
+    /// Lists the same path again.
     pub async fn again(&self) -> Result<Self> {
         let path = &self.path;
         let found =
@@ -205,7 +205,7 @@ fn is_local(url: &Url, test: impl FnOnce(std::path::PathBuf) -> bool) -> bool {
     url.scheme() == "file" && url.to_file_path().is_ok_and(test)
 }
 
-/// The literal start of `path`, and the pattern after it. What exists is literal, however it looks.
+/// Splits `path` into a literal prefix and a glob. A local name that exists is never taken as a glob.
 fn split(path: &str) -> Result<(&str, Option<&str>)> {
     let is_remote = parse_location(path)?.scheme() != "file";
     let mut start = 0;

@@ -1,7 +1,7 @@
 //! Opens files with DataFusion's readers: Parquet always, and CSV and JSON if the session has no others.
 //!
-//! Left alone, those pass over files without a word and match CSV columns by position. So whatever
-//! they would read otherwise than it was listed is refused here.
+//! DataFusion's readers skip some files silently and match CSV columns by position. So a listing is
+//! refused here if they would read other files than it has, or CSV files with different headers.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -33,7 +33,7 @@ pub async fn open_stock(state: &SessionState, listing: Listing) -> Result<Arc<dy
     })?;
     let mut options = HashMap::new();
     if matches!(kind.to_lowercase().as_str(), "csv" | "json") {
-        // Guessed from the first rows alone, a later 5.5 in JSON would be read as 5.
+        // Infer from all rows: if the first ones held only integers, a later 5.5 in JSON would be read as 5.
         options.insert("format.schema_infer_max_rec".to_owned(), isize::MAX.to_string());
     }
     options

@@ -1,7 +1,7 @@
 //! A Bloom filter over hashes, in front of the hash table.
 //!
-//! Nearly every stored key is a miss. Here a miss reads one word of a small array, and takes a
-//! branch that the processor predicts.
+//! Nearly every stored key is absent from the batch. The filter rejects such a key with one read of a
+//! small array, and a branch that the processor predicts.
 
 /// With four bits set for each key, about one miss in 200 gets through.
 const KEYS_PER_WORD: usize = 4;
@@ -15,18 +15,18 @@ impl BloomFilter {
     }
 
     pub fn insert(&mut self, hash: u64) {
-        let (word, bits) = self.place(hash);
+        let (word, bits) = self.word_and_bits(hash);
         self.0[word] |= bits;
     }
 
     #[inline]
     pub fn may_hold(&self, hash: u64) -> bool {
-        let (word, bits) = self.place(hash);
+        let (word, bits) = self.word_and_bits(hash);
         self.0[word] & bits == bits
     }
 
     #[inline]
-    fn place(&self, hash: u64) -> (usize, u64) {
+    fn word_and_bits(&self, hash: u64) -> (usize, u64) {
         let word = ((u128::from(hash) * self.0.len() as u128) >> 64) as usize;
         (word, [0, 6, 12, 18].into_iter().fold(0, |bits, shift| bits | 1 << (hash >> shift & 63)))
     }

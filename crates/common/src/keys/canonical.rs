@@ -74,7 +74,7 @@ impl KeyColumn {
         })
     }
 
-    /// Nested values are never keys, but rows are compared by them. Their forms have no useful order.
+    /// Nested values are never keys, but conflict checks compare them. This encoding supports only equality.
     fn nested<'a>(array: &ArrayRef, parts: impl Fn(usize) -> Vec<KeyValue<'a>>) -> Self {
         let append = |mut form: Vec<u8>, part| {
             match part {
@@ -137,7 +137,7 @@ impl KeyColumn {
     }
 }
 
-/// Drawn anew in each process, so that no input is slow every time. These hashes are never stored.
+/// Random for each process, so that no input collides in every run. These hashes are never stored.
 static SEED: LazyLock<u64> = LazyLock::new(rand::random);
 
 #[inline(always)]
@@ -146,7 +146,7 @@ fn mix(hash: u64, value: KeyValue<'_>) -> u64 {
     match value {
         KeyValue::Null => hasher.write_i64(i64::MIN),
         KeyValue::Word(word) => hasher.write_i64(word),
-        // In whole words, which unlike a long `write` is inlined. The last word overlaps the one before.
+        // Hash 16 bytes at a time, which is inlined, unlike a long `write`. The last chunk may overlap.
         KeyValue::Bytes(bytes) if let Some(last) = bytes.last_chunk() => {
             bytes.as_chunks().0.iter().for_each(|word| hasher.write_u128(u128::from_le_bytes(*word)));
             hasher.write_u128(u128::from_le_bytes(*last).wrapping_add(bytes.len() as u128));
@@ -171,7 +171,7 @@ pub fn word_float(word: i64) -> f64 {
     f64::from_bits(if word < 0 { word ^ i64::MAX } else { word }.cast_unsigned())
 }
 
-/// The unscaled value of a decimal of more than 18 digits, from its form.
+/// The unscaled value of a decimal of more than 18 digits, from its canonical bytes.
 #[inline]
 pub fn wide_decimal(form: &[u8]) -> i128 {
     form.iter().fold(0, |value, &byte| value << 8 | i128::from(byte)) ^ i128::MIN

@@ -24,9 +24,9 @@ pub struct KeyTable {
 #[derive(Debug)]
 enum Index {
     Hashed(HashTable<u32>, BloomFilter),
-    /// One slot for each value from `least` up. Serial ids need no hashing, and are visited in order.
+    /// One slot for each value from `min_key` up. Serial ids need no hashing, and are visited in order.
     Dense {
-        least: i64,
+        min_key: i64,
         slots: Vec<u32>,
     },
 }
@@ -35,7 +35,7 @@ impl KeyTable {
     /// The most memory that a row takes here, beyond its key columns.
     pub const BYTES_PER_ROW: usize = 16;
 
-    /// The row of least `rank` leads its key. Without ranks, and among ties, the earliest does.
+    /// A key's leader is its row with the lowest `rank`. Without ranks, or in a tie, it is the earliest.
     pub fn new(keys: Keys, rank: Option<&KeyColumn>) -> Self {
         let mut repeats = Vec::new();
         let mut place = |leader: &mut u32, row: usize| {
@@ -46,10 +46,13 @@ impl KeyTable {
                 repeats.push(if wins { std::mem::replace(leader, row as u32) } else { row as u32 });
             }
         };
-        let index = if let Some((words, least, span)) = dense(&keys) {
+        let index = if let Some((words, min_key, span)) = dense(&keys) {
             let mut slots = vec![VACANT; span];
-            words.iter().enumerate().for_each(|(row, word)| place(&mut slots[(word - least) as usize], row));
-            Index::Dense { least, slots }
+            words
+                .iter()
+                .enumerate()
+                .for_each(|(row, word)| place(&mut slots[(word - min_key) as usize], row));
+            Index::Dense { min_key, slots }
         } else {
             let mut leaders = HashTable::with_capacity(keys.len());
             let mut bloom = BloomFilter::for_keys(keys.len());
@@ -86,7 +89,7 @@ impl KeyTable {
         self.repeats.iter().map(|&row| row as usize)
     }
 
-    /// Each of those rows with its leader.
+    /// Each repeat paired with its leader.
     pub fn repeats(&self) -> impl Iterator<Item = (usize, usize)> {
         self.repeat_rows()
             .filter_map(|row| Some((row, self.leader(&self.keys, row, || self.keys.hash(row))?)))
@@ -98,10 +101,10 @@ impl KeyTable {
             Index::Hashed(leaders, _) => {
                 leaders.find(hash(), |&leader| self.keys.same(leader as usize, keys, row))?
             }
-            Index::Dense { least, slots } => {
+            Index::Dense { min_key, slots } => {
                 let KeyValue::Word(word) = keys.columns[0].value(row) else { return None };
                 slots
-                    .get(usize::try_from(word.checked_sub(*least)?).ok()?)
+                    .get(usize::try_from(word.checked_sub(*min_key)?).ok()?)
                     .filter(|&&leader| leader != VACANT)?
             }
         };
@@ -109,11 +112,11 @@ impl KeyTable {
     }
 }
 
-/// The keys as words, with the least and their span, if they fill at least a third of it.
+/// The keys as integers, their minimum and the size of their range, if they fill at least a third of it.
 fn dense(keys: &Keys) -> Option<(&[i64], i64, usize)> {
     let [KeyColumn::Words(words)] = keys.columns.as_slice() else { return None };
-    let least = min(words).filter(|_| words.null_count() == 0)?;
+    let min_key = min(words).filter(|_| words.null_count() == 0)?;
     let width =
-        usize::try_from(max(words)?.checked_sub(least)?).ok().filter(|&width| width < 3 * words.len())?;
-    Some((words.values(), least, width + 1))
+        usize::try_from(max(words)?.checked_sub(min_key)?).ok().filter(|&width| width < 3 * words.len())?;
+    Some((words.values(), min_key, width + 1))
 }
