@@ -31,7 +31,7 @@ pub struct Action {
 }
 
 impl Action {
-    /// Reads JSON lines. The error completes a sentence about the file.
+    /// Parses JSON lines. The error is a phrase to follow the file's name, such as "is empty".
     pub(crate) fn parse_lines(bytes: &[u8]) -> Result<Vec<Self>, String> {
         match serde_json::Deserializer::from_slice(bytes).into_iter().collect::<Result<Vec<_>, _>>() {
             Ok(actions) if actions.is_empty() => Err("is empty".into()),
@@ -142,7 +142,8 @@ pub struct Metadata {
     pub rest: Map<String, Value>,
 }
 
-/// By meaning: a checkpoint keeps only the fields that the protocol names, and may spell them otherwise.
+/// Ignores unknown fields: a checkpoint keeps only those that the protocol names, and may spell them
+/// otherwise.
 impl PartialEq for Metadata {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id

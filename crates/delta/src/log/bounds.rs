@@ -53,7 +53,7 @@ impl ValueRange<'_> {
         }
     }
 
-    /// Writers cut long text to a prefix, so the maximum also covers whatever starts with it.
+    /// Whether `value` is at most the maximum, or starts with it, since writers truncate long text.
     #[inline]
     pub fn reaches(&self, value: KeyValue<'_>) -> bool {
         match (value, self.max) {
@@ -64,7 +64,7 @@ impl ValueRange<'_> {
     }
 }
 
-/// The bounds last worked out for a file, so that repeated loads parse its statistics once.
+/// Caches a file's bounds for the columns last asked for, so that repeated loads parse its statistics once.
 #[derive(Debug, Default)]
 pub(crate) struct BoundsCache(Mutex<Option<Arc<FileBounds>>>);
 
@@ -160,16 +160,17 @@ fn widen(min: &Json, max: &Json, data_type: &DataType) -> Option<ArrayRef> {
             ends.map(|(end, _)| Date32Type::parse(end.as_str()?).map(i64::from)).collect::<Int64Array>(),
         ),
         DataType::Timestamp(..) => {
-            Arc::new(ends.map(|(end, way)| timestamp(end, way)).collect::<Int64Array>())
+            Arc::new(ends.map(|(end, direction)| timestamp(end, direction)).collect::<Int64Array>())
         }
         DataType::Float32 | DataType::Float64 => {
             // A FLOAT is logged with just enough digits to tell it from its neighbours.
-            let float =
-                |(end, way): (&Json, i64)| end.as_f64().map(|v| v + way as f64 * (v.abs() * 1e-6 + 1e-44));
+            let float = |(end, direction): (&Json, i64)| {
+                end.as_f64().map(|v| v + direction as f64 * (v.abs() * 1e-6 + 1e-44))
+            };
             Arc::new(ends.map(float).collect::<Float64Array>())
         }
         &DataType::Decimal128(digits, scale) => {
-            let ends = ends.map(|(end, way)| decimal(end, way, digits, scale));
+            let ends = ends.map(|(end, direction)| decimal(end, direction, digits, scale));
             Arc::new(ends.collect::<Decimal128Array>().with_data_type(data_type.clone()))
         }
         DataType::Utf8View => Arc::new(StringViewArray::from_iter([min.as_str(), max.as_str().map(prefix)])),
@@ -179,24 +180,24 @@ fn widen(min: &Json, max: &Json, data_type: &DataType) -> Option<ArrayRef> {
 }
 
 /// Timestamps are cut to milliseconds. Before 1973, a zone's offset may have lost its seconds too.
-fn timestamp(end: &Json, way: i64) -> Option<i64> {
+fn timestamp(end: &Json, direction: i64) -> Option<i64> {
     const YEAR_1973: i64 = 94_694_400_000_000;
     let micros = string_to_datetime(&chrono::Utc, end.as_str()?).ok()?.timestamp_micros();
-    micros.checked_add(way * if micros < YEAR_1973 { 60_001_000 } else { 1_000 })
+    micros.checked_add(direction * if micros < YEAR_1973 { 60_001_000 } else { 1_000 })
 }
 
 /// Decimals pass through a 64-bit float, and in delta-rs through an integer that saturates.
-fn decimal(end: &Json, way: i64, digits: u8, scale: i8) -> Option<i128> {
+fn decimal(end: &Json, direction: i64, digits: u8, scale: i8) -> Option<i128> {
     if matches!(end.as_i64(), Some(i64::MIN | i64::MAX)) {
         return None;
     }
     let unscaled = end.as_f64().or_else(|| end.as_str()?.parse().ok())? * 10_f64.powi(scale.into());
-    let widened = unscaled + way as f64 * (unscaled.abs() * 1e-14 + 1.0);
+    let widened = unscaled + direction as f64 * (unscaled.abs() * 1e-14 + 1.0);
     (widened.abs() < 10_f64.powi(digits.into())).then_some(widened as i128)
 }
 
-/// Spark ends a cut maximum with a character that it takes for the greatest, but that is not.
-/// A cut through a surrogate pair leaves a question mark before it.
+/// Strips the marker that Spark appends to a truncated maximum, since some characters sort above it.
+/// Truncating within a surrogate pair also leaves a question mark before the marker.
 fn prefix(max: &str) -> &str {
     match max.trim_end_matches(['\u{7f}', '\u{fffd}', char::MAX]) {
         cut if cut.len() < max.len() => cut.trim_end_matches('?'),

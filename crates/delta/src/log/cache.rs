@@ -85,8 +85,8 @@ impl TableCache {
         Ok(table)
     }
 
-    /// Without options, the store that the session has for the URL; otherwise a new connection,
-    /// which the session gets too.
+    /// Without options, the store that the session has for the URL. With options, a connection made
+    /// from them, which is also registered with the session.
     fn store(
         &self,
         url: &Url,

@@ -43,7 +43,7 @@ impl TableRoot {
     pub(crate) async fn read_checkpoint(&self, version: u64, files: &[ObjectMeta]) -> Result<Vec<Action>> {
         let paths = files.iter().map(|file| file.location.clone()).collect();
         let mut actions = self.read_checkpoint_files(version, paths).await?;
-        // The path is a name or a URI, and the file always lies in this folder.
+        // A sidecar's path is a name or a URI, but the file is always in `_sidecars`.
         let sidecar = |action: &Action| {
             let name = action.sidecar.as_ref()?.path.rsplit('/').next()?;
             Some(

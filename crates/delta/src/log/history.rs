@@ -16,7 +16,7 @@ use crate::actions::{Action, Remove};
 
 const CONCURRENT_REQUESTS: usize = 16;
 
-/// One entry of the log.
+/// One commit file, parsed.
 #[derive(Debug)]
 pub struct LoggedCommit {
     pub version: u64,
@@ -36,7 +36,7 @@ impl LoggedCommit {
 }
 
 impl Table {
-    /// The entries that the log still has among `versions`, newest first.
+    /// The commits among `versions` that the log still has, newest first.
     pub async fn commits(
         self: &Arc<Self>,
         versions: RangeInclusive<u64>,
@@ -89,7 +89,7 @@ impl Table {
 
     /// Fails if VACUUM has taken a file that `earlier` has and `latest` does not.
     pub async fn require_files(&self, earlier: &Snapshot, latest: &Snapshot) -> Result<()> {
-        let look = |file: Arc<DataFile>| async move {
+        let check_file = |file: Arc<DataFile>| async move {
             if let Some(vector) = file.add.deletion_vector.clone() {
                 match self.deleted_rows(vector).await {
                     Err(Error::DamagedTable { .. }) => {
@@ -101,7 +101,7 @@ impl Table {
             self.require_file(earlier.version, &file.add.path).await.map(drop)
         };
         stream::iter(earlier.files_since(Some(latest)))
-            .map(look)
+            .map(check_file)
             .buffered(CONCURRENT_REQUESTS)
             .boxed()
             .try_collect()

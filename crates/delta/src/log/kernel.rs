@@ -19,8 +19,8 @@ const DEFAULT_CHECKPOINT_INTERVAL: u64 = 100;
 impl TableRoot {
     /// The table as the kernel and delta-rs address it.
     ///
-    /// They turn paths into URLs and back without escaping, so that `a%41` becomes `aA`. A folder
-    /// with such a name is shown to them as the root of a store of its own.
+    /// They turn paths into URLs and back without escaping, so that `a%41` becomes `aA`. A table with
+    /// such a path is given to them as the root of a prefixed store, under a made-up URL.
     pub fn log_store(&self) -> LogStoreRef {
         let url = self.runtime_url();
         let is_misread = self.prefix.as_ref().contains(['%', '\\', '[', ']', '^', '|', '@'])

@@ -1,4 +1,4 @@
-//! What is known of a table, in a form that another machine can take up without reading the log.
+//! Serialisable snapshots and metadata, which a worker can use without reading the log.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub struct PortableSnapshot {
     version: u64,
     metadata: PortableMetadata,
     files: Vec<Add>,
-    /// The path and the size of its log file.
+    /// The path and the size of the snapshot's anchor.
     anchor: (String, u64),
     last_entry: Option<EntryDigest>,
     domains: HashMap<String, String>,
@@ -54,7 +54,7 @@ impl PortableSnapshot {
         Self { files, ..Self::without_files(snapshot) }
     }
 
-    /// It must never be committed on.
+    /// For reading only: the result lacks state that a commit needs.
     pub fn restore(self, table: &Table) -> Result<Arc<Snapshot>> {
         let location = Path::parse(self.anchor.0).map_err(|error| table.damaged(error))?;
         Ok(Arc::new(Snapshot {

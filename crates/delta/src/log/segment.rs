@@ -53,7 +53,7 @@ impl LogSegment {
         Self { files, ..segment }
     }
 
-    /// Forgets all that came after `version`.
+    /// Drops the commits and checkpoints after `version`.
     pub fn truncate(&mut self, version: u64) {
         self.entries.retain(|&listed, _| listed <= version);
         self.checkpoints.retain(|&listed, _| listed <= version);
@@ -88,7 +88,7 @@ impl LogSegment {
         self.last_checkpoint() > Some(version)
     }
 
-    /// Whether the listed entries carry on from `base`.
+    /// Whether `base` can be updated by replaying the listed commits.
     pub fn continues(&self, base: &Snapshot) -> bool {
         self.anchors(base) == Some(true)
             && !self.has_checkpoint_after(base.version)
@@ -126,7 +126,7 @@ impl TableRoot {
         if !self.store.is_local() {
             return self.list_log(Some(base.version)).await;
         }
-        // A disk lists the whole folder whatever the offset, so ask for each name instead.
+        // A local disk lists the whole folder whatever the offset, so probe each version by name instead.
         let mut files = Vec::new();
         let mut misses = 0;
         for version in base.version + 1.. {

@@ -1,4 +1,4 @@
-//! A table at one version, and how log entries move it to the next.
+//! A table at one version, and the log replay that builds it.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -17,7 +17,7 @@ pub struct Snapshot {
     pub version: u64,
     pub metadata: Arc<TableMetadata>,
     pub files: Vec<Arc<DataFile>>,
-    /// The log file of `version`. While it stands unchanged, this is still the same table.
+    /// The log file of `version`. If it changes or vanishes, the table may have been replaced.
     pub(crate) anchor: ObjectMeta,
     pub(crate) history: History,
 }
@@ -31,7 +31,7 @@ pub(crate) struct History {
     pub domains: HashMap<String, String>,
     /// The last version that was, or may have been, a VACUUM.
     pub last_vacuum: Option<u64>,
-    /// A digest of the last entry, unless the snapshot came straight from a checkpoint.
+    /// A digest of the last commit file, unless the snapshot came straight from a checkpoint.
     pub last_entry: Option<EntryDigest>,
 }
 
@@ -110,7 +110,7 @@ impl fmt::Debug for Snapshot {
     }
 }
 
-/// Applies log entries, oldest first, to a checkpoint, an earlier snapshot or nothing.
+/// Applies commits, oldest first, to a checkpoint, an earlier snapshot or an empty table.
 #[derive(Default)]
 pub(crate) struct Replay {
     protocol: Option<Protocol>,
@@ -118,9 +118,9 @@ pub(crate) struct Replay {
     history: History,
     /// The files that the replay started from, and then each that it added.
     files: Vec<Arc<DataFile>>,
-    /// For a file that an entry named, where in `files` it is live, if it is.
+    /// For each file that the replay added or removed: its index in `files`, or `None` if removed.
     live_at: foldhash::HashMap<String, Option<usize>>,
-    /// What holds for as long as no entry brings a protocol or metadata.
+    /// The earlier snapshot's metadata, reused unless a commit has a `protocol` or `metaData` action.
     inherited: Option<Arc<TableMetadata>>,
 }
 
@@ -137,7 +137,7 @@ impl Replay {
     pub fn of_checkpoint(version: u64, actions: Vec<Action>) -> Self {
         let mut replay = Self::default();
         replay.apply_actions(version, actions);
-        // A checkpoint does not say which operations it sums up.
+        // A checkpoint records no operations, so assume that one of them was a VACUUM.
         replay.history.last_vacuum = Some(version);
         replay
     }

@@ -18,7 +18,7 @@ type SharedSnapshot = Arc<OnceCell<Option<Arc<Snapshot>>>>;
 
 /// The snapshots that one statement has read so far, as an extension of its configuration.
 pub struct StatementSnapshots {
-    /// The statement's start. A session that is built from its state must not inherit the snapshots.
+    /// The statement's start time. It keeps a session built from this state from reusing the snapshots.
     started: Option<DateTime<Utc>>,
     by_table: Mutex<HashMap<Url, SharedSnapshot>>,
 }

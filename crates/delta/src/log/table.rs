@@ -25,7 +25,7 @@ const LOAD_ATTEMPTS: usize = 5;
 /// A table's folder, and the last snapshot that was read from it.
 pub struct Table {
     root: TableRoot,
-    /// It is verified against the log before each use.
+    /// Verified against the log before each use.
     pub(crate) cached: Mutex<Option<Arc<Snapshot>>>,
 }
 
@@ -68,7 +68,7 @@ impl Table {
         Ok(!self.is_local_file() && self.list_since_checkpoint(u64::MAX).await?.latest().is_some())
     }
 
-    /// `None` if the log does not carry on from `base`.
+    /// Replays the commits after `base`. `None` if the table must be loaded afresh instead.
     async fn advance(&self, base: Arc<Snapshot>) -> Result<Option<Latest>> {
         let segment = self.list_since(&base).await?;
         let snapshot = match segment.latest() {
@@ -81,8 +81,8 @@ impl Table {
         Ok(snapshot.map(|snapshot| Latest { snapshot: Some(snapshot), is_leased: segment.is_leased }))
     }
 
-    /// The last version up to `until` that the log leads to, read without the cache.
-    /// A listing is not atomic, so what looks like damage counts only if it persists.
+    /// Loads the latest version up to `until`, without the cache. A listing is not atomic, so the log
+    /// is reported as damaged only if several attempts agree.
     pub(crate) async fn load(&self, until: u64) -> Result<Latest> {
         let mut attempts = 1;
         loop {
@@ -104,7 +104,8 @@ impl Table {
         let mut start = Replay::default();
         if let Some((&version, files)) = segment.checkpoints.last_key_value() {
             start = Replay::of_checkpoint(version, self.read_checkpoint(version, files).await?);
-            // Only the entry has the in-commit timestamp that the next one must exceed.
+            // Replay this commit too: the next in-commit timestamp must exceed its own, which
+            // checkpoints omit.
             if version == latest && start.has_in_commit_timestamps() && segment.entries.contains_key(&version)
             {
                 from = version;

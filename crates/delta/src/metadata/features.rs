@@ -1,4 +1,4 @@
-//! The table features whose rules this crate keeps. Any other is refused by name.
+//! The table features that this crate supports. Any other is refused by name.
 
 use itertools::Itertools;
 
@@ -21,7 +21,7 @@ const SUPPORTED: [&str; 20] = [
     "typeWidening-preview",
     "v2Checkpoint",
     "vacuumProtocolCheck",
-    // These bind a writer only through a column, and such a column is refused on its own.
+    // These matter only to a column that uses them, and such a column is refused separately.
     "allowColumnDefaults",
     "identityColumns",
     "variantType",

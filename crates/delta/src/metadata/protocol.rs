@@ -1,4 +1,4 @@
-//! Which features a protocol has, and the least that it must rise to gain another.
+//! The features of a protocol, and the smallest upgrade that adds another.
 
 use itertools::Itertools;
 
@@ -7,7 +7,7 @@ use super::table::{TableMetadata, timestamp_ntz_among};
 use crate::actions::Protocol;
 use crate::store::TableRoot;
 
-/// The features that a reader version and a writer version imply, before features were listed.
+/// Legacy features, each with the reader and writer versions that imply it.
 const IMPLIED: [(&str, u32, u32); 7] = [
     ("appendOnly", 1, 2),
     ("invariants", 1, 2),
@@ -17,7 +17,7 @@ const IMPLIED: [(&str, u32, u32); 7] = [
     ("columnMapping", 2, 5),
     ("identityColumns", 1, 6),
 ];
-const BINDING_READERS: [&str; 6] = [
+const READER_FEATURES: [&str; 6] = [
     "columnMapping",
     "deletionVectors",
     "timestampNtz",
@@ -50,16 +50,17 @@ impl Protocol {
             }
             None => {
                 self.min_writer_version = WRITERS_LIST_FEATURES;
-                if BINDING_READERS.contains(&feature) {
+                if READER_FEATURES.contains(&feature) {
                     self.min_reader_version = READERS_LIST_FEATURES;
                 }
             }
         }
         features.push(feature.to_owned());
         if self.min_reader_version == READERS_LIST_FEATURES {
-            let binding = features.iter().filter(|name| BINDING_READERS.contains(&name.as_str())).cloned();
+            let for_readers =
+                features.iter().filter(|name| READER_FEATURES.contains(&name.as_str())).cloned();
             let listed = self.reader_features.take().unwrap_or_default();
-            self.reader_features = Some(listed.into_iter().chain(binding).unique().collect());
+            self.reader_features = Some(listed.into_iter().chain(for_readers).unique().collect());
         }
         if self.min_writer_version == WRITERS_LIST_FEATURES {
             self.writer_features = Some(features);
@@ -73,7 +74,7 @@ impl TableMetadata {
         self.protocol.all_features()
     }
 
-    /// The notice for a commit that shut older engines out. `earlier` is `None` for a new table.
+    /// The notice for a commit that upgraded the protocol. `earlier` is `None` for a new table.
     pub(crate) fn protocol_notice(&self, table: &TableRoot, earlier: Option<&Self>) -> Option<String> {
         let lowest = lowest_protocol(false);
         let before = earlier.map_or(&lowest, |earlier| &earlier.protocol);

@@ -158,7 +158,7 @@ impl SchemaEditor {
         json!({ "name": field.name(), "type": data_type, "nullable": true, "metadata": metadata })
     }
 
-    /// `data_type` comes from [`storable_type`].
+    /// The log's JSON for a type that [`storable_type`] gave.
     pub fn data_type(&mut self, data_type: &DataType) -> Value {
         match data_type {
             DataType::Struct(fields) => {

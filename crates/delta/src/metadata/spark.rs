@@ -39,7 +39,7 @@ fn parse_whole(sql: &str) -> Result<ast::Expr, ParserError> {
 fn translate(expr: &ast::Expr, columns: &DFSchema) -> Result<Option<ast::Expr>, ParserError> {
     let function = match expr {
         ast::Expr::Function(function) => function,
-        // To Spark this is text, but delta-rs quotes column names so.
+        // Spark reads "x" as a string, but delta-rs writes column names in double quotes.
         ast::Expr::Value(value) => {
             let Value::DoubleQuotedString(text) = &value.value else { return Ok(None) };
             let is_column = columns.has_column_with_unqualified_name(text);
@@ -70,7 +70,7 @@ fn translate(expr: &ast::Expr, columns: &DFSchema) -> Result<Option<ast::Expr>, 
     parse_whole(&sql).map(Some)
 }
 
-/// In Spark, 3 / 2 is 1.5.
+/// Makes integer division give a float, as in Spark, where 3 / 2 is 1.5.
 pub(crate) fn divide_exactly(expr: Expr, columns: &DFSchema) -> Result<Expr> {
     let rewritten = expr.transform_up(|expr| match expr {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right })

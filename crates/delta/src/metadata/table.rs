@@ -77,7 +77,7 @@ impl TableMetadata {
         })
     }
 
-    /// Refuses a table whose rules for writers we cannot keep.
+    /// Refuses a table with a writer feature or a column type that we do not support.
     pub fn require_writable(&self, table: &TableRoot) -> Result<()> {
         if let Some(feature) = unwritable_feature(&self.protocol) {
             return Err(table.unsupported(feature));
@@ -184,7 +184,7 @@ impl TableMetadata {
         let invariants = all_fields(&self.columns).into_iter().filter_map(|field| {
             let stored = field.metadata().get("delta.invariants")?;
             let parsed: Value = serde_json::from_str(stored).unwrap_or_default();
-            // One that cannot be read goes on as it is, and is refused when it fails to parse.
+            // If the JSON cannot be read, pass it on as SQL. It fails to parse, which refuses the table.
             let sql = parsed["expression"]["expression"].as_str().unwrap_or(stored).to_owned();
             Some(Expression { name: format!("invariant of column {}", field.name()), sql })
         });
@@ -204,7 +204,7 @@ impl TableMetadata {
         Some(Expression { name: format!("generated column {}", field.name()), sql })
     }
 
-    /// Writers spell binary partition values in different ways, so the stored ones cannot be known.
+    /// Refuses to compare a binary partition column, since writers encode its values in different ways.
     pub fn require_comparable<'a>(
         &self,
         table: &TableRoot,
@@ -224,7 +224,7 @@ impl TableMetadata {
         self.columns[column].metadata().contains_key("CURRENT_DEFAULT")
     }
 
-    /// Whether rows checked and written for `other` are just as right for this table.
+    /// Whether rows that were validated and written for `other` are valid for this table too.
     pub fn takes_rows_like(&self, other: &Self) -> bool {
         self.columns == other.columns
             && self.physical == other.physical

@@ -1,4 +1,4 @@
-//! Changes to a table's metadata that a statement asks for by name.
+//! Explicit changes to a table's columns, properties and features.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::store::TableRoot;
 /// What `CREATE TABLE` or `ALTER TABLE` declares.
 #[derive(Debug, Default)]
 pub struct MetadataUpdate {
-    /// Columns to add, with their nullability and action.
+    /// Columns to add, with their nullability and field metadata.
     pub columns: Fields,
     /// Properties to set or, without a value, to remove.
     pub properties: Vec<(String, Option<String>)>,
@@ -28,9 +28,12 @@ impl TableMetadata {
         let mut action = self.action.clone();
         update.features.iter().for_each(|feature| protocol.require(feature));
         for (name, value) in &update.properties {
-            // The names that mean something to us ignore letter case, so one spelling must replace another.
-            let folds = ["delta.", "insertnew."].iter().any(|prefix| name.to_lowercase().starts_with(prefix));
-            action.configuration.retain(|stored, _| stored != name && !(folds && names::same(stored, name)));
+            // `delta.*` and `insertNew.*` names ignore letter case, so a new spelling replaces the old one.
+            let ignores_case =
+                ["delta.", "insertnew."].iter().any(|prefix| name.to_lowercase().starts_with(prefix));
+            action
+                .configuration
+                .retain(|stored, _| stored != name && !(ignores_case && names::same(stored, name)));
             action.configuration.extend(value.clone().map(|value| (name.clone(), value)));
         }
         if update.features.contains(&"columnMapping") {

@@ -6,7 +6,7 @@ use serde_json::Value;
 const TYPE_CHANGES: &str = "delta.typeChanges";
 const INTEGERS: [&str; 4] = ["byte", "short", "integer", "long"];
 
-/// The first change in the field's history that old files cannot be read through, in words.
+/// Describes the first of the field's recorded type changes that is not a widening.
 pub(crate) fn unsupported_change(field: &Field) -> Option<String> {
     let changes: Vec<Value> = serde_json::from_str(field.metadata().get(TYPE_CHANGES)?).ok()?;
     let mut pairs = changes.iter().map(|change| (change["fromType"].as_str(), change["toType"].as_str()));
@@ -32,7 +32,7 @@ struct Digits {
     fraction: u8,
 }
 
-/// Enough for every value. The protocol asks for more, but Spark's preview of the feature did not.
+/// The digits that every value of a type needs. The protocol demands more, but Spark's preview did not.
 fn digits(name: &str) -> Option<Digits> {
     let (precision, fraction): (u8, u8) = match name {
         "byte" => (3, 0),

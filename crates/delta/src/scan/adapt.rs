@@ -1,4 +1,4 @@
-//! Moves a column between a data file's names and types and the table's.
+//! Converts a column between a data file's names and types and the table's.
 //!
 //! A file may be older than the table: it can lack fields, or hold narrower types. Under column
 //! mapping its fields have other names too.

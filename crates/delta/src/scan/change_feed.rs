@@ -4,7 +4,7 @@
 //! inserts and those of a removed file are deletes. A file that is removed and added again, with
 //! another deletion vector, gives the rows on which the two vectors differ.
 //!
-//! The feed's own columns are constant in most files, so they travel as partition values.
+//! `_change_type` and the commit columns are constant in most files, so they are passed as partition values.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -66,12 +66,12 @@ impl DeltaTableProvider {
             changes.extend(changes_of(table, commit, metadata)?);
         }
         // A `remove` need not give the size, and VACUUM may have taken the file.
-        let look = |Change { version, add, rows }| async move {
+        let with_size = |Change { version, add, rows }| async move {
             let size = table.require_file(version, &add.path).await?;
             Ok::<_, Error>(ScanFile { file: DataFile::new(Add { size, ..add }), rows })
         };
         let files =
-            stream::iter(changes).map(look).buffered(CONCURRENT_REQUESTS).boxed().try_collect().await?;
+            stream::iter(changes).map(with_size).buffered(CONCURRENT_REQUESTS).boxed().try_collect().await?;
         let scan = FileScan::with_schema(table, metadata, feed_schema(metadata));
         Ok(Self::of_files(scan, files, format!("changes={from}..={to}")))
     }

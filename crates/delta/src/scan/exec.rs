@@ -72,7 +72,7 @@ impl DeltaScanExec {
             ScanFile { file, rows: FileRows::Within(_) } => {
                 Some(ScanFile { file: Arc::clone(file), rows: FileRows::Within(bytes) })
             }
-            // Chosen rows stay together, in the part where their file starts.
+            // An explicit row selection is not split. It goes to the part where its file starts.
             chosen => (bytes.start == 0).then(|| chosen.clone()),
         };
         let sizes = self.files.iter().map(|part| part.file.size()).collect_vec();
@@ -167,7 +167,7 @@ impl ExecutionPlan for DeltaScanExec {
         self.predicate.as_ref().map_or(Ok(TreeNodeRecursion::Continue), visit)
     }
 
-    /// Takes the dynamic filters of joins and top-k sorts for pruning. The query's own came through `scan`.
+    /// Takes the dynamic filters of joins and top-k sorts for pruning. Static ones came through `scan`.
     fn handle_child_pushdown_result(
         &self,
         phase: FilterPushdownPhase,

@@ -33,7 +33,8 @@ impl FileBytes {
         let wanted = size.saturating_sub(TAIL_BYTES)..size;
         let tail = match store.get_range(&path, wanted.clone()).await {
             Ok(tail) if tail.len() as u64 == wanted.end - wanted.start => tail,
-            // A range past the end of a file that was cut short fails like an outage would.
+            // Reading past the end of a truncated file fails like an outage, so check the size to tell
+            // which.
             Err(error) if store.head(&path).await.map_or(true, |file| file.size == size) => {
                 return Err(error.into());
             }

@@ -82,7 +82,7 @@ impl FileScan {
         filter.columns().iter().map(|&column| self.columns[column].clone()).collect()
     }
 
-    /// For each of `files`, whether the log leaves open that it has a matching row. Opens no file.
+    /// For each of `files`, whether its logged statistics allow a matching row. Opens no file.
     pub fn may_match<'a>(
         &self,
         files: impl IntoIterator<Item = &'a Arc<DataFile>>,

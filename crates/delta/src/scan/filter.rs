@@ -11,10 +11,10 @@ pub trait ScanFilter: fmt::Debug + Send + Sync {
     /// The columns that it tests, as positions among the scan's.
     fn columns(&self) -> &[usize];
 
-    /// For each container, which has one range for each of those columns: false only if none of its rows can match.
+    /// False for each container in which no row can match. A container has one range for each tested column.
     fn may_match(&self, containers: &[Vec<ValueRange<'_>>]) -> Vec<bool>;
 
-    /// For Parquet's Bloom filters: a matching row equals one of each of these lists of values. Each
-    /// list comes with the position of its first column within [`columns`](Self::columns).
+    /// For Parquet's Bloom filters: sets of values, each of which a matching row must be in. Each set
+    /// comes with the position of its first column within [`columns`](Self::columns).
     fn required_values(&self) -> Vec<(usize, &Keys)>;
 }

@@ -94,7 +94,7 @@ impl PruningStatistics for RangeStatistics<'_> {
 
     fn max_values(&self, column: &Column) -> Option<ArrayRef> {
         let (ranges, data_type) = self.ranges(column)?;
-        // NaN is greater than any number.
+        // NaN sorts above every number, so the maximum is unknown if there may be one.
         to_array(
             ranges.map(|range| if range.may_hold_nan { KeyValue::Null } else { range.max }),
             data_type,

@@ -46,7 +46,7 @@ impl DeltaTableProvider {
         Ok(Self { table: Arc::clone(table), columns: columns.into(), fixed: None })
     }
 
-    /// The table at `version`. If its rows are gone, the error says what took them.
+    /// The table at `version`. If its files are gone, the error names log clean-up or VACUUM as the cause.
     pub async fn at_version(table: &Arc<Table>, version: u64, session: &dyn Session) -> Result<Self> {
         let latest = table.snapshot(session).await?;
         let snapshot = table.snapshot_at(version, &latest).await?;
@@ -63,7 +63,7 @@ impl DeltaTableProvider {
         self.fixed.is_none()
     }
 
-    /// Takes up the schema of the statement's version, and gives that version.
+    /// Updates the schema to that of the statement's snapshot, and returns the snapshot.
     pub async fn refresh(&self, session: &dyn Session) -> Result<Arc<Snapshot>> {
         let snapshot = self.table.snapshot(session).await?;
         *self.columns.lock() = query_scan(&self.table, &snapshot.metadata, session);
@@ -105,7 +105,7 @@ fn query_scan(table: &Arc<Table>, metadata: &Arc<TableMetadata>, session: &dyn S
     FileScan::with_schema(table, metadata, Arc::new(Schema::new(fields)))
 }
 
-/// Whether the log's partition values settle `filter` for every row of a file.
+/// Whether `filter` can be evaluated from partition values alone.
 fn is_partition_filter(filter: &Expr, metadata: &TableMetadata) -> bool {
     let needs_more = |expr: &Expr| {
         Ok(match expr {

@@ -24,7 +24,7 @@ pub(crate) struct Leaf<'a> {
     pub table_type: &'a DataType,
 }
 
-/// The statistics of one column for consecutive stretches of rows.
+/// The statistics of one column for consecutive row ranges: a row group, or its pages.
 struct Containers {
     first_rows: Vec<usize>,
     mins: KeyColumn,
@@ -50,22 +50,22 @@ impl Pruner<'_> {
         if rows == 0 || self.filter.may_match(std::slice::from_ref(&whole)) == [false] {
             return Vec::new();
         }
-        // Columns break into pages at different rows, so test each stretch between any two breaks.
+        // Columns break into pages at different rows, so test each row range between two breaks.
         let pages = self.leaves.iter().map(|leaf| self.pages(leaf.as_ref()?, group)).collect_vec();
         let breaks = pages.iter().flatten().flat_map(|pages| pages.first_rows.iter().copied());
         let breaks = breaks.chain([0, rows]).filter(|&row| row <= rows).sorted().dedup();
-        let stretches = breaks.tuple_windows().map(|(start, end)| start..end).collect_vec();
-        let ranges = |stretch: &Range<usize>| {
+        let row_ranges = breaks.tuple_windows().map(|(start, end)| start..end).collect_vec();
+        let ranges = |row_range: &Range<usize>| {
             let columns = pages.iter().zip(&whole);
             columns
-                .map(|(pages, whole)| pages.as_ref().map_or(*whole, |pages| pages.range(stretch.start)))
+                .map(|(pages, whole)| pages.as_ref().map_or(*whole, |pages| pages.range(row_range.start)))
                 .collect()
         };
-        let may_match = self.filter.may_match(&stretches.iter().map(ranges).collect_vec());
-        let needed = stretches
+        let may_match = self.filter.may_match(&row_ranges.iter().map(ranges).collect_vec());
+        let needed = row_ranges
             .into_iter()
             .zip(may_match)
-            .filter_map(|(stretch, may_match)| may_match.then_some(stretch));
+            .filter_map(|(row_range, may_match)| may_match.then_some(row_range));
         needed.coalesce(|a, b| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) }).collect()
     }
 
@@ -134,21 +134,21 @@ impl Containers {
         })
     }
 
-    /// The range of the stretch that holds `row`.
+    /// The value range of the row group or page that holds `row`.
     fn range(&self, row: usize) -> ValueRange<'_> {
         let index = self.first_rows.partition_point(|&first| first <= row).saturating_sub(1);
         let min = self.mins.value(index);
         let max = self.maxes.value(index);
-        // A writer that let NaN into its comparisons got both ends wrong.
-        let spoilt = self.is_float && (min == KeyValue::NAN || max == KeyValue::NAN);
-        let (min, max) = if spoilt { (KeyValue::Null, KeyValue::Null) } else { (min, max) };
+        // A NaN bound means that the writer compared with NaN, so neither bound can be trusted.
+        let has_nan_bound = self.is_float && (min == KeyValue::NAN || max == KeyValue::NAN);
+        let (min, max) = if has_nan_bound { (KeyValue::Null, KeyValue::Null) } else { (min, max) };
         let may_hold_null = self.nulls.is_null(index) || self.nulls.value(index) > 0;
         ValueRange { min, max, may_hold_null, may_hold_value: true, may_hold_nan: self.is_float }
     }
 }
 
 impl Leaf<'_> {
-    /// Whether canonical values are the very bytes that this file's Bloom filter hashed.
+    /// Whether a key's canonical form has the same bytes that the file's Bloom filter hashed.
     pub fn suits_bloom_filter(&self) -> bool {
         use DataType::*;
         self.field.data_type() == self.table_type

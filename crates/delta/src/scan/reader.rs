@@ -72,7 +72,7 @@ impl FileScan {
             FileRows::Within(bytes) => open
                 .splits_within(bytes, filter.as_deref(), &deleted)
                 .await
-                .map_err(|error| self.explain(&part.file, error)),
+                .map_err(|error| self.read_error(&part.file, error)),
             FileRows::At(rows) => Ok(open.splits_at(&rows, &deleted)),
             FileRows::DeletedBy(vector) => {
                 let rows = self.table.deleted_rows(vector).await?.into_iter().map(|row| row..row + 1);
@@ -84,10 +84,10 @@ impl FileScan {
     pub async fn open(self: &Arc<Self>, file: &Arc<DataFile>) -> Result<Arc<OpenFile>> {
         let path = self.table.file_path(&file.add.path)?;
         let opened = FileBytes::open(Arc::clone(&self.table.store.objects), path, file.add.size).await;
-        let (bytes, footer) = opened.map_err(|error| self.explain(file, error))?;
+        let (bytes, footer) = opened.map_err(|error| self.read_error(file, error))?;
         let viewed =
             |field: &FieldRef| Field::clone(field).with_data_type(as_view(field.data_type().clone())).into();
-        let parquet = reader_metadata(footer, viewed).map_err(|error| self.explain(file, error))?;
+        let parquet = reader_metadata(footer, viewed).map_err(|error| self.read_error(file, error))?;
         let adapter = Adapter::for_files_of(&self.metadata);
         let field = |column: &StoredColumn| {
             let is_constant =
@@ -105,8 +105,8 @@ impl FileScan {
         }))
     }
 
-    /// An outage is the store's fault; anything else is the file's.
-    fn explain(&self, file: &DataFile, error: ParquetError) -> Error {
+    /// Reports a store's failure as a storage error, and a missing or unreadable file as table damage.
+    fn read_error(&self, file: &DataFile, error: ParquetError) -> Error {
         let path = &file.add.path;
         match find_cause(&error) {
             Some(object_store::Error::NotFound { .. }) => {
@@ -189,7 +189,7 @@ impl OpenFile {
                 splits.extend(self.split(group, selection.intersection(&live_rows(deleted, &rows))));
             }
         }
-        // A batch of text keeps its pages alive, so a batch of scattered rows must not span many.
+        // String views keep their pages in memory, so use smaller batches where the rows are scattered.
         for split in &mut splits {
             let from_first = split.rows.iter().skip_while(|selector| selector.skip).collect_vec();
             let spanned = from_first.iter().rev().skip_while(|selector| selector.skip).map(|s| s.row_count);
@@ -310,7 +310,7 @@ impl ScanSplit {
         })
     }
 
-    /// The part of the file's size that falls to these rows.
+    /// These rows' proportional share of the file's size.
     pub fn stored_bytes(&self) -> u64 {
         let all = self.file.parquet.metadata().file_metadata().num_rows().max(1);
         (self.file.file.size() as f64 * self.rows() as f64 / all as f64) as u64
@@ -318,9 +318,10 @@ impl ScanSplit {
 
     pub fn read(self) -> Result<Batches> {
         let open = Arc::clone(&self.file);
-        let batches = self.batches().map_err(|error| open.scan.explain(&open.file, error))?;
+        let batches = self.batches().map_err(|error| open.scan.read_error(&open.file, error))?;
         let assemble = move |read: ParquetResult<RecordBatch>| {
-            read.and_then(|read| open.assemble(&read)).map_err(|error| open.scan.explain(&open.file, error))
+            read.and_then(|read| open.assemble(&read))
+                .map_err(|error| open.scan.read_error(&open.file, error))
         };
         Ok(batches.map(assemble).boxed())
     }
@@ -332,8 +333,9 @@ impl ScanSplit {
 
     fn batches(self) -> ParquetResult<BoxStream<'static, ParquetResult<RecordBatch>>> {
         let open = Arc::clone(&self.file);
-        // From a disk, each page is decoded as it is read, and stays in cache. Otherwise, or to get
-        // the store's own error, all pages are fetched first.
+        // From a local disk, decode each page as it is read, while it is in the CPU cache. Otherwise
+        // fetch all pages first. A local file that fails to open goes that way too, for the store's
+        // error.
         match open.scan.table.store.open_on_disk(open.bytes.path()) {
             Some(file) => {
                 let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, open.parquet.clone());

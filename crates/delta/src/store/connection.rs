@@ -1,4 +1,4 @@
-//! Object stores, as a commit needs them: durable, atomic on create, and silent about secrets.
+//! Connects to object stores, and adds durable writes, a check for atomic create, and redaction of secrets.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,7 +25,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// A store that the session already has. Its default local store never syncs, so ours stands in.
+    /// Wraps a store that the session has. The default local store never syncs, so `DurableDisk`
+    /// replaces it.
     pub fn registered(objects: Arc<dyn ObjectStore>, scheme: &str) -> Self {
         let disk = DurableDisk::replacing(objects.as_ref()).map(Arc::new);
         Self {

@@ -27,7 +27,7 @@ pub(crate) struct DurableDisk {
 }
 
 impl DurableDisk {
-    /// The durable twin of `store`, if that is the plain local file system.
+    /// A replacement for `store`, if that is the plain local file system.
     pub fn replacing(store: &dyn ObjectStore) -> Option<Self> {
         // A store cannot be downcast, but it does describe itself.
         Some(Self::default()).filter(|disk| disk.plain.to_string() == store.to_string())
@@ -42,7 +42,7 @@ impl DurableDisk {
         blocking(move || fs::create_dir_all(folder)).await
     }
 
-    /// Listings hide drafts, so this walks the disk.
+    /// Removes temporary files with `text` in their names. Listings hide them, so this walks the disk.
     pub async fn remove_temp_files(&self, folder: &Path, text: &str) -> Result<()> {
         let mut folders = vec![self.plain.path_to_filesystem(folder)?];
         let text = text.to_owned();
@@ -84,7 +84,7 @@ impl TempFile {
         let mut temporary = destination.clone().into_os_string();
         temporary.push(format!("#{}", rand::random::<u64>()));
         if let Some(folder) = destination.parent() {
-            // Keep `AlreadyExists` for the one case that means a lost race.
+            // Callers take `AlreadyExists` for a lost commit race, so report this as something else.
             fs::create_dir_all(folder).map_err(|error| match error.kind() {
                 io::ErrorKind::AlreadyExists => io::ErrorKind::NotADirectory.into(),
                 _ => error,

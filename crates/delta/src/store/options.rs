@@ -1,5 +1,5 @@
-//! Refuses a storage option that nothing would read. A misspelt endpoint would otherwise send
-//! requests to the cloud's public one.
+//! Refuses unknown storage options. With a misspelt endpoint option, requests would otherwise go to
+//! the cloud's public endpoint.
 
 use deltalake::logstore::StorageConfig;
 use insert_new_common::{Result, invalid};

@@ -24,7 +24,7 @@ pub struct Upload {
 }
 
 impl Upload {
-    /// `spawn` gives the work a task that outlives this value, so that it can abort what it began.
+    /// `spawn` must start a task that outlives this value, so that it can abort a multipart upload.
     pub fn start(
         table: &TableRoot,
         name: String,

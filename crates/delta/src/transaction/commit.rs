@@ -31,7 +31,7 @@ use crate::write::Staging;
 const STARVING_ROUNDS: usize = 3;
 const STARVING_TIME: Duration = Duration::from_secs(2);
 
-/// What one kind of statement commits, and what a rival's commit means to it.
+/// The statement's side of the commit loop: what to commit, and how to rebase after a rival's commit.
 #[async_trait]
 pub trait Operation: Send {
     /// The version that its work is valid for. `None` if it creates the table.
@@ -41,15 +41,16 @@ pub trait Operation: Send {
     /// It is called again after each rebase.
     async fn prepare(&mut self) -> Result<Option<Changes>>;
 
-    /// Moves on to `latest`, or fails if the statement no longer fits it. A VACUUM has taken the
-    /// staged files in `vanished`. True if that takes so much work that `latest` may be stale again.
+    /// Rebases on `latest`, or fails if the statement conflicts with it. `vanished` lists the staged
+    /// files that a VACUUM deleted. True if rebasing took enough work that `latest` may be stale
+    /// again.
     async fn rebase(&mut self, latest: &Arc<Snapshot>, vanished: Vec<String>) -> Result<bool>;
 
     /// Whether committing it twice would do no harm.
     fn is_idempotent(&self) -> bool;
 }
 
-/// How a transaction ended well. After an error the table is unchanged, unless that error is
+/// The result of a successful transaction. After an error the table is unchanged, unless that error is
 /// [`Error::OutcomeUnknown`].
 #[must_use]
 #[derive(Debug)]
@@ -185,12 +186,12 @@ impl Transaction {
         }
     }
 
-    /// The operation's changes, with all that they point at made durable.
+    /// Prepares the operation's changes, and syncs the files that they refer to.
     async fn prepare(&self, operation: &mut dyn Operation) -> Result<Option<Changes>> {
         let changes = operation.prepare().await?;
         match (&changes, operation.snapshot()) {
             (Some(_), _) => self.staging.sync().await?,
-            // "Nothing to do" may rest on a rival's commit.
+            // "Nothing to do" may depend on a rival's commit, so make that commit durable.
             (None, Some(_)) => self.staging.table.sync_log().await?,
             (None, None) => {}
         }
@@ -211,7 +212,7 @@ impl Transaction {
                 self.lease.claim(self.longest_round).await;
             }
             let Latest { snapshot: latest, is_leased } = table.refresh().await?;
-            // Keep half of the time for trying, whatever others ask.
+            // Waiting for another writer's lease must leave half of the timeout for our own attempts.
             let spare = backoff.remaining().saturating_sub(self.timeout / 2);
             if is_leased && !self.lease.is_held() && self.lease.wait(spare).await {
                 continue;
@@ -236,7 +237,7 @@ impl Transaction {
             let took_work = operation.rebase(&latest, vanished).await?;
             changes = self.prepare(operation).await?;
             self.longest_round = self.longest_round.max(started.elapsed());
-            // After real work the version is likely stale, and a look is cheaper than a lost PUT.
+            // After a slow rebase, refresh again: `latest` is likely stale, and a lost PUT costs more.
             if !took_work {
                 break;
             }

@@ -34,7 +34,7 @@ pub(crate) struct CommitFile<'a> {
     /// The version that it follows. `None` creates the table.
     pub base: Option<&'a Snapshot>,
     pub version: u64,
-    /// In the name of every file that it adds.
+    /// The run's id, which is in the name of every file that the commit adds.
     pub run: &'a str,
     pub changes: &'a Changes,
     pub bytes: Bytes,

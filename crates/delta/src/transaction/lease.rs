@@ -1,8 +1,8 @@
-//! Lets a slow writer through a stream of fast ones.
+//! Keeps fast writers from starving a slow one.
 //!
-//! A writer whose re-check takes longer than the gaps between other commits would never win. So
-//! it leaves a hint in the log folder, and our other writers hold back until the hint is
-//! removed or expires. The hint is advice: no promise rests on it, and failing to use it is harmless.
+//! A writer whose rebase takes longer than the gaps between other commits would never win. So it puts
+//! a lease file in the log folder, and our other writers wait until that is removed or expires. The
+//! lease is advisory: correctness never depends on it, so its errors are ignored.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Hint {
+struct LeaseFile {
     run: String,
     /// Milliseconds since the epoch.
     expires_at: i64,
@@ -44,31 +44,32 @@ impl CommitLease {
         self.held
     }
 
-    /// Asks for, or renews, enough time for a few rounds as long as `round`.
+    /// Takes or renews the lease, for long enough to do a few rebases that each take `round`.
     pub async fn claim(&mut self, round: Duration) {
         let lease = (round * 3).clamp(MIN_LEASE, MAX_LEASE);
-        let hint =
-            Hint { run: self.run.clone(), expires_at: (chrono::Utc::now() + lease).timestamp_millis() };
+        let lease_file =
+            LeaseFile { run: self.run.clone(), expires_at: (chrono::Utc::now() + lease).timestamp_millis() };
         let mode = if self.held { PutMode::Overwrite } else { PutMode::Create };
-        let payload = serde_json::json!(hint).to_string().into();
+        let payload = serde_json::json!(lease_file).to_string().into();
         self.held |= self.table.store.objects.put_opts(&self.path, payload, mode.into()).await.is_ok();
     }
 
-    /// Waits, for at most `limit`, until the present holder is done, and removes a hint that has
-    /// expired. False if there was nothing to wait for.
+    /// Waits at most `limit` for the present holder to finish, and removes an expired lease file.
+    /// False if there was nothing to wait for.
     pub async fn wait(&mut self, limit: Duration) -> bool {
-        let Some(hint) = self.read().await else { return false };
-        self.held = hint.run == self.run;
+        let Some(lease_file) = self.read().await else { return false };
+        self.held = lease_file.run == self.run;
         if self.held || limit < POLL {
             return false;
         }
         // Measured on our own clock from here on, so a holder's wrong clock costs one lease at most.
-        let lease = u64::try_from(hint.expires_at.saturating_sub(chrono::Utc::now().timestamp_millis()));
+        let lease =
+            u64::try_from(lease_file.expires_at.saturating_sub(chrono::Utc::now().timestamp_millis()));
         let started = Instant::now();
         let lease = Duration::from_millis(lease.unwrap_or(0)).min(MAX_LEASE);
         while started.elapsed() < lease {
             sleep(POLL).await;
-            if started.elapsed() >= limit || self.read().await.as_ref() != Some(&hint) {
+            if started.elapsed() >= limit || self.read().await.as_ref() != Some(&lease_file) {
                 return true;
             }
         }
@@ -82,10 +83,10 @@ impl CommitLease {
         }
     }
 
-    /// A hint that cannot be understood counts as expired.
-    async fn read(&self) -> Option<Hint> {
+    /// A lease file that cannot be parsed counts as expired.
+    async fn read(&self) -> Option<LeaseFile> {
         let bytes = self.table.get(&self.path).await.ok()??;
-        Some(serde_json::from_slice(&bytes).unwrap_or(Hint { run: String::new(), expires_at: 0 }))
+        Some(serde_json::from_slice(&bytes).unwrap_or(LeaseFile { run: String::new(), expires_at: 0 }))
     }
 
     async fn remove(&self) {

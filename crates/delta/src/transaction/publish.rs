@@ -1,11 +1,11 @@
-//! Publishes one version, once, and finds out for certain how that ended. This is the only place
-//! that writes a commit file.
+//! Publishes one version, at most once, and finds out whether it landed. This is the only place that
+//! writes a commit file.
 //!
-//! The attempt is a create-only PUT of entry N+1. Neither answer to it can be taken at its word:
+//! The attempt is a create-only PUT of commit file N+1. Neither success nor failure is conclusive:
 //!
-//! - A failure may hide a PUT that landed, or will. So the entry is read back, and while it is
-//!   absent the same bytes are sent again. Only another run's entry proves that we lost.
-//! - A success may have filled a slot that log clean-up or a DROP had freed. So entry N, the
+//! - A failure may hide a PUT that landed, or will. So the file is read back, and while it is
+//!   absent the same bytes are sent again. Only another writer's file proves that we lost.
+//! - A success may have reused a version that log clean-up or a DROP had freed. So file N, the
 //!   anchor, must still be there afterwards, or else the table itself must show our changes.
 
 use std::sync::Arc;
@@ -21,16 +21,16 @@ use crate::log::{LogSegment, Replay, Snapshot, Table};
 #[derive(Debug)]
 pub(crate) enum PublishResult {
     Committed,
-    /// Another run's entry holds the version.
+    /// Another writer committed this version.
     Lost,
-    /// That part of the log has been cleaned up, and the table shows no trace of the entry.
-    /// Either it never counted, or its files have been rewritten since.
+    /// That part of the log has been cleaned up, and the table shows no trace of our commit. Either it
+    /// never took effect, or its files have been rewritten since.
     Untraceable,
-    /// The entry may be live, so its files must stay. Holds what stood in the way of finding out.
+    /// The commit may have landed, so its files must stay. Holds the reason why we could not find out.
     Unknown(String),
 }
 
-/// Whose entry was seen at the version that we tried.
+/// Whose commit file was seen at the version that we tried.
 #[derive(Debug, Clone, Copy)]
 enum Slot {
     Ours,
@@ -38,7 +38,7 @@ enum Slot {
 }
 
 impl Table {
-    /// After an error, the entry is certain not to be in the log.
+    /// After an error, the commit is certain not to be in the log.
     pub(crate) async fn publish(
         &self,
         file: &CommitFile<'_>,
@@ -57,7 +57,7 @@ impl Table {
         }
     }
 
-    /// The outer error is a refusal. The inner one leaves open whether the PUT landed.
+    /// After the outer error, the PUT certainly did not land. After the inner one, it may have.
     async fn send(&self, file: &CommitFile<'_>, backoff: &mut Backoff) -> Result<Result<Slot>> {
         let path = self.entry_path(file.version);
         let mut may_be_in_flight = false;
@@ -65,9 +65,9 @@ impl Table {
             let put = self.store.objects.put_opts(&path, file.bytes.clone().into(), PutMode::Create.into());
             let Err(refusal) = put.await else { return Ok(Ok(Slot::Ours)) };
             let mut failure = self.failed("commit to", &refusal);
-            // A conflict can be reported before the winner's entry exists. And a refusal may answer
-            // the client's own retry while its first try is still on its way, which object_store
-            // tells only in the error's text.
+            // The PUT may still land after a conflict, which can be reported before the winner's file
+            // exists, or after a refusal of the client's own retry while its first try is in flight.
+            // object_store reveals such retries only in the error's text.
             may_be_in_flight |= failure.is_transient()
                 || matches!(refusal, object_store::Error::AlreadyExists { .. })
                 || refusal.to_string().contains(" retries, ");
@@ -114,13 +114,13 @@ impl Table {
             {
                 Ok(PublishResult::Committed)
             }
-            // Even if the slot is taken, ours may have landed and been cleaned up before a stale writer filled it.
+            // Even if another's file is there, ours may have landed first and been removed by log clean-up.
             _ => self.trace(file).await,
         }
     }
 
-    /// A listing that leaves out the anchor or the new entry would pass for a dropped table, and we
-    /// would take back a commit that landed. So each is asked for by name before it counts as gone.
+    /// Lists the log, and checks by name for an anchor or a new commit file that the listing lacks. An
+    /// incomplete listing would look like a dropped table, and we would delete a commit that landed.
     async fn list_after_put(&self, file: &CommitFile<'_>) -> Result<LogSegment> {
         let segment = match file.base {
             Some(base) => self.list_since(base).await?,
@@ -137,7 +137,7 @@ impl Table {
         Ok(segment)
     }
 
-    /// The latest version, read without the cache. `None` only if there is no entry of `version` either.
+    /// The latest version, read without the cache. Fails if the listing hides commit file `version`.
     async fn reload(&self, version: u64) -> Result<Option<Arc<Snapshot>>> {
         *self.cached.lock() = None;
         let latest = self.refresh().await?.snapshot;
@@ -155,7 +155,7 @@ impl Table {
         )
     }
 
-    /// Whether `base` is still the table's, although its log file has a new ETag, as after a copy.
+    /// Whether the table is still that of `base`, although its log file has a new ETag, as after a copy.
     async fn was_only_touched(&self, base: &Snapshot) -> Result<bool> {
         if let Some(digest) = base.history.last_entry {
             return Ok(self.read_entry(base.version).await?.is_some_and(|(_, now)| now == digest));
@@ -164,8 +164,9 @@ impl Table {
         Ok(latest.is_some_and(|latest| latest.metadata.table_id() == base.metadata.table_id()))
     }
 
-    /// Whether the entries from ours on lead to the same table as a rival's later checkpoint does.
-    /// An entry without files leaves no other trace.
+    /// Whether replaying the log from our commit on gives the same table as a rival's later
+    /// checkpoint. For a commit that adds no files, nothing else shows that the checkpoint includes
+    /// it.
     async fn checkpoint_agrees(&self, file: &CommitFile<'_>, mut segment: LogSegment) -> Result<bool> {
         let (Some(base), Some(version)) = (file.base, segment.last_checkpoint()) else { return Ok(false) };
         segment.truncate(version);
@@ -176,7 +177,7 @@ impl Table {
         }))
     }
 
-    /// Looks for the entry's effect in a table whose log has moved on.
+    /// Looks for our commit's changes in the latest version, when the log alone cannot confirm it.
     async fn trace(&self, file: &CommitFile<'_>) -> Result<PublishResult> {
         let Changes { metadata, adds, removes, .. } = file.changes;
         let latest = self.reload(file.version).await?;
@@ -201,7 +202,7 @@ impl Table {
         Ok(PublishResult::Untraceable)
     }
 
-    /// Takes the entry back out of a table that was dropped, and perhaps made again, under us.
+    /// Deletes our commit file from a table that was dropped, and perhaps created again, meanwhile.
     async fn withdraw(&self, file: &CommitFile<'_>, segment: &LogSegment) -> Result<PublishResult> {
         *self.cached.lock() = None;
         let path = self.entry_path(file.version);
@@ -215,7 +216,8 @@ impl Table {
         Err(self.dropped())
     }
 
-    /// A rival may have linked an entry without syncing it yet. What we report must outlast a power cut.
+    /// A rival may have created a commit file and not yet synced it. What we report must survive a
+    /// power cut.
     pub(crate) async fn sync_log(&self) -> Result<()> {
         self.store.sync([self.log_folder()]).await
     }

@@ -1,7 +1,7 @@
-//! Turns the query's rows into held rows: converted to the table's types, and checked.
+//! Converts the query's rows to the table's types, and checks them against its constraints.
 //!
 //! An invalid row is marked, not dropped, and keeps its source values, so that it can be counted,
-//! shown or quarantined. A held batch has these columns:
+//! shown or quarantined. The output, called a held batch, has these columns:
 //!
 //! ```text
 //! the table's columns | source columns that conversion changed | rank, if asked for | broken rule
@@ -41,7 +41,7 @@ struct Column {
 pub struct Conformer {
     /// The schema of held batches.
     pub schema: SchemaRef,
-    /// The query's columns as they are held, and where.
+    /// The query's columns, and in `source_at` the position of each in a held batch.
     pub source: SchemaRef,
     pub source_at: Vec<usize>,
     pub rank_at: Option<usize>,
@@ -100,7 +100,7 @@ impl Conformer {
         self.schema.fields.len() - 1
     }
 
-    /// Where a table column's value is held as the query gave it.
+    /// The position in a held batch of a table column's value before conversion.
     pub fn as_given_at(&self, column: usize) -> usize {
         self.columns[column].source.map_or(column, |source| self.source_at[source])
     }
@@ -169,7 +169,7 @@ impl Conformer {
                             !given.same(row, &expected, row)
                         })
                 }
-                // Delta takes a condition that gives NULL as broken.
+                // In Delta, a constraint that evaluates to NULL is violated.
                 Test::Holds(expr) => {
                     let holds = cast(&evaluate(expr, rows)?.0, &DataType::Boolean)?;
                     !&(holds.as_boolean().values() & &validity(&holds))
@@ -186,7 +186,7 @@ impl Conformer {
         })
     }
 
-    /// Bytes that sort the row to keep first.
+    /// Encodes the `SEQUENCE BY` values as bytes, such that the row to keep sorts first.
     fn rank(&self, rows: &RecordBatch, broken: &UInt32Array) -> Result<ArrayRef> {
         let mut values = Vec::new();
         for expr in &self.spec.sequence {

@@ -27,7 +27,7 @@ use crate::scan::Adapter;
 use crate::store::Upload;
 
 const DEFAULT_FILE_BYTES: u64 = 128 << 20;
-/// Rows looked at to judge whether a dictionary pays.
+/// Rows sampled to decide whether dictionary encoding is worthwhile.
 const DICTIONARY_SAMPLE: usize = 2048;
 
 /// What all files of one statement have in common.
@@ -74,7 +74,8 @@ impl FileLayout {
         let mut properties = WriterProperties::builder().set_compression(self.compression().0);
         let sample = sample.slice(0, sample.num_rows().min(DICTIONARY_SAMPLE));
         for (&column, field) in self.columns.iter().zip(&self.schema.fields) {
-            // The writer would find out too, but only after hashing a megabyte in every row group.
+            // Parquet's own fallback from a dictionary comes only after hashing a megabyte in every
+            // row group.
             let distinct =
                 || Ok::<_, Error>(KeyTable::new(Keys::new([sample.column(column)])?, None).distinct());
             if !field.data_type().is_nested() && distinct()? * 100 > sample.num_rows() * 95 {

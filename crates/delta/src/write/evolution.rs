@@ -16,14 +16,14 @@ pub fn evolved_metadata(
     existing: &Arc<TableMetadata>,
     source: &Schema,
 ) -> Result<Arc<TableMetadata>> {
-    let brings_something = |field: &&FieldRef| match names::position(existing.names(), field.name()) {
+    let adds_fields = |field: &&FieldRef| match names::position(existing.names(), field.name()) {
         Some(column) => {
             field.data_type().is_nested()
                 && check_conversion(field.data_type(), existing.columns[column].data_type()).is_err()
         }
         None => true,
     };
-    existing.extended(table, source.fields.iter().filter(brings_something).map(stored_field).try_collect()?)
+    existing.extended(table, source.fields.iter().filter(adds_fields).map(stored_field).try_collect()?)
 }
 
 /// A new table with the columns of `source`, each in the Delta type that holds its values.
@@ -51,7 +51,7 @@ pub fn new_metadata(
     TableMetadata::create(table, columns, partitions).map(Arc::new)
 }
 
-fn twin_field(field: &Field) -> Option<String> {
+fn duplicate_field(field: &Field) -> Option<String> {
     let DataType::Struct(fields) = field.data_type() else { return None };
     fields.iter().map(|field| field.name().to_lowercase()).duplicates().next()
 }
@@ -62,7 +62,7 @@ fn stored_field(field: &FieldRef) -> Result<Field> {
         _ if name.is_empty() => Err(invalid!("a column's name is empty; name it with AS")),
         Some(data_type) => {
             let stored = Field::new(name, data_type, true);
-            match all_fields(&[Arc::new(stored.clone())]).into_iter().find_map(twin_field) {
+            match all_fields(&[Arc::new(stored.clone())]).into_iter().find_map(duplicate_field) {
                 Some(twin) => Err(invalid!(
                     "column {name} has two fields called {twin} (names ignore letter case); rename one"
                 )),

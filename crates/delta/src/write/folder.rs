@@ -1,8 +1,8 @@
 //! Decides whether a folder without a log may become a table.
 //!
-//! A first run's staged files look like any folder of Parquet, which must not be taken over. So a
-//! first run writes a marker before anything else and removes it last. The marker excuses the
-//! files that carry its run's id, and no others.
+//! The staged files of a run that creates a table look like someone's Parquet dataset, which must not
+//! be taken over. So that run writes a marker file first and removes it last. While the marker exists,
+//! the files with its run's id in their names are ignored here, and no others.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -47,10 +47,11 @@ impl Table {
         Ok(snapshot)
     }
 
-    /// Gives the table if a rival has created it meanwhile.
+    /// Fails if the folder holds foreign files, unless a rival has meanwhile created a table, which it
+    /// returns.
     async fn require_empty(&self) -> Result<Option<Arc<Snapshot>>> {
         let Some(foreign) = self.foreign_file().await? else { return Ok(None) };
-        // A first run may have committed since the log was listed.
+        // Another run may have created the table since the log was listed.
         match self.refresh().await?.snapshot {
             None => Err(self.not_a_table(&format!("holds other files, such as {foreign}, and no Delta log"))),
             created => Ok(created),
@@ -68,7 +69,7 @@ impl Table {
                 return Ok(file.location.filename().map(str::to_owned));
             }
         }
-        let mut excused = HashSet::new();
+        let mut pending_runs = HashSet::new();
         let mut files = self.store.objects.list(Some(&self.prefix));
         while let Some(file) = files.try_next().await.map_err(|error| self.failed("list", &error))? {
             let name = file.location.filename().unwrap_or_default();
@@ -79,11 +80,11 @@ impl Table {
                 continue;
             }
             if let Some(run) = run_of_file(name) {
-                if excused.contains(run) || self.head(&self.marker_path(run)).await?.is_some() {
-                    excused.insert(run.to_owned());
+                if pending_runs.contains(run) || self.head(&self.marker_path(run)).await?.is_some() {
+                    pending_runs.insert(run.to_owned());
                     continue;
                 }
-                // Its run may have cleaned up while we listed.
+                // The run may have removed both this file and its marker while we listed.
                 if self.head(&file.location).await?.is_none() {
                     continue;
                 }

@@ -111,7 +111,7 @@ impl Partitions<'_> {
                     .or_default()
                     .extend(run.map(|(row, _)| (window.batches.len(), row)));
             }
-            // A few rows must not keep a whole batch of text alive.
+            // A few string views must not keep a much larger buffer in memory.
             window.batches.push(if batch.get_array_memory_size() > 4 * own_bytes(&batch) {
                 compact(&batch)?
             } else {

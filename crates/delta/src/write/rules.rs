@@ -29,7 +29,7 @@ pub(crate) enum Test {
     Holds(Arc<dyn PhysicalExpr>),
 }
 
-/// The paths within a column that allow no NULL. Arrow itself sees to a map's keys.
+/// The paths within a column that allow no NULL. Arrow already enforces that for a map's keys.
 fn required_parts(field: &Field, path: &str) -> Vec<String> {
     let parts: &[FieldRef] = match field.data_type() {
         DataType::Struct(fields) => fields,
@@ -80,7 +80,7 @@ pub(crate) fn row_rules(metadata: &TableMetadata, spec: &ConformSpec) -> Vec<Row
     rules
 }
 
-/// What a value breaks by not fitting `column`.
+/// The rejection's reason for a value that does not fit `column`.
 pub fn conversion_reason(column: &Field, is_key: bool) -> String {
     let name = column.name();
     let data_type = type_name(column.data_type());

@@ -26,34 +26,34 @@ use crate::log::{Snapshot, Table};
 use crate::store::Upload;
 
 const CONCURRENT_REQUESTS: usize = 16;
-const NUMBERS_PER_DELEGATE: u64 = 1_000_000_000_000;
+const NUMBERS_PER_REMOTE: u64 = 1_000_000_000_000;
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Debug)]
 pub struct Staging {
     pub table: Arc<Table>,
-    /// In the name of every file, and in `commitInfo`.
+    /// The run's id. It is in the name of every file, and in `commitInfo`.
     pub run: String,
     started: Instant,
 
-    delegates: Mutex<Vec<Arc<dyn RemoteWriters>>>,
+    remote_writers: Mutex<Vec<Arc<dyn RemoteWriters>>>,
     next_number: AtomicU64,
-    /// A run's writers take turns with the numbers in its files' names.
+    /// The step between file numbers. Parallel writers interleave theirs, so that names never collide.
     writers: u64,
     paths: Mutex<BTreeSet<Path>>,
     prepared: OnceCell<()>,
-    /// Whether a folder may have gained a name since the last sync.
+    /// Whether a file or a folder may have been created since the last sync.
     needs_sync: AtomicBool,
     first_run: bool,
     marked: AtomicBool,
-    /// True once closed. Each write holds it shared.
+    /// True once closed. Each write holds the read lock, so `close` waits for all of them.
     closed: Arc<RwLock<bool>>,
 }
 
 /// Other machines that write files of this run.
 #[async_trait]
 pub trait RemoteWriters: fmt::Debug + Send + Sync {
-    /// Has them stop, and remove their files but `keep`. False if one of them did not confirm it.
+    /// Tells them to stop and remove their files, except `keep`. False if one did not confirm.
     async fn close(&self, keep: &[&Add]) -> bool;
 }
 
@@ -62,7 +62,7 @@ impl Staging {
         Arc::new(Self { first_run, ..Self::of_run(table, uuid::Uuid::new_v4().to_string()) })
     }
 
-    /// For one of a delegate's `writers`. The run's own staging prepares the folder.
+    /// Staging for one of the `writers` on other machines. The coordinator's staging prepares the folder.
     pub fn on_behalf(table: &Arc<Table>, run: String, first_number: u64, writers: u64) -> Arc<Self> {
         Arc::new(Self {
             next_number: first_number.into(),
@@ -78,7 +78,7 @@ impl Staging {
             run,
             started: Instant::now(),
             writers: 1,
-            delegates: Mutex::default(),
+            remote_writers: Mutex::default(),
             next_number: 0.into(),
             paths: Mutex::default(),
             prepared: OnceCell::new(),
@@ -90,17 +90,18 @@ impl Staging {
     }
 
     /// Lets other machines write for this run, and gives the first of their files' numbers.
-    pub fn delegate(&self, delegate: Arc<dyn RemoteWriters>) -> u64 {
-        self.delegates.lock().push(delegate);
-        self.next_number.fetch_add(NUMBERS_PER_DELEGATE, Ordering::Relaxed)
+    pub fn delegate(&self, remote: Arc<dyn RemoteWriters>) -> u64 {
+        self.remote_writers.lock().push(remote);
+        self.next_number.fetch_add(NUMBERS_PER_REMOTE, Ordering::Relaxed)
     }
 
-    /// Whether announcing would make a folder, which would outlast a statement that fails.
+    /// Whether `announce` would create a local folder, which a failed statement would leave behind.
     pub fn would_make_folder(&self) -> bool {
         self.first_run && self.table.store.is_local()
     }
 
-    /// Prepares, and leaves the marker even in an existing table: a delegate that sees it sees our folder.
+    /// Prepares, and writes the marker even in an existing table, so workers can check that they see
+    /// our folder.
     pub async fn announce(self: &Arc<Self>) -> Result<()> {
         self.prepare().await?;
         let this = Arc::clone(self);
@@ -111,7 +112,7 @@ impl Staging {
         Ok(self.table.head(&self.table.marker_path(&self.run)).await?.is_some())
     }
 
-    /// What must precede the first write: the store's probe, and a first run's marker.
+    /// Before the first write: checks the store for atomic create, and writes the marker for a new table.
     pub async fn prepare(self: &Arc<Self>) -> Result<()> {
         if self.prepared.initialized() {
             return Ok(());
@@ -185,35 +186,38 @@ impl Staging {
     ) -> Result<Vec<String>> {
         let retention =
             latest.metadata.properties.deleted_file_retention_duration.unwrap_or(DEFAULT_RETENTION);
-        // Not every VACUUM is logged, and on a disk looking costs next to nothing.
+        // Not every VACUUM is logged, so also check once the retention has passed, and on a disk,
+        // where it is cheap.
         if !(latest.history.last_vacuum > since
             || self.started.elapsed() >= retention
             || self.table.store.is_local())
         {
             return Ok(Vec::new());
         }
-        let look = |file: String| async move {
+        let if_missing = |file: String| async move {
             Ok(self.table.head(&self.table.file_path(&file)?).await?.is_none().then_some(file))
         };
-        let missing = stream::iter(files).map(look).buffered(CONCURRENT_REQUESTS);
+        let missing = stream::iter(files).map(if_missing).buffered(CONCURRENT_REQUESTS);
         missing.try_filter_map(|file| async { Ok(file) }).try_collect().await
     }
 
     /// Removes every staged file but those in `keep`. Gives a warning if some remain.
     pub async fn close(&self, keep: &[&Add]) -> Option<String> {
         *self.closed.write().await = true;
-        let delegates = std::mem::take(&mut *self.delegates.lock());
-        let confirmed = !join_all(delegates.iter().map(|others| others.close(keep))).await.contains(&false);
-        let swept = if confirmed { Ok(()) } else { self.adopt_strays().await };
+        let remote_writers = std::mem::take(&mut *self.remote_writers.lock());
+        let confirmed =
+            !join_all(remote_writers.iter().map(|others| others.close(keep))).await.contains(&false);
+        let listed = if confirmed { Ok(()) } else { self.find_remote_files().await };
         let mut paths = std::mem::take(&mut *self.paths.lock());
-        // By name, which is unique: through a link, a listing can show a file under a second path.
+        // Compare file names, which are unique: with a symlink, a listing can show a file under a
+        // second path.
         let kept =
             keep.iter().map(|file| self.table.file_path(&file.path).ok()).collect::<Option<Vec<_>>>()?;
         let kept: HashSet<_> = kept.iter().map(Path::filename).collect();
         paths.retain(|path| !kept.contains(&path.filename()));
         let removals = stream::iter(paths).map(|path| async move { self.table.delete(&path).await });
         let results: Vec<_> = removals.buffer_unordered(CONCURRENT_REQUESTS).collect().await;
-        let mut failure = results.into_iter().chain([swept]).find_map(Result::err);
+        let mut failure = results.into_iter().chain([listed]).find_map(Result::err);
         // Delete the marker last: without it, a rerun takes the leftover files for someone's Parquet
         // dataset. Keep it if a worker did not answer, since that one may yet write a file.
         let may_be_needed = !confirmed && self.first_run && keep.is_empty();
@@ -223,8 +227,8 @@ impl Staging {
         failure.map(|error| format!("unused files named *{}* remain and may be deleted: {error}", self.run))
     }
 
-    /// Looks through the table's folder for the files of delegates that cannot remove their own.
-    async fn adopt_strays(&self) -> Result<()> {
+    /// Finds the files of workers that did not confirm their clean-up, and adds them to `paths`.
+    async fn find_remote_files(&self) -> Result<()> {
         self.table.store.remove_temp_files(&self.table.prefix, &self.run).await?;
         let mut files = self.table.store.objects.list(Some(&self.table.prefix));
         while let Some(file) = files.try_next().await.map_err(|error| self.table.failed("list", &error))? {

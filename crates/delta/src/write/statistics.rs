@@ -110,7 +110,7 @@ pub(crate) fn stats_json(tracked: &[Tracked], footer: &ParquetMetaData) -> Strin
     format!(r#"{{"numRecords":{rows},"minValues":{mins},"maxValues":{maxes},"nullCount":{nulls}}}"#)
 }
 
-/// The least or greatest of `ends` as JSON, if JSON can bound it.
+/// The minimum or maximum of `ends` as JSON. `None` if the log cannot express it.
 fn bound(ends: &ArrayRef, greatest: bool) -> Option<String> {
     let end =
         sort_limit(ends, Some(SortOptions { descending: greatest, nulls_first: false }), Some(1)).ok()?;

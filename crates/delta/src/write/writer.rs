@@ -89,13 +89,13 @@ impl Writer {
     async fn next_row_group(
         &self,
         rows: &mut Batches,
-        most_bytes: usize,
+        max_bytes: usize,
     ) -> Result<Option<(Vec<RecordBatch>, Reservation)>> {
         let mut group = Vec::new();
         let mut count = 0;
         let reservation = self.memory.reservation();
         while count < ROW_GROUP_ROWS
-            && reservation.size() <= 2 * most_bytes
+            && reservation.size() <= 2 * max_bytes
             && let Some(batch) = rows.try_next().await?
         {
             reservation.require(2 * own_bytes(&batch))?;

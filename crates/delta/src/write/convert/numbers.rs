@@ -84,7 +84,7 @@ fn to_float(array: &ArrayRef, target: &DataType, exact: bool) -> Result<ArrayRef
     if !exact && wide.values().iter().all(|value| !value.is_infinite()) {
         return Ok(floats);
     }
-    // A number is unchanged if the float has its value or, since 0.1 has no exact float, prints as it.
+    // A number is exact if the float has its value, or prints the same: 0.1 has no exact float.
     let before = texts(array)?;
     let short = texts(&floats)?;
     let full = full_texts(&floats)?;

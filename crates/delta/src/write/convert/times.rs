@@ -88,7 +88,7 @@ fn parse(text: &str, zone_matters: bool) -> Option<Moment> {
         return Some(Moment { nanos: i128::from(Date32Type::parse(text)?) * NANOS_PER_DAY, zoned: false });
     }
     let time = string_to_datetime(&Utc, text).ok()?;
-    // Arrow drops digits beyond nanoseconds. One nanosecond in their place keeps the value inexact.
+    // Arrow drops digits beyond nanoseconds. If any is not zero, set the lowest bit to mark the loss.
     let fraction =
         text.split_once('.').map_or("", |(_, fraction)| fraction).bytes().take_while(u8::is_ascii_digit);
     let nanos = time.timestamp_subsec_nanos() | u32::from(fraction.skip(9).any(|digit| digit != b'0'));
@@ -97,8 +97,8 @@ fn parse(text: &str, zone_matters: bool) -> Option<Moment> {
     Some(Moment { nanos: i128::from(time.timestamp()) * 1_000_000_000 + i128::from(nanos), zoned })
 }
 
-/// Turns an instant into the zone's wall clock, or back. A reading that the clocks skipped has no
-/// instant, and one that they showed twice is taken as the earlier.
+/// Converts an instant to the zone's local time, or back. A local time that daylight saving skips
+/// gives `None`, and an ambiguous one is taken as the earlier.
 fn shift(moment: Moment, zone: Tz, exact: bool) -> Option<i128> {
     let seconds = i64::try_from(moment.nanos.div_euclid(1_000_000_000)).ok()?;
     let time = DateTime::from_timestamp(seconds, 0)?;
