@@ -40,7 +40,7 @@ pub fn require_pinned_keys(clause: &str, keys: &[usize], metadata: &TableMetadat
 /// Refuses an `insertNew.*` property that would make every later INSERT NEW fail.
 pub fn check_properties(metadata: &TableMetadata, set: &[(String, Option<String>)]) -> Result<()> {
     let set = set.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))).collect();
-    // A table may ask for a quarantine and leave its place to each statement.
+    // A table may require quarantining and leave `quarantine_table` to each statement, so supply a dummy.
     let session = BTreeMap::from([("quarantine_table".to_owned(), "elsewhere".to_owned())]);
     let policy = Policy::settle(&set, &[], &session)?;
     let columns = metadata.names().collect_vec();

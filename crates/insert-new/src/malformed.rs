@@ -1,6 +1,6 @@
 //! Rows that a file reader could not make sense of, on their way to the quarantine table.
 //!
-//! They never reach the query, which may filter or join, so they travel beside it.
+//! They bypass the query, which could filter or join them away, through an extension of the task context.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -30,18 +30,18 @@ pub struct MalformedRow {
     pub offset: u64,
 }
 
-/// Takes such rows while a statement runs under `invalid_rows = 'quarantine'`.
-pub struct MalformedRows(Mutex<Taken>);
+/// Collects malformed rows while a statement runs under `invalid_rows = 'quarantine'`.
+pub struct MalformedRows(Mutex<Collected>);
 
-struct Taken {
+struct Collected {
     writer: Option<SpillBufferWriter>,
-    /// A query may read one file twice.
+    /// The rows already collected from each file, since a query may read one file twice.
     offsets: HashMap<String, RoaringTreemap>,
 }
 
 impl MalformedRows {
     pub fn new(memory: &MemoryShare) -> Self {
-        Self(Mutex::new(Taken { writer: Some(SpillBufferWriter::new(memory)), offsets: HashMap::new() }))
+        Self(Mutex::new(Collected { writer: Some(SpillBufferWriter::new(memory)), offsets: HashMap::new() }))
     }
 
     /// `None` if a bad row must fail the statement.
@@ -51,7 +51,7 @@ impl MalformedRows {
 
     /// Sets `rows` of `file` aside.
     pub fn take(&self, file: &str, mut rows: Vec<MalformedRow>) -> Result<()> {
-        let Taken { writer, offsets } = &mut *self.0.lock();
+        let Collected { writer, offsets } = &mut *self.0.lock();
         // Beyond a LIMIT, a reader may still be at work when the query has ended.
         let Some(writer) = writer else { return Ok(()) };
         let offsets = offsets.entry(file.to_owned()).or_default();
@@ -66,9 +66,9 @@ impl MalformedRows {
         writer.push(RecordBatch::try_new(Self::schema(), columns.into())?)
     }
 
-    /// Takes rows that were set aside elsewhere.
+    /// Adds rows that another machine collected.
     pub fn merge(&self, batch: &RecordBatch) -> Result<()> {
-        let Taken { writer, offsets } = &mut *self.0.lock();
+        let Collected { writer, offsets } = &mut *self.0.lock();
         let files = batch.column(2).as_string::<i32>();
         let places = batch.column(4).as_primitive::<UInt64Type>();
         let is_new = |row| offsets.entry(files.value(row).to_owned()).or_default().insert(places.value(row));

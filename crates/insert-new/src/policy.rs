@@ -198,7 +198,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Table properties bind; otherwise the statement decides, and then the session.
+    /// Table properties come first, then the statement's options, then the session's settings.
     pub fn settle(
         properties: &HashMap<String, String>,
         statement: &[(String, String)],

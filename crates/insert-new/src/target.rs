@@ -94,7 +94,7 @@ pub async fn find_table(state: &SessionState, target: &Target) -> Result<Resolut
     })
 }
 
-/// `name` has no slash or dot, or it would be a path. In a URL, `%2e%2e` would be both.
+/// `name` has no slash or dot, or it would be a path. Escape it in a URL, where `%2e%2e` would mean `..`.
 fn in_warehouse(warehouse: &str, name: &str) -> String {
     const SPECIAL: &AsciiSet = &CONTROLS.add(b' ').add(b'%').add(b'?').add(b'#');
     let folder = warehouse.trim_end_matches('/');

@@ -11,7 +11,7 @@ pub use results::Results;
 pub use run_sql::RunSql;
 pub use session::{SessionContextExt, SessionStateBuilderExt};
 
-/// Keeps the extension traits ours to implement, so that they can gain methods.
+/// Keeps other crates from implementing the extension traits, so that methods can be added.
 mod sealed {
     pub trait Sealed {}
 

@@ -37,10 +37,10 @@ pub struct Results {
     batches: BoxStream<'static, Result<RecordBatch>>,
 }
 
-/// What stops a statement before its end, besides being dropped.
+/// A future that cancels the statement when it completes.
 pub(super) type Interrupt = Option<BoxFuture<'static, ()>>;
 
-/// Plans a statement in the given state. A statement of Delta SQL has then run, and comes with its outcome.
+/// Plans a statement in the given state. A Delta SQL statement also runs here, and returns its outcome.
 pub(super) type Planning =
     Box<dyn FnOnce(SessionState) -> BoxFuture<'static, Result<(DataFrame, Option<WriteOutcome>)>> + Send>;
 
@@ -68,7 +68,7 @@ impl Results {
         });
 
         let started = cancellation.supervise(Box::pin(Self::run_to_commit(state, planning, notices))).await?;
-        // Counts are in memory already, so it is too late to cancel a statement that gives only those.
+        // A write that returns only counts has finished, so there is nothing left to cancel.
         let gives_counts = started.write_outcome.is_some()
             && (started.outcome.is_none() || started.schema == Outcome::schema());
         if gives_counts {

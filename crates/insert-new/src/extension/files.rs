@@ -1,4 +1,4 @@
-//! Readers of files whose text must be given types.
+//! The interface to the CSV and JSON readers, which take column types from the destination table.
 
 use arrow::datatypes::Fields;
 use async_trait::async_trait;
@@ -14,10 +14,10 @@ use crate::Result;
 /// DataFusion's own readers.
 #[async_trait]
 pub trait FileReaders: Send + Sync {
-    /// Whether `path` names a pipe, in which no Delta log must be looked for.
+    /// Whether `path` names a pipe, which must not be probed for a Delta log.
     fn is_pipe(&self, path: &str) -> bool;
 
-    /// The plan, and those of its columns whose types the destination left to a guess.
+    /// The plan, and the columns whose types were inferred because the destination lacks them.
     async fn plan(&self, query: FileQuery<'_>) -> Result<(LogicalPlan, Vec<Guess>)>;
 }
 
@@ -29,7 +29,7 @@ pub struct FileQuery<'a> {
     pub paths: Vec<TableReference>,
     /// `None` unless the rows go into a table. Awaiting it may read that table's log.
     pub destination: Option<BoxFuture<'a, Result<Destination>>>,
-    /// Only that statement may run on workers.
+    /// Only `INSERT NEW` may run on workers.
     pub is_insert_new: bool,
 }
 
@@ -38,7 +38,7 @@ pub struct FileQuery<'a> {
 pub struct Destination {
     /// Empty if the table is yet to be created.
     pub columns: Fields,
-    /// The columns that the query's fill by position. Without them, those with names go by name.
+    /// The statement's column list, filled by position. Without one, named columns are matched by name.
     pub listed: Option<Vec<String>>,
     /// The columns whose values may not be rounded.
     pub keys: Vec<String>,
@@ -51,12 +51,12 @@ pub struct Guess {
     pub inference: TypeInference,
 }
 
-/// What an inferred type rests on.
+/// Where an inferred type came from.
 #[derive(Debug, Clone)]
 pub struct TypeInference {
     /// The files, as the user named them.
     pub path: String,
-    /// The table function that overrules it.
+    /// The table function with which the user can give the type instead.
     pub function: &'static str,
     /// Whether there was anything to infer from.
     pub has_rows: bool,

@@ -87,7 +87,7 @@ pub trait StagedWrite: Send + Sync {
     /// The rows for the quarantine table.
     fn rejected_rows(&self) -> Result<JoinSource>;
 
-    /// Notes that those rows have been committed.
+    /// Records that the rejected rows have been committed to the quarantine table.
     async fn mark_quarantined(&mut self) -> Result<()>;
 
     /// The new rows in their order, starting with the table's columns.
@@ -119,7 +119,7 @@ impl std::ops::AddAssign for ScanCounts {
     }
 }
 
-/// What becomes of the rows, as things stand.
+/// The row counts as of the last checked version.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct RowCounts {
     /// The rows that the query gave.
@@ -127,7 +127,7 @@ pub struct RowCounts {
     pub inserted: u64,
     pub quarantined: u64,
     pub duplicates: u64,
-    /// Rows of files that never reached the query.
+    /// Malformed rows of source files, which never reached the query.
     pub malformed: u64,
     /// Whether the quarantine table may lack a rejected row.
     pub owes_quarantine: bool,

@@ -20,7 +20,7 @@ pub use self::files::{Destination, FileQuery, FileReaders, Guess, TypeInference}
 pub use self::join::{JoinEngine, JoinRun, JoinSource, RowCounts, ScanCounts, StagedWrite, WorkersInstalled};
 pub use self::statement::{Command, CommandOutput, Effect, Statement, StatementHandler};
 
-/// Is shown the physical plan of each statement that starts, so that it can watch the metrics.
+/// Receives the physical plan of each statement that starts, so that it can watch the metrics.
 pub trait PlanObserver: Send + Sync {
     fn observe(&self, plan: &Plan);
 }

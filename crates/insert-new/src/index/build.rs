@@ -1,4 +1,4 @@
-//! Makes a piece out of sorted runs of entries, which come from data files or from older pieces.
+//! Builds an index file (a piece) from sorted runs of entries, read from data files or older pieces.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -51,7 +51,7 @@ impl IndexContext {
         MAX_ROWS.min((self.budget.keys.limit / 2 / size_of::<u64>()) as u64)
     }
 
-    /// A run for each segment that `files` lack. A file that cannot be read gives an error in its place.
+    /// A run for each segment of `files` that is not yet indexed. An unreadable file gives an error instead.
     pub(super) fn read_files(
         self: &Arc<Self>,
         files: Vec<(Arc<DataFile>, FileCoverage)>,
@@ -82,11 +82,11 @@ impl IndexContext {
     }
 
     async fn read_segment(&self, (rows, segment): (Arc<OpenFile>, Segment)) -> Result<Run> {
-        let pieces = rows.splits_at(&[segment.rows()], &[]);
+        let splits = rows.splits_at(&[segment.rows()], &[]);
         let expected = segment.len();
         let mut run = Run::with_room_for(self, vec![segment])?;
-        for piece in pieces {
-            let mut batches = self.budget.files.require(piece.bytes)?.hold_for(piece.read()?);
+        for split in splits {
+            let mut batches = self.budget.files.require(split.bytes)?.hold_for(split.read()?);
             while let Some(batch) = batches.try_next().await? {
                 let hashes = self.keys.hashes(&Keys::new(batch.columns())?).into_iter().zip(run.rows()..);
                 run.entries.extend(hashes.map(|(hash, row)| hash & !ROW_MASK | row));
@@ -99,7 +99,7 @@ impl IndexContext {
         Ok(run)
     }
 
-    /// The entries that a piece answers for.
+    /// Reads the entries of the segments that a piece is responsible for.
     pub(super) async fn read_piece(&self, Claim { piece, parts }: &Claim) -> Result<Run, IndexFileError> {
         let mut run = Run::with_room_for(self, parts.iter().map(|part| part.segment.clone()).collect())?;
         // Each part's rows, and how many rows before them are left out.

@@ -1,4 +1,4 @@
-//! Where an index is, and what there is to read and write it with.
+//! An index's location, and the resources for reading and writing it.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;

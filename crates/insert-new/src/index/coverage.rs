@@ -1,7 +1,7 @@
-//! Which piece answers for which rows of some data files.
+//! Which index file (piece) is responsible for which rows of some data files.
 //!
-//! Writers that race may index a segment twice. The piece with the later name then answers for it.
-//! All writers agree on that, so no two of them each remove the copy that the other relies on.
+//! Writers that race may index a segment twice. The piece with the later name is then responsible. All
+//! writers apply this rule, so two of them never each remove the copy that the other relies on.
 
 use std::sync::Arc;
 
@@ -25,11 +25,11 @@ pub(super) struct Claim {
     pub parts: Vec<Part>,
 }
 
-/// A segment that a piece answers for.
+/// A segment that a piece is responsible for.
 #[derive(Clone)]
 pub(super) struct Part {
     pub segment: Segment,
-    /// Its file's place among those given.
+    /// The index of its data file in `Coverage::files`.
     pub file: usize,
     /// The number that its first row has in the piece.
     pub first: u64,

@@ -1,4 +1,4 @@
-//! Why a piece is passed over. None of these fails a statement: its files are read instead.
+//! Why an index file cannot be used. None of these fails a statement, which reads the data files instead.
 
 use super::format::{FORMAT_VERSION, Unreadable};
 use crate::Error;
@@ -7,7 +7,7 @@ use crate::Error;
 pub(super) enum IndexFileError {
     /// It was listed and then gone, as when another writer merges it.
     Vanished,
-    /// Its receipt is there without it, so no writer removed it.
+    /// Its receipt exists but it does not. Writers remove the receipt first, so the file was lost.
     Missing,
     Damaged(&'static str),
     Newer(u32),
@@ -20,7 +20,7 @@ pub(super) enum IndexFileError {
 }
 
 impl IndexFileError {
-    /// Whether it is of no use to anyone, as judged from `version` of the table.
+    /// Whether the file is useless to every writer and may be removed, as seen from table `version`.
     pub fn is_final(&self, version: u64) -> bool {
         match self {
             Self::Missing | Self::Damaged(_) => true,

@@ -18,8 +18,8 @@ use crate::Result;
 /// Enough for most descriptions, and for the whole of a small piece.
 pub(super) const TAIL_BYTES: u64 = 64 << 10;
 
-/// How blocks are gathered into reads.
-struct Reach {
+/// Limits for coalescing blocks into reads.
+struct ReadLimits {
     /// The most bytes between two blocks that are cheaper to read than to skip.
     gap: u64,
     /// About how many bytes one task reads.
@@ -29,9 +29,9 @@ struct Reach {
 }
 
 /// A job fits the processor's cache.
-const ON_DISK: Reach = Reach { gap: 4 << 10, job: 256 << 10, reads: usize::MAX };
+const ON_DISK: ReadLimits = ReadLimits { gap: 4 << 10, job: 256 << 10, reads: usize::MAX };
 /// A request costs about as much as a megabyte, and requests should run at once.
-const ON_STORE: Reach = Reach { gap: 1 << 20, job: 2 << 20, reads: 1 };
+const ON_STORE: ReadLimits = ReadLimits { gap: 1 << 20, job: 2 << 20, reads: 1 };
 const REQUESTS_AT_ONCE: usize = 16;
 
 pub(super) struct IndexFile {
@@ -40,7 +40,7 @@ pub(super) struct IndexFile {
     pub description: Description,
     pub layout: Layout,
     context: Arc<IndexContext>,
-    /// Kept only if it holds more than the description.
+    /// The end of the file, kept only if it holds more than the description.
     tail: Bytes,
 }
 
@@ -92,14 +92,14 @@ impl IndexFile {
         let directory = Directory::new(self.layout, slots, self.description.directory_checksum);
         let directory =
             Arc::new(directory.ok_or(IndexFileError::Damaged("has a directory that fails its checksum"))?);
-        let (reach, at_once) = match self.context.folder.is_local() {
+        let (limits, at_once) = match self.context.folder.is_local() {
             true => (ON_DISK, 4 * self.context.cores),
             false => (
                 ON_STORE,
                 (self.context.budget.files.limit / 2 / ON_STORE.job as usize).min(REQUESTS_AT_ONCE),
             ),
         };
-        let jobs = jobs(&directory, buckets, &reach);
+        let jobs = jobs(&directory, buckets, &limits);
         let piece = Arc::clone(self);
         let visit = Arc::new(visit);
         let start = move |job| {
@@ -154,15 +154,15 @@ impl IndexContext {
     }
 }
 
-fn jobs(directory: &Directory, buckets: Vec<usize>, reach: &Reach) -> Vec<Job> {
+fn jobs(directory: &Directory, buckets: Vec<usize>, limits: &ReadLimits) -> Vec<Job> {
     let mut jobs: Vec<Job> = Vec::new();
-    // The directory's own checksum vouches for an empty block.
+    // An empty block need not be read: the directory's checksum already proves that it is empty.
     for bucket in buckets.into_iter().filter(|&bucket| !directory.place(bucket).is_empty()) {
         let place = directory.place(bucket);
-        let is_near = |range: &Range<u64>| place.start - range.end <= reach.gap;
+        let is_near = |range: &Range<u64>| place.start - range.end <= limits.gap;
         let has_room = |job: &Job| {
-            job.bytes < reach.job
-                && (job.ranges.len() < reach.reads || job.ranges.last().is_some_and(is_near))
+            job.bytes < limits.job
+                && (job.ranges.len() < limits.reads || job.ranges.last().is_some_and(is_near))
         };
         let mut job = jobs.pop_if(|job| has_room(job)).unwrap_or_default();
         let before = job.ranges.pop_if(|range| is_near(range)).unwrap_or(place.start..place.start);

@@ -7,7 +7,7 @@
 //! trailer       the format's version, and the checksum of description and trailer
 //! ```
 //!
-//! Each checksum is vouched for by the next, so a block that passes is the one that was written.
+//! Each part's checksum is stored in the next part, so a block that passes is the one that was written.
 
 use std::ops::Range;
 
@@ -251,7 +251,7 @@ impl Block<'_> {
 mod tests {
     use super::*;
 
-    /// The checked-in fixture is too small for this.
+    /// The checked-in fixture has too few buckets to cover this.
     #[test]
     fn an_entry_is_stored_without_the_bytes_that_its_bucket_implies() {
         let entry = 0x0102_0304_0506_0708;

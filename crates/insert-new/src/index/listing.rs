@@ -40,7 +40,7 @@ impl IndexListing {
         Ok(listing)
     }
 
-    /// Of pieces, and of those that only have a receipt.
+    /// The names of all pieces, including those of which only the receipt is left.
     pub fn names(&self) -> impl Iterator<Item = &String> {
         self.pieces.keys().chain(self.missing())
     }
@@ -49,7 +49,7 @@ impl IndexListing {
         self.receipts.iter().filter(|piece| !self.pieces.contains_key(*piece))
     }
 
-    /// Whether its writer is done with it. Removing it any sooner would strand its receipt.
+    /// Whether the piece's writer has finished. Removing the piece sooner would leave an orphan receipt.
     pub fn is_settled(&self, piece: &str) -> bool {
         self.receipts.contains(piece)
             || self.pieces.get(piece).is_some_and(|listed| Utc::now() - listed.modified > RECEIPT_WAIT)

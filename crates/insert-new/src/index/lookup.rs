@@ -17,11 +17,11 @@ use super::format::{Block, ROW_MASK};
 use super::state::{ATTEMPTS, Index};
 use crate::Result;
 
-/// Hashing and sorting a key costs as much as reading several. So a large batch that statistics
-/// have left few rows for is better off reading them.
+/// Hashing and sorting a key costs as much as reading several. So a large batch skips the index if
+/// pruning has left fewer than `ROWS_PER_KEY` stored rows for each key.
 const LARGE_BATCH: usize = 1 << 16;
 pub const ROWS_PER_KEY: u64 = 16;
-/// Hits that are closer than this are read in one stretch.
+/// Hits that are closer than this are read as one range.
 const NEAR_ROWS: u64 = 16;
 const PIECES_AT_ONCE: usize = 4;
 
@@ -34,8 +34,8 @@ impl Index {
         let mut rows = vec![None; files.len()];
         if let Ok(_reservation) = self.context.budget.files.require(keys.len() * size_of::<u64>()) {
             for attempt in 1.. {
-                let is_steady = self.look_up(&files, keys, &mut rows).await;
-                if is_steady || attempt == ATTEMPTS || self.refresh().await.is_err() {
+                let is_stable = self.look_up(&files, keys, &mut rows).await;
+                if is_stable || attempt == ATTEMPTS || self.refresh().await.is_err() {
                     break;
                 }
             }
@@ -47,7 +47,8 @@ impl Index {
         files.into_iter().zip(rows).filter_map(part).collect()
     }
 
-    /// Gives `rows` what is certain. False if a piece vanished, so that its successor may know more.
+    /// Fills in `rows` for fully covered files. False if a piece vanished in a merge, so a retry may
+    /// cover more.
     async fn look_up(
         &self,
         files: &[Arc<DataFile>],
@@ -70,7 +71,7 @@ impl Index {
             async { (hits(&claim, probes).await, claim) }
         };
         let mut answers = stream::iter(claims).map(ask).buffered(PIECES_AT_ONCE);
-        let mut is_steady = true;
+        let mut is_stable = true;
         while let Some((hits, Claim { piece, parts })) = answers.next().await {
             match hits {
                 Ok(hits) => {
@@ -80,22 +81,22 @@ impl Index {
                         let positions =
                             hits.map(|hit| u64::from(hit) - part.first + part.segment.rows().start);
                         if let Some(found) = &mut found[part.file] {
-                            found.extend(stretches(positions));
+                            found.extend(row_ranges(positions));
                         }
                     }
                 }
                 Err(error) => {
                     parts.iter().for_each(|part| found[part.file] = None);
-                    is_steady &= !matches!(error, IndexFileError::Vanished);
+                    is_stable &= !matches!(error, IndexFileError::Vanished);
                     self.record(piece.name.clone(), Err(error));
                 }
             }
         }
         for (rows, mut found) in rows.iter_mut().zip(found).filter_map(|(rows, found)| Some((rows, found?))) {
-            found.sort_by_key(|stretch| stretch.start);
+            found.sort_by_key(|range| range.start);
             *rows = Some(found);
         }
-        is_steady
+        is_stable
     }
 
     fn probes(&self, keys: &Keys) -> Probes {
@@ -130,7 +131,7 @@ async fn hits(Claim { piece, .. }: &Claim, probes: Probes) -> Result<RoaringBitm
     Ok(hits)
 }
 
-fn stretches(positions: impl Iterator<Item = u64>) -> impl Iterator<Item = Range<u64>> {
+fn row_ranges(positions: impl Iterator<Item = u64>) -> impl Iterator<Item = Range<u64>> {
     positions
         .map(|row| row..row + 1)
         .coalesce(|a, b| if b.start - a.end < NEAR_ROWS { Ok(a.start..b.end) } else { Err((a, b)) })

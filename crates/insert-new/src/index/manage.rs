@@ -21,7 +21,7 @@ use super::status::IndexStatus;
 use super::upkeep::remove_pieces;
 use crate::{Error, Result};
 
-/// What `metadata.json` holds. A load needs only the folder's name, and never reads it.
+/// What `definition.json` holds. A load needs only the folder's name, and never reads the file.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Declared {
@@ -32,7 +32,7 @@ struct Declared {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct DeclaredColumn {
-    /// When the index was created.
+    /// The column's name when the index was created.
     name: String,
     physical_name: String,
 }
@@ -74,7 +74,7 @@ pub async fn create_index(
         physical_name: metadata.physical_name(key).to_owned(),
     };
     let columns = keys.iter().zip(&names).map(column).collect();
-    // First, so that loads which run meanwhile already cover their own files.
+    // Write the definition first, so that concurrent loads already index their own files.
     let declared = json!(Declared { format_version: FORMAT_VERSION, columns });
     index.context.folder.put(DEFINITION, declared.to_string().into()).await?;
 
@@ -117,7 +117,7 @@ pub async fn drop_index(table: &Arc<Table>, metadata: &TableMetadata, keys: &[St
         Some(columns) => remove(&IndexFolder::new(table, &IndexKeys::new(metadata, &columns))).await?,
         None => false,
     };
-    // An index on a column that is gone goes by the name that the column had.
+    // An index on a dropped column is found by the name that the column had.
     for (folder, declared) in declared_indexes(table).await? {
         let is_named =
             |column: &DeclaredColumn| names::position(keys, column.current_name(metadata)).is_some();

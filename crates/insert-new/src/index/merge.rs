@@ -13,24 +13,25 @@ const SMALL_ROWS: u64 = TAIL_BYTES / 16;
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Size {
     pub stored: u64,
-    /// The rows that the piece still answers for.
+    /// The rows that the piece is still responsible for.
     pub live: u64,
 }
 
 impl Size {
-    /// Rewriting at a quarter keeps even entries of 8 bytes below 12 for each live row.
+    /// Rewriting once a quarter is dead keeps the index below 12 bytes a live row, even with 8-byte entries.
     fn is_wasteful(self) -> bool {
         4 * (self.stored - self.live) > self.stored
     }
 }
 
-/// Positions in `pieces`. `new` is `None` unless a piece is about to be written anyway.
+/// The positions in `pieces` to merge. `new` is the row count of a piece that is about to be written,
+/// if any.
 pub(super) fn to_merge(pieces: &[Size], new: Option<u64>, capacity: u64) -> Vec<usize> {
     let ascending = (0..pieces.len()).sorted_by_key(|&piece| pieces[piece].live).collect_vec();
     let (mut smaller, mut count) = (new.unwrap_or(0), 0);
     for (position, live) in ascending.iter().map(|&piece| pieces[piece].live).enumerate() {
-        let has_company = position > 0 || new.is_some();
-        if has_company && smaller + live <= capacity && live <= SMALL_ROWS.max(2 * smaller) {
+        let has_others = position > 0 || new.is_some();
+        if has_others && smaller + live <= capacity && live <= SMALL_ROWS.max(2 * smaller) {
             count = position + 1;
         }
         smaller += live;

@@ -76,7 +76,7 @@ impl Index {
         })
     }
 
-    /// Looks for the index. If the store does not say, the statement goes without.
+    /// Looks for the index. If the store fails, the statement warns and runs without it.
     pub async fn open(&self) {
         if let Err(error) = self.refresh().await {
             self.warn(format!("the load went without any index, which changes no result: {error}"));
@@ -87,12 +87,12 @@ impl Index {
         self.state.lock().listing.is_defined
     }
 
-    /// Whether there is not even a piece left of it.
+    /// Whether the folder has neither a definition nor any leftover piece.
     pub fn is_absent(&self) -> bool {
         !self.exists() && self.state.lock().listing.names().next().is_none()
     }
 
-    /// Moves all that is known into an index that has the files of `base`, which a worker's lacks.
+    /// Moves this state to an index on `base`. A worker needs that, since its own snapshot lists no files.
     pub fn rebased(&self, base: Arc<Snapshot>) -> Self {
         let state = std::mem::take(&mut *self.state.lock()).into();
         Self { context: Arc::clone(&self.context), base, opened: self.opened, state, hits: 0.into() }
@@ -129,32 +129,33 @@ impl Index {
             };
             let opening = stream::iter(new.collect_vec()).map(open).buffered(PIECES_OPENED_AT_ONCE);
             let opened: Vec<_> = opening.collect().await;
-            if self.take_in(listing, opened) {
+            if self.record_listing(listing, opened) {
                 break;
             }
         }
         Ok(())
     }
 
-    /// False if the folder was changing, so that another look would tell more.
-    fn take_in(
+    /// Records a listing and its opened pieces. False if the folder was changing, so it should be
+    /// listed again.
+    fn record_listing(
         &self,
         listing: IndexListing,
         opened: Vec<(String, Result<Arc<IndexFile>, IndexFileError>)>,
     ) -> bool {
-        let mut is_steady = !opened.iter().any(|(_, piece)| matches!(piece, Err(IndexFileError::Vanished)));
+        let mut is_stable = !opened.iter().any(|(_, piece)| matches!(piece, Err(IndexFileError::Vanished)));
         opened.into_iter().for_each(|(name, piece)| self.record(name, piece));
-        // A listing is not atomic, so a piece is missing only if two in a row say so.
+        // A listing is not atomic, so a piece counts as missing only if two listings in a row lack it.
         for name in listing.missing().filter(|_| listing.is_defined) {
             let was_missing = self.state.lock().listing.missing().contains(name);
             if was_missing {
                 self.record(name.clone(), Err(IndexFileError::Missing))
             } else {
-                is_steady = false
+                is_stable = false
             }
         }
         self.state.lock().listing = listing;
-        is_steady
+        is_stable
     }
 
     pub(super) fn record(&self, name: String, piece: Result<Arc<IndexFile>, IndexFileError>) {
@@ -173,7 +174,7 @@ impl Index {
         }
     }
 
-    /// By the pieces that are listed and, as far as is known, sound.
+    /// The coverage of `files` by the pieces that are listed and not known to be unusable.
     pub(super) fn coverage(&self, files: &[Arc<DataFile>]) -> Coverage {
         let state = self.state.lock();
         let sound = state.listing.pieces.keys().filter_map(|name| state.pieces.get(name)?.clone().ok());

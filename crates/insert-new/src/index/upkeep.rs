@@ -23,11 +23,11 @@ use super::merge::{Size, to_merge};
 use super::state::Index;
 use crate::{Error, Result};
 
-/// A load spends this long on other writers' files, or as long as it has taken itself.
-const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+/// A load may spend this long indexing other writers' files, or its own running time if that is longer.
+const MIN_BACKFILL_TIME: Duration = Duration::from_secs(2);
 const REMOVALS_AT_ONCE: usize = 16;
 
-/// The runs that are waiting to be written, and what they are written for.
+/// One update of the index for table `version`, with the runs that are waiting to be written.
 struct Upkeep<'a> {
     index: &'a Index,
     version: u64,
@@ -37,11 +37,11 @@ struct Upkeep<'a> {
 }
 
 impl Index {
-    /// After a load has committed `added` on top of `checked`, or has found nothing to commit.
+    /// Updates the index after a load has committed `added` on top of `checked`, or had nothing to commit.
     pub async fn follow(&self, checked: &Snapshot, added: &[&Add], cancellation: &Cancellation) {
         let folder = &self.context.folder;
         let work = async {
-            // Without any file there, there is no index. Otherwise others may have changed it by now.
+            // An empty folder means no index. Otherwise list it again, since others may have changed it.
             if self.is_absent() {
                 return Ok(());
             }
@@ -49,7 +49,7 @@ impl Index {
             if !self.exists() {
                 return self.remove_leftovers().await;
             }
-            let deadline = Instant::now() + self.opened.elapsed().max(LEAST_PATIENCE);
+            let deadline = Instant::now() + self.opened.elapsed().max(MIN_BACKFILL_TIME);
             self.update(checked, added, Some(deadline)).await
         };
         match cancellation.guard(work).await {
@@ -76,7 +76,7 @@ impl Index {
         upkeep.unreadable.map_or(Ok(()), Err)
     }
 
-    /// A writer that raced with DROP INDEX leaves such pieces.
+    /// Removes pieces that have no definition, which a writer that raced with DROP INDEX leaves.
     async fn remove_leftovers(&self) -> Result<()> {
         let names = self.state.lock().listing.names().cloned().collect_vec();
         if !names.is_empty() {
@@ -108,9 +108,9 @@ impl Index {
         // What landed while this statement ran is likely being covered by its own writer.
         let recent: HashSet<_> =
             checked.files_since(Some(&self.base)).iter().map(|f| Arc::as_ptr(f).addr()).collect();
-        // A piece that is out of reach may well cover the others.
+        // A piece that could not be read may already cover other writers' files, so leave those alone.
         let is_in_doubt = deadline.is_some()
-            && self.flawed(|error| matches!(error, IndexFileError::Unreachable(_))).next().is_some();
+            && self.failed_pieces(|error| matches!(error, IndexFileError::Unreachable(_))).next().is_some();
         files.retain(|(file, known)| {
             !(known.is_complete() || is_in_doubt || recent.contains(&Arc::as_ptr(file).addr()))
         });
@@ -119,16 +119,16 @@ impl Index {
         let mut upkeep = Upkeep { index: self, version, pending: Vec::new(), unreadable: None };
         upkeep.cover(own, None).await?;
         upkeep.cover(files, deadline).await?;
-        upkeep.tidy(claims).await?;
+        upkeep.compact(claims).await?;
         upkeep.unreadable.map_or(Ok(()), Err)
     }
 
-    /// The listed pieces whose flaw passes `test`.
-    fn flawed(&self, test: impl Fn(&IndexFileError) -> bool) -> impl Iterator<Item = String> {
+    /// The listed pieces whose error passes `test`.
+    fn failed_pieces(&self, test: impl Fn(&IndexFileError) -> bool) -> impl Iterator<Item = String> {
         let state = self.state.lock();
-        let is_flawed =
+        let has_failed =
             |name: &&String| state.pieces.get(*name).is_some_and(|piece| piece.as_ref().is_err_and(&test));
-        state.listing.names().filter(is_flawed).cloned().collect_vec().into_iter()
+        state.listing.names().filter(has_failed).cloned().collect_vec().into_iter()
     }
 }
 
@@ -163,9 +163,10 @@ impl Upkeep<'_> {
     }
 
     /// Writes the last runs, with the pieces that are due to be merged, and removes what is then useless.
-    async fn tidy(&mut self, mut claims: Vec<Claim>) -> Result<()> {
-        let (index, version) = (self.index, self.version);
-        // A piece from a later version has files that only look dead from ours.
+    async fn compact(&mut self, mut claims: Vec<Claim>) -> Result<()> {
+        let index = self.index;
+        let version = self.version;
+        // Skip pieces of a later table version: their newer files would look removed from ours.
         claims.retain(|Claim { piece, .. }| {
             piece.description.table_version <= version && index.state.lock().listing.is_settled(&piece.name)
         });
@@ -184,7 +185,7 @@ impl Upkeep<'_> {
         }
         self.write().await?;
         let useless = useless.into_iter().map(|claim| claim.piece.name.clone());
-        let names = useless.chain(index.flawed(|error| error.is_final(version))).collect();
+        let names = useless.chain(index.failed_pieces(|error| error.is_final(version))).collect();
         remove_pieces(&index.context.folder, names).await
     }
 

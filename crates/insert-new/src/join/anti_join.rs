@@ -1,7 +1,7 @@
 //! The anti-join: which rows of the batch are new, given all that has been seen of the table.
 //!
-//! The batch is held once. What is known of it is kept as sets of rows that only grow, so a lost
-//! race costs a look at the rival's files and some set arithmetic:
+//! The batch is buffered once. What is known of it is kept as sets of rows that only grow, so a lost
+//! race costs only a scan of the rival's files and some set arithmetic:
 //!
 //! ```text
 //! new        = valid − present
@@ -10,7 +10,7 @@
 //! conflicts  = present − matched
 //! ```
 //!
-//! Each verdict depends only on the rows that share a key, so a batch can be joined in shards.
+//! A row's classification depends only on the rows with its key, so a batch can be joined in shards.
 
 use std::sync::Arc;
 
@@ -142,7 +142,7 @@ impl AntiJoin {
         self.stored_keys.index.as_ref()
     }
 
-    /// Checks the files that `snapshot` has gained since the last check, and judges the batch anew.
+    /// Checks the files that `snapshot` has gained since the last check, and classifies the rows again.
     pub async fn advance(&mut self, snapshot: Option<Arc<Snapshot>>) -> Result<()> {
         let mut found = Matches::default();
         if let Some(mut current) = snapshot {
@@ -178,23 +178,23 @@ impl AntiJoin {
         }
     }
 
-    /// The rows of `files` that a pass would read, for others to read them.
+    /// The rows of `files` that a pass would read, so that the reading can be divided among workers.
     pub async fn wanted(&self, pass: Pass, files: &[Arc<DataFile>]) -> Result<Vec<WantedRows>> {
         let (groups, stored) = self.side(pass)?;
         groups.wanted(stored, files).await
     }
 
-    /// The rows of the batch that are among `stored`, which others have read.
+    /// The rows of the batch that are among `stored`, which other workers have read.
     pub async fn find_among(&self, pass: Pass, stored: Batches, cores: usize) -> Result<RowSet> {
         self.side(pass)?.0.find_among(stored, cores).await
     }
 
-    /// Takes in what a check found, and gives a new verdict unless a rule is broken.
-    /// A conflict's stored row is looked for in `files`.
+    /// Adds a check's matches, and classifies the rows again, or returns the violation if a rule is
+    /// broken. `files` are searched for the stored rows to show in a conflict.
     pub async fn classify(&mut self, found: Matches, files: &[Arc<DataFile>]) -> Result<Option<Violation>> {
         let insert = &self.insert;
         let policy = &self.insert.policy;
-        // Only one row of a repeated key was ever stored, so it must answer for the others.
+        // The policy stores one row of a repeated key, so if any of its rows matches, all count as matched.
         self.matched |=
             if policy.drops_repeats() { self.by_key.spread(found.values).await? } else { found.values };
         self.present |= found.keys;

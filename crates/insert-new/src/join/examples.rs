@@ -24,7 +24,7 @@ use crate::resolved::ResolvedInsert;
 
 const MAX_VALUE: usize = 80;
 
-/// One offence for each rule that was broken.
+/// One violation for each rule that was broken.
 pub async fn row_violations(
     insert: &ResolvedInsert,
     held: &SpillBuffer,
@@ -81,7 +81,7 @@ pub async fn conflict_violation(
     let filter = Arc::new(KeyFilter::new(wanted.clone()));
     let finding = Arc::clone(&found);
     let key_count = insert.keys.len();
-    let look = move |batch: RecordBatch| {
+    let find_examples = move |batch: RecordBatch| {
         let keys = Keys::new(&batch.columns()[..key_count])?;
         let mut found = finding.lock();
         for example in 0..wanted.len() {
@@ -92,7 +92,7 @@ pub async fn conflict_violation(
         Ok(found.len() < wanted.len())
     };
     // The rejection stands even if the stored rows can no longer be shown.
-    if let Err(error) = stored.scan(files, &filter, look).await {
+    if let Err(error) = stored.scan(files, &filter, find_examples).await {
         log::debug!("cannot read the conflicting rows: {error}");
     }
 

@@ -57,7 +57,7 @@ impl KeyFilter {
             let spans = values
                 .next()
                 .zip(values.next())
-                .is_some_and(|(least, most)| range.reaches(least) && range.min <= most);
+                .is_some_and(|(least, greatest)| range.reaches(least) && range.min <= greatest);
             spans || ends.into_iter().any(|end| range.contains(end))
         };
         step > 1
@@ -80,7 +80,7 @@ impl KeyFilter {
         };
         let count = |rows: &[&[u32]; 3]| rows.iter().map(|part| part.len()).sum::<usize>();
         let mut fewest: Option<[&[u32]; 3]> = None;
-        // Words sort faster than text, and may settle it before the text is needed.
+        // Integers sort faster than text, and may rule the range out before any text is sorted.
         let columns = self.keys.columns.iter().zip(&self.columns).zip(ranges);
         for ((column, orders), range) in
             columns.sorted_by_key(|((column, _), _)| matches!(column, KeyColumn::Bytes(_)))
@@ -120,7 +120,7 @@ fn candidates<'a>(column: &KeyColumn, sorted: &'a [u32], range: &ValueRange<'_>)
         .map(|(possible, rows)| if possible { rows } else { &[] })
 }
 
-/// A stable sort, because it is the one that profits from long ascending runs.
+/// Every `step`-th row, sorted by value. The stable sort is the faster one on long ascending runs.
 fn sort(column: &KeyColumn, step: usize) -> Vec<u32> {
     let mut rows: Vec<u32> = (0..column.len() as u32).step_by(step).collect();
     rows.sort_by_key(|&row| column.value(row as usize));
@@ -146,7 +146,7 @@ mod tests {
     #[test]
     fn matches_exactly_when_some_key_lies_in_every_range() {
         let mut random = StdRng::seed_from_u64(1);
-        let mut verdicts = [0, 0];
+        let mut outcomes = [0, 0];
         for case in 0..300 {
             // Half of the cases have more rows than the sample.
             let (len, width) = if case % 2 == 0 { (200, 10) } else { (3 * SAMPLE, 2) };
@@ -167,8 +167,8 @@ mod tests {
                     .all(|(v, (min, null))| v.map_or(null, |v| (min..=min + width).contains(&v)))
             });
             assert_eq!(filter.any_key_within(&ranges), expected);
-            verdicts[usize::from(expected)] += 1;
+            outcomes[usize::from(expected)] += 1;
         }
-        assert!(verdicts.iter().all(|&count| count > 50), "{verdicts:?}");
+        assert!(outcomes.iter().all(|&count| count > 50), "{outcomes:?}");
     }
 }

@@ -38,7 +38,7 @@ pub struct Grouping {
 }
 
 pub struct Groups {
-    /// The rows that do not lead their group.
+    /// All rows but the leader of each group, which is the row that stands for it.
     pub repeats: RowSet,
     grouping: Grouping,
     slices: Vec<SliceStorage>,
@@ -186,7 +186,7 @@ impl Groups {
         }
     }
 
-    /// The stretches of `files` that could hold the values of a row.
+    /// The row ranges of `files` that could hold the values of a row of the batch.
     pub async fn wanted(&self, stored: &SnapshotSide, files: &[Arc<DataFile>]) -> Result<Vec<WantedRows>> {
         let mut wanted = Vec::new();
         for index in 0..self.slices.len() {
@@ -280,8 +280,8 @@ fn unordered() -> crate::Error {
     crate::Error::internal("a slice's rows are out of order")
 }
 
-/// A numbered batch with its columns in canonical form. Columns read from disk share one
-/// allocation with the rest of their rows, so `copy` frees them from it.
+/// A numbered batch with its columns in canonical form. Columns read from a spill file share one
+/// allocation with all other columns, so `copy` copies them out to let that be freed.
 fn canonical(batch: &RecordBatch, copy: bool) -> Result<RecordBatch> {
     let keys = Keys::new(&batch.columns()[..batch.num_columns() - 1])?;
     let columns =
@@ -294,7 +294,7 @@ fn canonical(batch: &RecordBatch, copy: bool) -> Result<RecordBatch> {
 }
 
 impl Grouping {
-    /// The most memory that a part takes as a slice. Its columns are copied once, into one piece.
+    /// The most memory that `part` takes in a slice. Building the slice copies its columns once.
     fn cost(&self, part: &RecordBatch) -> usize {
         2 * own_bytes(part)
             + part.num_rows() * (KeyTable::BYTES_PER_ROW + self.key_count * KeyFilter::BYTES_PER_VALUE)

@@ -1,4 +1,4 @@
-//! Stored rows that other machines read, on their way past a shard's keys.
+//! Stored rows that other workers read and sent here, to be probed against this shard's keys.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use insert_new_common::tasks;
 use crate::Result;
 
 pub struct ShuffledRows {
-    /// They arrive once.
+    /// The incoming stream, which can be read only once.
     arriving: tokio::sync::Mutex<Batches>,
     kept: Option<SpillBuffer>,
     cores: usize,
@@ -33,7 +33,7 @@ impl ShuffledRows {
         Ok(Self { arriving: stream::empty().boxed().into(), kept: Some(kept.finish()?), cores })
     }
 
-    /// Gives `consume` every row, even once it has seen enough: the sender counts on that.
+    /// Gives `consume` every row, even after it returns false: the senders need the stream read to its end.
     pub async fn scan(
         &self,
         consume: impl Fn(RecordBatch) -> Result<bool> + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! A rule that some rows broke. The offences of a batch's shards add up to one rejection.
+//! A rule that some rows broke. The violations of a batch's shards are merged into one rejection.
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -52,7 +52,7 @@ pub fn refuse_empty(insert: &ResolvedInsert, rows: u64) -> Result<()> {
     Err(rejected(insert, Rule::EmptySource, reason.to_owned(), 0, Vec::new()))
 }
 
-/// Fails for the rule that the earliest row broke. A repeat counts before any conflict.
+/// Fails with the rule that the earliest row broke. Conflicts are reported only if nothing else is.
 pub fn refuse(insert: &ResolvedInsert, violations: impl IntoIterator<Item = Violation>) -> Result<()> {
     let mut violations = violations.into_iter().collect_vec();
     let rank = |violation: &&Violation| {

@@ -113,7 +113,7 @@ pub(super) fn compared_columns(
     spec: &ConformSpec,
 ) -> Result<Vec<usize>> {
     let columns = metadata.names().collect_vec();
-    // A session's list serves many tables, so only the statement's own must fit this one.
+    // The session's `ignore_columns` applies to many tables, so only the statement's must name real columns.
     if request.options.iter().any(|(name, _)| names::same(name, "ignore_columns")) {
         names::lookup("ignore_columns", &policy.ignore_columns, &columns)?;
     }

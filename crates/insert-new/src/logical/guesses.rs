@@ -37,7 +37,7 @@ pub(crate) fn guess_notice<'a>(
     }))
 }
 
-/// A column that a rival has since created as text, and whose text the guess has changed: 1.50 into 1.5.
+/// Finds a column that a rival has since created as text, where the inferred type altered it: 1.50 into 1.5.
 pub(super) fn overruled<'a>(
     guesses: &[Guess],
     source: &'a Schema,

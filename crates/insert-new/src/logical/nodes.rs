@@ -90,7 +90,7 @@ impl Node {
         Self::at(plan).filter(|node| node.kind == kind)
     }
 
-    /// The physical twin of this node and of those below it, down to the planned `query`.
+    /// The physical plan for this node and those below it, down to the planned `query`.
     pub fn to_physical(
         &self,
         insert: &Arc<ResolvedInsert>,

@@ -1,4 +1,4 @@
-//! The one resolver: from a request and a version of its target to a [`ResolvedInsert`].
+//! Resolves a request against a version of its target, giving a [`ResolvedInsert`].
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -71,7 +71,8 @@ impl Resolver {
     }
 
     fn policy(&self, existing: Option<&Arc<TableMetadata>>) -> Result<Policy> {
-        let (request, none) = (&self.request, HashMap::new());
+        let request = &self.request;
+        let none = HashMap::new();
         let properties = existing.map_or(&none, |metadata| metadata.configuration());
         let policy = Policy::settle(properties, &request.options, &self.settings.policy)?;
         match (

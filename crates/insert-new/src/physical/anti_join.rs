@@ -1,7 +1,7 @@
 //! The node that gives the batch's rows whose keys the snapshot lacks.
 //!
-//! A stock join has its files fixed before the query has run, and its hash table does not spill.
-//! Here the batch's keys choose the files, and memory follows the batch and never the table.
+//! DataFusion's hash join has its files fixed before the query has run, and does not spill. Here the
+//! batch's keys choose the files, and memory grows with the batch, never with the table.
 
 use std::fmt;
 use std::sync::Arc;

@@ -119,7 +119,7 @@ pub fn count_written<'a>(
 
 pub struct LocalWrite {
     pub join: AntiJoin,
-    /// Rows of files that never reached the query.
+    /// Malformed rows of source files, which never reached the query.
     pub malformed: SpillBuffer,
     files: Vec<StagedFile>,
     /// The rows that the quarantine table is known to hold. Once set, it holds `malformed` too.

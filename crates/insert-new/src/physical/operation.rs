@@ -37,7 +37,7 @@ use crate::policy::Concurrency;
 use crate::resolved::ResolvedInsert;
 use crate::{Error, Notice, NoticeKind, Result};
 
-/// What one execution of the sink runs with.
+/// The context of one execution of the sink.
 #[derive(Clone)]
 pub(super) struct Execution {
     pub context: Arc<TaskContext>,
@@ -54,7 +54,7 @@ pub(super) struct Finished {
 }
 
 impl Execution {
-    /// Give it a task of its own: it must run to its end, to clean up, and stops through `cancellation`.
+    /// Spawn this as a task and stop it only through `cancellation`: it must run to its end to clean up.
     pub fn run(
         self,
         join: AntiJoinExec,
@@ -157,10 +157,10 @@ impl Operation for InsertNewOperation {
         if !rejoined && self.write.checked().is_none_or(|checked| !Arc::ptr_eq(checked, latest)) {
             self.write.advance(latest).await?;
         }
-        // If a file vanishes under the check, it moves on to a newer version, whose metadata may differ.
-        let overtaken = self.write.checked().is_some_and(|checked| !Arc::ptr_eq(checked, latest));
+        // If a file vanished during the check, the join moved to a newer version, whose metadata may differ.
+        let is_past_latest = self.write.checked().is_some_and(|checked| !Arc::ptr_eq(checked, latest));
         self.vanished = vanished;
-        Ok(overtaken || rejoined || !self.vanished.is_empty() || before != progress(self.write.as_ref()))
+        Ok(is_past_latest || rejoined || !self.vanished.is_empty() || before != progress(self.write.as_ref()))
     }
 
     fn is_idempotent(&self) -> bool {
@@ -222,7 +222,8 @@ impl InsertNewOperation {
     }
 
     fn commit_info(&self, adds: &[(Add, u64)]) -> CommitInfo {
-        let (insert, outcome) = (&self.insert, self.counts());
+        let insert = &self.insert;
+        let outcome = self.counts();
         let policy: BTreeMap<_, _> = insert.policy.entries().filter(|(_, value)| !value.is_empty()).collect();
         let parameters = [("keys", json!(insert.column_names(&insert.keys))), ("policy", json!(policy))];
         let metrics = [
@@ -282,7 +283,7 @@ impl InsertNewOperation {
             table: insert.table.to_string(),
             keys: insert.column_names(&insert.keys).into_iter().map(str::to_owned).collect(),
             index_would_help: self.index_would_help(),
-            // A raised protocol is news, but nothing went wrong.
+            // A protocol upgrade is a notice, but not a warning.
             warnings: notices
                 .iter()
                 .filter(|notice| notice.kind != NoticeKind::Protocol)

@@ -46,7 +46,7 @@ pub fn quarantine_schema() -> SchemaRef {
     ]))
 }
 
-/// Counting copies takes memory for each distinct row, so many rows are taken in several passes.
+/// The rows for the quarantine table. Numbering identical rows takes memory, so it may need several passes.
 pub fn quarantined_rows(join: &AntiJoin, malformed: &SpillBuffer, memory: &MemoryShare) -> Result<Batches> {
     let rows = join.classification.quarantined.clone();
     let bytes = (rows.len() as usize + malformed.rows) * BYTES_PER_COUNT;
@@ -172,7 +172,7 @@ struct AsText;
 struct TextEncoder<'a> {
     formatter: ArrayFormatter<'a>,
     is_float: bool,
-    /// The counts behind a date or a timestamp.
+    /// The integers behind a date or a timestamp, written if it cannot be formatted.
     counts: Option<ArrayRef>,
 }
 

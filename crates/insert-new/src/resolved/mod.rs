@@ -1,4 +1,4 @@
-//! A statement with every question settled against one version of its target.
+//! A statement with its columns, keys and policy resolved against one version of its target.
 
 mod returning;
 
@@ -104,12 +104,12 @@ impl ResolvedInsert {
         self.policy.conflicts != Conflicts::Skip && !self.compared.is_empty()
     }
 
-    /// Whether the table is still defined as it was when this was resolved.
+    /// Whether `latest` has the same protocol and metadata that this was resolved against.
     pub fn fits(&self, latest: Option<&Snapshot>) -> bool {
         self.base.as_ref().map(|base| &base.metadata) == latest.map(|latest| &latest.metadata)
     }
 
-    /// Whether rows judged and staged under `other` need no second look.
+    /// Whether rows that were classified and staged under `other` are still valid under this.
     pub fn classifies_like(&self, other: &Self) -> bool {
         self.metadata.takes_rows_like(&other.metadata)
             && self.policy == other.policy

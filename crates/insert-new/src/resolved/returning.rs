@@ -25,7 +25,7 @@ impl Returning {
         rows.map(move |rows| this.project(&rows?)).boxed()
     }
 
-    /// Runs the expressions once for nothing, so that one that fails does so before the commit.
+    /// Evaluates the expressions and discards the result, so that any error comes before the commit.
     pub async fn dry_run(&self, rows: impl FnOnce() -> Batches) -> Result<()> {
         if self.expressions.iter().all(|expression| expression.downcast_ref::<Column>().is_some()) {
             return Ok(());
@@ -36,7 +36,7 @@ impl Returning {
     fn project(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let strict = CastOptions { safe: false, ..CastOptions::default() };
         let mut columns = Vec::new();
-        // The types were promised when the statement was planned; the table's may have changed since.
+        // The output types were fixed at planning, but the table's may have changed since.
         for (expression, field) in self.expressions.iter().zip(&self.schema.fields) {
             let values = expression.evaluate(rows)?.into_array(rows.num_rows())?;
             columns.push(cast_with_options(&values, field.data_type(), &strict)?);

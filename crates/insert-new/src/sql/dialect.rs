@@ -18,7 +18,7 @@ use crate::Result;
 pub(super) struct InsertNewDialect {
     base: Box<dyn Dialect>,
     recursion_limit: usize,
-    /// sqlparser's `Statement` has no room for ours, so it is collected from here.
+    /// sqlparser's `Statement` has no variant for `INSERT NEW`, so the parsed statement is left here.
     parsed: RefCell<Option<InsertNew>>,
 }
 

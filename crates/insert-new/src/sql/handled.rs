@@ -125,7 +125,7 @@ impl Statement {
 
 /// A query whose rows go into a table.
 pub struct SourceQuery {
-    /// It only reads.
+    /// A plan that writes nothing.
     pub plan: LogicalPlan,
     /// Which of its columns have names of their own.
     pub named: Vec<bool>,

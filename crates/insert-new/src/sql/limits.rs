@@ -9,7 +9,7 @@ use crate::{Error, Result};
 
 /// The longest text that `run_sql` takes.
 pub const MAX_STATEMENT_BYTES: usize = 32 << 20;
-/// Words, values, signs and blanks. Memory follows these more than it follows bytes.
+/// Whitespace counts too. Memory use depends more on tokens than on bytes.
 const MAX_TOKENS: usize = 8_000_000;
 
 /// What DataFusion can run on the 2 MiB stack of a Tokio worker, even unoptimised.
@@ -24,7 +24,7 @@ struct DeepStacks;
 
 /// Raises the limits on depth, for a session whose every thread has a stack of 256 MiB.
 pub fn allow_deep_statements(config: &mut SessionConfig) -> Result<()> {
-    // The parser spends up to three of its levels on one of ours.
+    // One level of nesting takes up to three levels of the parser's recursion.
     let levels = 3 * DEEP.nesting + 10;
     config.options_mut().set("datafusion.sql_parser.recursion_limit", &levels.to_string())?;
     config.set_extension(DeepStacks.into());
@@ -44,7 +44,7 @@ fn too_large(limit: String) -> Error {
     invalid!("the statement is longer than the limit of {limit}; split it, or read its rows FROM a file")
 }
 
-/// A token takes some ninety bytes, so a text that plainly has too many is not even cut up.
+/// A token takes about 90 bytes, so text that plainly has too many is refused before tokenising.
 pub(super) fn check_text(sql: &str) -> Result<()> {
     let unquoted = || sql.split('\'').step_by(2).flat_map(str::bytes);
     let is_token = |byte: &u8| byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"_.".contains(byte);
@@ -61,27 +61,27 @@ pub(super) fn check_tokens(config: &SessionConfig, tokens: &[TokenWithSpan]) -> 
     if tokens.len() > MAX_TOKENS {
         return Err(too_many_tokens());
     }
-    let most = if config.get_extension::<DeepStacks>().is_some() { DEEP } else { ORDINARY };
-    let found = measure(tokens.iter().map(|token| &token.token), most.nesting);
+    let max = if config.get_extension::<DeepStacks>().is_some() { DEEP } else { ORDINARY };
+    let found = measure(tokens.iter().map(|token| &token.token), max.nesting);
     let in_steps = "store a part of it in a table first";
     let stack = found.depth + STEP_COST * found.steps;
     let chain = format!("operators in a chain, where a join or a subquery counts as {STEP_COST}");
     let limits = [
-        (found.nesting, most.nesting, "levels of brackets, CASE or types", "flatten it"),
+        (found.nesting, max.nesting, "levels of brackets, CASE or types", "flatten it"),
         (
             found.doublings,
-            most.doublings,
+            max.doublings,
             "calls such as CAST, CASE, NOT or COALESCE within one another",
             "flatten them",
         ),
-        (found.unions, most.unions, "UNIONs in a chain", "use one VALUES list, or a pattern such as '*.csv'"),
-        (found.steps, most.steps, "joins and subqueries that build on one another", in_steps),
-        (stack, most.depth, &chain, "use IN (...), or join with a VALUES list"),
-        (found.reads, most.reads, "reads of tables, counting each use of a WITH query", in_steps),
+        (found.unions, max.unions, "UNIONs in a chain", "use one VALUES list, or a pattern such as '*.csv'"),
+        (found.steps, max.steps, "joins and subqueries that build on one another", in_steps),
+        (stack, max.depth, &chain, "use IN (...), or join with a VALUES list"),
+        (found.reads, max.reads, "reads of tables, counting each use of a WITH query", in_steps),
     ];
-    match limits.iter().find(|(found, most, ..)| found > most) {
-        Some((_, most, what, way_out)) => {
-            Err(invalid!("the statement is over the limit of {most} {what}; {way_out}"))
+    match limits.iter().find(|(found, max, ..)| found > max) {
+        Some((_, max, what, way_out)) => {
+            Err(invalid!("the statement is over the limit of {max} {what}; {way_out}"))
         }
         None => Ok(()),
     }

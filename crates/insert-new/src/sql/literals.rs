@@ -1,7 +1,7 @@
 //! Keeps literals as written until the table's own conversion sees them.
 //!
 //! DataFusion reads a fraction or a very long integer as a float, and gives all rows of `VALUES`
-//! one type. Either can change a key without a word: `('007'), (8)` would become 7 and 8.
+//! one type. Either can silently change a key: `('007'), (8)` would become 7 and 8.
 
 use std::ops::ControlFlow;
 
@@ -87,7 +87,7 @@ fn number(cell: &Expr) -> Option<String> {
     }
 }
 
-/// Text among dates and timestamps is rightly read as one of them.
+/// Dates and timestamps do not count: text in a column of those is rightly parsed as one.
 fn may_be_number(cell: &Expr) -> bool {
     match cell {
         Expr::Value(value) => matches!(value.value, Value::Number(..)),

@@ -87,12 +87,12 @@ struct Frame {
     chains: [(usize, usize); 4],
     /// How many `[]` came just before this frame.
     dimensions: usize,
-    /// The largest of what the frame holds.
+    /// The maximum of each measure over what the frame holds.
     inner: Shape,
     unions: usize,
     joins: usize,
     /// The joins of the `SELECT` with the most.
-    most_joins: usize,
+    max_joins: usize,
     set_operations: usize,
 }
 
@@ -114,7 +114,7 @@ impl Frame {
 
     fn join(&mut self) {
         self.joins += 1;
-        self.most_joins = self.most_joins.max(self.joins);
+        self.max_joins = self.max_joins.max(self.joins);
         self.link(Level::Item, 0);
     }
 
@@ -123,7 +123,7 @@ impl Frame {
         Shape {
             depth: self.chains[0].1,
             unions: self.inner.unions + self.unions,
-            steps: self.inner.steps + self.most_joins + self.set_operations,
+            steps: self.inner.steps + self.max_joins + self.set_operations,
             doublings: self
                 .doublings
                 .max(self.inner.doublings + usize::from(self.function == Some(Function::Reparsed))),
@@ -151,14 +151,14 @@ struct Walk {
     outer: Vec<Frame>,
     /// The queries that `WITH` has named.
     named: HashMap<String, Shape>,
-    /// Of the brackets that closed last.
+    /// The `dimensions` of the frame that closed last, counting that frame.
     dimensions: usize,
-    /// The largest of all that is not part of the statement's own tree.
+    /// The maxima over what lies outside the statement's own tree: `WITH` queries, and types in strings.
     aside: Shape,
 }
 
-/// Stops early beyond `most_nesting`, so that memory does not follow a run of open brackets.
-pub fn measure<'a>(tokens: impl IntoIterator<Item = &'a Token>, most_nesting: usize) -> Shape {
+/// Stops early beyond `max_nesting`, so that a long run of open brackets cannot use up memory.
+pub fn measure<'a>(tokens: impl IntoIterator<Item = &'a Token>, max_nesting: usize) -> Shape {
     let (mut walk, mut previous, mut casts_by_name) = (Walk::default(), &Token::Comma, false);
     for token in tokens.into_iter().filter(|token| !matches!(token, Token::Whitespace(_))) {
         walk.step(previous, token);
@@ -175,7 +175,7 @@ pub fn measure<'a>(tokens: impl IntoIterator<Item = &'a Token>, most_nesting: us
             _ => {}
         }
         previous = token;
-        if walk.outer.len() > most_nesting {
+        if walk.outer.len() > max_nesting {
             break;
         }
     }
@@ -264,13 +264,14 @@ impl Walk {
                 frame.clause = Clause::Other;
                 frame.link(Level::Operator, 1);
             }
-            // It becomes two comparisons, each with what stands before it.
+            // `BETWEEN` becomes two comparisons, each with a copy of its left operand.
             BETWEEN => (frame.awaits_and, frame.doublings) = (true, frame.inner.doublings + 1),
             AND if std::mem::take(&mut frame.awaits_and) => frame.link(Level::Operator, 1),
             AND => frame.link(Level::And, 1),
             OR => frame.link(Level::Or, 1),
             NoKeyword | ALL | DISTINCT => {}
-            // After an operator it is a name, such as `value`. Elsewhere it may be one, such as `LIKE`.
+            // After an operator, a keyword is a name such as `value`. Elsewhere it may be an operator,
+            // as `LIKE` is.
             _ => frame.link(Level::Operator, usize::from(!follows_operator)),
         }
     }

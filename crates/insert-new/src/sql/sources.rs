@@ -1,4 +1,4 @@
-//! Opens what a statement reads, and plans it with those tables in sight.
+//! Opens the tables and files that a statement reads, and plans it with those in its catalog.
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -21,7 +21,7 @@ use crate::extension::{Destination, FileQuery, FileReaders, Guess, installed};
 use crate::overlay::overlay;
 use crate::target::{Resolution, Target, find_table};
 
-/// The plan, and those of its columns whose types `destination` left to a guess.
+/// The plan, and the columns whose types were inferred because `destination` lacks them.
 pub(super) async fn plan_with_sources(
     mut state: SessionState,
     statement: Statement,

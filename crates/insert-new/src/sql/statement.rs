@@ -27,7 +27,7 @@ pub(super) struct Source {
     pub guesses: Vec<Guess>,
 }
 
-/// `tokens` have `params` bound, as far as tokens can hold them.
+/// `tokens` already have the text parameters bound. `params` fills the placeholders that are left.
 pub(super) async fn plan_tokens(
     state: &SessionState,
     tokens: Vec<TokenWithSpan>,
@@ -104,7 +104,8 @@ impl<'a> Planner<'a> {
         let mut state = self.state.clone();
         let options = state.config_mut().options_mut();
         options.sql_parser.parse_float_as_decimal |= self.needs_decimals;
-        // With no zone set, DataFusion gives now() and TIMESTAMPTZ none, and they would be stored so.
+        // With no zone set, now() and TIMESTAMPTZ have no zone in DataFusion, and would be stored as
+        // timestamp_ntz.
         if options.execution.time_zone.is_none() {
             options.execution.time_zone = Some("UTC".into());
             let now = state.scalar_functions().get("now");
@@ -208,7 +209,7 @@ async fn explained(state: &SessionState, statement: Statement, plan: LogicalPlan
     if matches!(*explain.statement, Statement::Explain(_)) {
         return Err(invalid!("EXPLAIN cannot be nested; write it once"));
     }
-    // DataFusion settles the options around a query that it knows, and ours takes that one's place.
+    // Let DataFusion plan the EXPLAIN and its options around a dummy query, then swap in our plan.
     *explain.statement = parse::parse(state, parse::tokenize(state, "SELECT 1")?)?.0;
     let mut explained = state.statement_to_plan(Statement::Explain(explain)).await?;
     match &mut explained {
