@@ -52,8 +52,7 @@ impl Cancellation {
         }
     }
 
-    /// Call this before sending a commit. `supervise` then waits for the result instead of dropping
-    /// the work.
+    /// Call this before sending a commit. `supervise` then waits for the work instead of dropping it.
     pub fn defer(&self) -> Result<()> {
         // In this order, so that either `supervise` sees the flag or we see the cancellation.
         self.is_deferred.store(true, Ordering::SeqCst);

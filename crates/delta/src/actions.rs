@@ -142,8 +142,7 @@ pub struct Metadata {
     pub rest: Map<String, Value>,
 }
 
-/// Ignores unknown fields: a checkpoint keeps only those that the protocol names, and may spell them
-/// otherwise.
+/// Ignores unknown fields, which a checkpoint drops or may spell differently.
 impl PartialEq for Metadata {
     fn eq(&self, other: &Self) -> bool {
         self.id == other.id

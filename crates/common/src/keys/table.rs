@@ -24,9 +24,9 @@ pub struct KeyTable {
 #[derive(Debug)]
 enum Index {
     Hashed(HashTable<u32>, BloomFilter),
-    /// One slot for each value from `min_key` up. Serial ids need no hashing, and are visited in order.
+    /// One slot for each value from `first` up. Serial ids need no hashing, and are visited in order.
     Dense {
-        min_key: i64,
+        first: i64,
         slots: Vec<u32>,
     },
 }
@@ -46,13 +46,10 @@ impl KeyTable {
                 repeats.push(if wins { std::mem::replace(leader, row as u32) } else { row as u32 });
             }
         };
-        let index = if let Some((words, min_key, span)) = dense(&keys) {
+        let index = if let Some((words, first, span)) = dense(&keys) {
             let mut slots = vec![VACANT; span];
-            words
-                .iter()
-                .enumerate()
-                .for_each(|(row, word)| place(&mut slots[(word - min_key) as usize], row));
-            Index::Dense { min_key, slots }
+            words.iter().enumerate().for_each(|(row, word)| place(&mut slots[(word - first) as usize], row));
+            Index::Dense { first, slots }
         } else {
             let mut leaders = HashTable::with_capacity(keys.len());
             let mut bloom = BloomFilter::for_keys(keys.len());
@@ -101,10 +98,10 @@ impl KeyTable {
             Index::Hashed(leaders, _) => {
                 leaders.find(hash(), |&leader| self.keys.same(leader as usize, keys, row))?
             }
-            Index::Dense { min_key, slots } => {
+            Index::Dense { first, slots } => {
                 let KeyValue::Word(word) = keys.columns[0].value(row) else { return None };
                 slots
-                    .get(usize::try_from(word.checked_sub(*min_key)?).ok()?)
+                    .get(usize::try_from(word.checked_sub(*first)?).ok()?)
                     .filter(|&&leader| leader != VACANT)?
             }
         };
@@ -115,8 +112,8 @@ impl KeyTable {
 /// The keys as integers, their minimum and the size of their range, if they fill at least a third of it.
 fn dense(keys: &Keys) -> Option<(&[i64], i64, usize)> {
     let [KeyColumn::Words(words)] = keys.columns.as_slice() else { return None };
-    let min_key = min(words).filter(|_| words.null_count() == 0)?;
+    let first = min(words).filter(|_| words.null_count() == 0)?;
     let width =
-        usize::try_from(max(words)?.checked_sub(min_key)?).ok().filter(|&width| width < 3 * words.len())?;
-    Some((words.values(), min_key, width + 1))
+        usize::try_from(max(words)?.checked_sub(first)?).ok().filter(|&width| width < 3 * words.len())?;
+    Some((words.values(), first, width + 1))
 }

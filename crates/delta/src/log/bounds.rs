@@ -160,17 +160,16 @@ fn widen(min: &Json, max: &Json, data_type: &DataType) -> Option<ArrayRef> {
             ends.map(|(end, _)| Date32Type::parse(end.as_str()?).map(i64::from)).collect::<Int64Array>(),
         ),
         DataType::Timestamp(..) => {
-            Arc::new(ends.map(|(end, direction)| timestamp(end, direction)).collect::<Int64Array>())
+            Arc::new(ends.map(|(end, sign)| timestamp(end, sign)).collect::<Int64Array>())
         }
         DataType::Float32 | DataType::Float64 => {
             // A FLOAT is logged with just enough digits to tell it from its neighbours.
-            let float = |(end, direction): (&Json, i64)| {
-                end.as_f64().map(|v| v + direction as f64 * (v.abs() * 1e-6 + 1e-44))
-            };
+            let float =
+                |(end, sign): (&Json, i64)| end.as_f64().map(|v| v + sign as f64 * (v.abs() * 1e-6 + 1e-44));
             Arc::new(ends.map(float).collect::<Float64Array>())
         }
         &DataType::Decimal128(digits, scale) => {
-            let ends = ends.map(|(end, direction)| decimal(end, direction, digits, scale));
+            let ends = ends.map(|(end, sign)| decimal(end, sign, digits, scale));
             Arc::new(ends.collect::<Decimal128Array>().with_data_type(data_type.clone()))
         }
         DataType::Utf8View => Arc::new(StringViewArray::from_iter([min.as_str(), max.as_str().map(prefix)])),
@@ -180,19 +179,19 @@ fn widen(min: &Json, max: &Json, data_type: &DataType) -> Option<ArrayRef> {
 }
 
 /// Timestamps are cut to milliseconds. Before 1973, a zone's offset may have lost its seconds too.
-fn timestamp(end: &Json, direction: i64) -> Option<i64> {
+fn timestamp(end: &Json, sign: i64) -> Option<i64> {
     const YEAR_1973: i64 = 94_694_400_000_000;
     let micros = string_to_datetime(&chrono::Utc, end.as_str()?).ok()?.timestamp_micros();
-    micros.checked_add(direction * if micros < YEAR_1973 { 60_001_000 } else { 1_000 })
+    micros.checked_add(sign * if micros < YEAR_1973 { 60_001_000 } else { 1_000 })
 }
 
 /// Decimals pass through a 64-bit float, and in delta-rs through an integer that saturates.
-fn decimal(end: &Json, direction: i64, digits: u8, scale: i8) -> Option<i128> {
+fn decimal(end: &Json, sign: i64, digits: u8, scale: i8) -> Option<i128> {
     if matches!(end.as_i64(), Some(i64::MIN | i64::MAX)) {
         return None;
     }
     let unscaled = end.as_f64().or_else(|| end.as_str()?.parse().ok())? * 10_f64.powi(scale.into());
-    let widened = unscaled + direction as f64 * (unscaled.abs() * 1e-14 + 1.0);
+    let widened = unscaled + sign as f64 * (unscaled.abs() * 1e-14 + 1.0);
     (widened.abs() < 10_f64.powi(digits.into())).then_some(widened as i128)
 }
 

@@ -104,8 +104,7 @@ impl Table {
         let mut start = Replay::default();
         if let Some((&version, files)) = segment.checkpoints.last_key_value() {
             start = Replay::of_checkpoint(version, self.read_checkpoint(version, files).await?);
-            // Replay this commit too: the next in-commit timestamp must exceed its own, which
-            // checkpoints omit.
+            // Checkpoints omit the in-commit timestamp, which the next commit must exceed.
             if version == latest && start.has_in_commit_timestamps() && segment.entries.contains_key(&version)
             {
                 from = version;

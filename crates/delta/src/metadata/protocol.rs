@@ -57,10 +57,9 @@ impl Protocol {
         }
         features.push(feature.to_owned());
         if self.min_reader_version == READERS_LIST_FEATURES {
-            let for_readers =
-                features.iter().filter(|name| READER_FEATURES.contains(&name.as_str())).cloned();
+            let needed = features.iter().filter(|name| READER_FEATURES.contains(&name.as_str())).cloned();
             let listed = self.reader_features.take().unwrap_or_default();
-            self.reader_features = Some(listed.into_iter().chain(for_readers).unique().collect());
+            self.reader_features = Some(listed.into_iter().chain(needed).unique().collect());
         }
         if self.min_writer_version == WRITERS_LIST_FEATURES {
             self.writer_features = Some(features);

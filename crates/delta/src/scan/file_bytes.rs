@@ -33,8 +33,7 @@ impl FileBytes {
         let wanted = size.saturating_sub(TAIL_BYTES)..size;
         let tail = match store.get_range(&path, wanted.clone()).await {
             Ok(tail) if tail.len() as u64 == wanted.end - wanted.start => tail,
-            // Reading past the end of a truncated file fails like an outage, so check the size to tell
-            // which.
+            // Reading past the end of a truncated file looks like an outage, so check the size.
             Err(error) if store.head(&path).await.map_or(true, |file| file.size == size) => {
                 return Err(error.into());
             }

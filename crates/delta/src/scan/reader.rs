@@ -334,8 +334,7 @@ impl ScanSplit {
     fn batches(self) -> ParquetResult<BoxStream<'static, ParquetResult<RecordBatch>>> {
         let open = Arc::clone(&self.file);
         // From a local disk, decode each page as it is read, while it is in the CPU cache. Otherwise
-        // fetch all pages first. A local file that fails to open goes that way too, for the store's
-        // error.
+        // fetch all pages first, also if a local file fails to open, to get the store's error.
         match open.scan.table.store.open_on_disk(open.bytes.path()) {
             Some(file) => {
                 let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, open.parquet.clone());

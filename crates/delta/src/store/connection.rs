@@ -25,8 +25,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Wraps a store that the session has. The default local store never syncs, so `DurableDisk`
-    /// replaces it.
+    /// Wraps a store of the session. `DurableDisk` replaces the default local store, which never syncs.
     pub fn registered(objects: Arc<dyn ObjectStore>, scheme: &str) -> Self {
         let disk = DurableDisk::replacing(objects.as_ref()).map(Arc::new);
         Self {

@@ -41,9 +41,8 @@ pub trait Operation: Send {
     /// It is called again after each rebase.
     async fn prepare(&mut self) -> Result<Option<Changes>>;
 
-    /// Rebases on `latest`, or fails if the statement conflicts with it. `vanished` lists the staged
-    /// files that a VACUUM deleted. True if rebasing took enough work that `latest` may be stale
-    /// again.
+    /// Rebases on `latest`, or fails on a conflict. `vanished` lists the staged files that a VACUUM
+    /// deleted. True if rebasing took so much work that `latest` may be stale again.
     async fn rebase(&mut self, latest: &Arc<Snapshot>, vanished: Vec<String>) -> Result<bool>;
 
     /// Whether committing it twice would do no harm.

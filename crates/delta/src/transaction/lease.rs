@@ -47,29 +47,28 @@ impl CommitLease {
     /// Takes or renews the lease, for long enough to do a few rebases that each take `round`.
     pub async fn claim(&mut self, round: Duration) {
         let lease = (round * 3).clamp(MIN_LEASE, MAX_LEASE);
-        let lease_file =
+        let file =
             LeaseFile { run: self.run.clone(), expires_at: (chrono::Utc::now() + lease).timestamp_millis() };
         let mode = if self.held { PutMode::Overwrite } else { PutMode::Create };
-        let payload = serde_json::json!(lease_file).to_string().into();
+        let payload = serde_json::json!(file).to_string().into();
         self.held |= self.table.store.objects.put_opts(&self.path, payload, mode.into()).await.is_ok();
     }
 
     /// Waits at most `limit` for the present holder to finish, and removes an expired lease file.
     /// False if there was nothing to wait for.
     pub async fn wait(&mut self, limit: Duration) -> bool {
-        let Some(lease_file) = self.read().await else { return false };
-        self.held = lease_file.run == self.run;
+        let Some(file) = self.read().await else { return false };
+        self.held = file.run == self.run;
         if self.held || limit < POLL {
             return false;
         }
         // Measured on our own clock from here on, so a holder's wrong clock costs one lease at most.
-        let lease =
-            u64::try_from(lease_file.expires_at.saturating_sub(chrono::Utc::now().timestamp_millis()));
+        let lease = u64::try_from(file.expires_at.saturating_sub(chrono::Utc::now().timestamp_millis()));
         let started = Instant::now();
         let lease = Duration::from_millis(lease.unwrap_or(0)).min(MAX_LEASE);
         while started.elapsed() < lease {
             sleep(POLL).await;
-            if started.elapsed() >= limit || self.read().await.as_ref() != Some(&lease_file) {
+            if started.elapsed() >= limit || self.read().await.as_ref() != Some(&file) {
                 return true;
             }
         }

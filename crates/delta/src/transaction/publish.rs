@@ -165,8 +165,7 @@ impl Table {
     }
 
     /// Whether replaying the log from our commit on gives the same table as a rival's later
-    /// checkpoint. For a commit that adds no files, nothing else shows that the checkpoint includes
-    /// it.
+    /// checkpoint. If the commit adds no files, nothing else shows that the checkpoint includes it.
     async fn checkpoint_agrees(&self, file: &CommitFile<'_>, mut segment: LogSegment) -> Result<bool> {
         let (Some(base), Some(version)) = (file.base, segment.last_checkpoint()) else { return Ok(false) };
         segment.truncate(version);
@@ -216,8 +215,7 @@ impl Table {
         Err(self.dropped())
     }
 
-    /// A rival may have created a commit file and not yet synced it. What we report must survive a
-    /// power cut.
+    /// Syncs commit files that a rival may not have synced yet: what we report must survive a power cut.
     pub(crate) async fn sync_log(&self) -> Result<()> {
         self.store.sync([self.log_folder()]).await
     }

@@ -74,8 +74,7 @@ impl FileLayout {
         let mut properties = WriterProperties::builder().set_compression(self.compression().0);
         let sample = sample.slice(0, sample.num_rows().min(DICTIONARY_SAMPLE));
         for (&column, field) in self.columns.iter().zip(&self.schema.fields) {
-            // Parquet's own fallback from a dictionary comes only after hashing a megabyte in every
-            // row group.
+            // Parquet would give up the dictionary too, but only after hashing 1 MB in every row group.
             let distinct =
                 || Ok::<_, Error>(KeyTable::new(Keys::new([sample.column(column)])?, None).distinct());
             if !field.data_type().is_nested() && distinct()? * 100 > sample.num_rows() * 95 {

@@ -47,8 +47,7 @@ impl Table {
         Ok(snapshot)
     }
 
-    /// Fails if the folder holds foreign files, unless a rival has meanwhile created a table, which it
-    /// returns.
+    /// Fails if the folder holds foreign files. Returns the table if a rival has created it meanwhile.
     async fn require_empty(&self) -> Result<Option<Arc<Snapshot>>> {
         let Some(foreign) = self.foreign_file().await? else { return Ok(None) };
         // Another run may have created the table since the log was listed.

@@ -36,7 +36,7 @@ pub struct Staging {
     pub run: String,
     started: Instant,
 
-    remote_writers: Mutex<Vec<Arc<dyn RemoteWriters>>>,
+    remotes: Mutex<Vec<Arc<dyn RemoteWriters>>>,
     next_number: AtomicU64,
     /// The step between file numbers. Parallel writers interleave theirs, so that names never collide.
     writers: u64,
@@ -78,7 +78,7 @@ impl Staging {
             run,
             started: Instant::now(),
             writers: 1,
-            remote_writers: Mutex::default(),
+            remotes: Mutex::default(),
             next_number: 0.into(),
             paths: Mutex::default(),
             prepared: OnceCell::new(),
@@ -91,7 +91,7 @@ impl Staging {
 
     /// Lets other machines write for this run, and gives the first of their files' numbers.
     pub fn delegate(&self, remote: Arc<dyn RemoteWriters>) -> u64 {
-        self.remote_writers.lock().push(remote);
+        self.remotes.lock().push(remote);
         self.next_number.fetch_add(NUMBERS_PER_REMOTE, Ordering::Relaxed)
     }
 
@@ -100,8 +100,7 @@ impl Staging {
         self.first_run && self.table.store.is_local()
     }
 
-    /// Prepares, and writes the marker even in an existing table, so workers can check that they see
-    /// our folder.
+    /// Prepares, and always writes the marker, by which workers check that they see the same folder.
     pub async fn announce(self: &Arc<Self>) -> Result<()> {
         self.prepare().await?;
         let this = Arc::clone(self);
@@ -186,8 +185,7 @@ impl Staging {
     ) -> Result<Vec<String>> {
         let retention =
             latest.metadata.properties.deleted_file_retention_duration.unwrap_or(DEFAULT_RETENTION);
-        // Not every VACUUM is logged, so also check once the retention has passed, and on a disk,
-        // where it is cheap.
+        // Not every VACUUM is logged, so also check after the retention, and on a disk, where it is cheap.
         if !(latest.history.last_vacuum > since
             || self.started.elapsed() >= retention
             || self.table.store.is_local())
@@ -204,13 +202,11 @@ impl Staging {
     /// Removes every staged file but those in `keep`. Gives a warning if some remain.
     pub async fn close(&self, keep: &[&Add]) -> Option<String> {
         *self.closed.write().await = true;
-        let remote_writers = std::mem::take(&mut *self.remote_writers.lock());
-        let confirmed =
-            !join_all(remote_writers.iter().map(|others| others.close(keep))).await.contains(&false);
+        let remotes = std::mem::take(&mut *self.remotes.lock());
+        let confirmed = !join_all(remotes.iter().map(|others| others.close(keep))).await.contains(&false);
         let listed = if confirmed { Ok(()) } else { self.find_remote_files().await };
         let mut paths = std::mem::take(&mut *self.paths.lock());
-        // Compare file names, which are unique: with a symlink, a listing can show a file under a
-        // second path.
+        // Compare the unique file names: through a symlink, a listing can show a file under two paths.
         let kept =
             keep.iter().map(|file| self.table.file_path(&file.path).ok()).collect::<Option<Vec<_>>>()?;
         let kept: HashSet<_> = kept.iter().map(Path::filename).collect();

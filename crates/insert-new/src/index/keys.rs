@@ -71,8 +71,7 @@ impl IndexKeys {
         format!("index-{}", digest(self.columns().map(|column| column.name.as_str())))
     }
 
-    /// A digest of all that determines a data file's keys. A deletion vector only hides rows, so it is
-    /// left out.
+    /// A digest of all that determines a data file's keys. Not its deletion vector, which only hides rows.
     pub fn file_key(&self, file: &DataFile) -> String {
         let path = percent_decode_str(&file.add.path).decode_utf8_lossy();
         let size = file.add.size.to_string();

@@ -47,8 +47,7 @@ impl Index {
         files.into_iter().zip(rows).filter_map(part).collect()
     }
 
-    /// Fills in `rows` for fully covered files. False if a piece vanished in a merge, so a retry may
-    /// cover more.
+    /// Fills in `rows` for covered files. False if a piece was merged away, so a retry may cover more.
     async fn look_up(
         &self,
         files: &[Arc<DataFile>],

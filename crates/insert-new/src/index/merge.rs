@@ -24,8 +24,7 @@ impl Size {
     }
 }
 
-/// The positions in `pieces` to merge. `new` is the row count of a piece that is about to be written,
-/// if any.
+/// The positions in `pieces` to merge. `new` counts the rows of a piece about to be written, if any.
 pub(super) fn to_merge(pieces: &[Size], new: Option<u64>, capacity: u64) -> Vec<usize> {
     let ascending = (0..pieces.len()).sorted_by_key(|&piece| pieces[piece].live).collect_vec();
     let (mut smaller, mut count) = (new.unwrap_or(0), 0);

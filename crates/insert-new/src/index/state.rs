@@ -136,8 +136,7 @@ impl Index {
         Ok(())
     }
 
-    /// Records a listing and its opened pieces. False if the folder was changing, so it should be
-    /// listed again.
+    /// Records a listing and its pieces. False if the folder was changing and should be listed again.
     fn record_listing(
         &self,
         listing: IndexListing,

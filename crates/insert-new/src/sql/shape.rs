@@ -270,8 +270,7 @@ impl Walk {
             AND => frame.link(Level::And, 1),
             OR => frame.link(Level::Or, 1),
             NoKeyword | ALL | DISTINCT => {}
-            // After an operator, a keyword is a name such as `value`. Elsewhere it may be an operator,
-            // as `LIKE` is.
+            // After an operator, a keyword is a name, like `value`. Elsewhere it may be an operator.
             _ => frame.link(Level::Operator, usize::from(!follows_operator)),
         }
     }

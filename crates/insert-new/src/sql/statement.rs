@@ -104,8 +104,7 @@ impl<'a> Planner<'a> {
         let mut state = self.state.clone();
         let options = state.config_mut().options_mut();
         options.sql_parser.parse_float_as_decimal |= self.needs_decimals;
-        // With no zone set, now() and TIMESTAMPTZ have no zone in DataFusion, and would be stored as
-        // timestamp_ntz.
+        // With no zone set, DataFusion's now() and TIMESTAMPTZ would be stored as timestamp_ntz.
         if options.execution.time_zone.is_none() {
             options.execution.time_zone = Some("UTC".into());
             let now = state.scalar_functions().get("now");
