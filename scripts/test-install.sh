@@ -21,9 +21,16 @@ library_from_package() {
     # A package does not inherit the workspace's profile.
     export CARGO_PROFILE_DEV_DEBUG=false
     cargo package --workspace --locked --exclude insert-new-sqllogictest --exclude insert-new-fuzz
-    tar -xzf "$(ls -t "$CARGO_TARGET_DIR"/package/datafusion-insert-new-[0-9]*.crate | head -1)" -C "$scratch"
+    local internal=(insert-new-common insert-new-delta insert-new-listing)
+    for package in datafusion-insert-new "${internal[@]}"; do
+        tar -xzf "$(ls -t "$CARGO_TARGET_DIR/package/$package"-[0-9]*.crate | head -1)" -C "$scratch"
+    done
     cargo new --quiet --vcs none "$scratch/user"
     cd "$scratch/user"
+    printf '[patch.crates-io]\n' >>Cargo.toml
+    for package in "${internal[@]}"; do
+        printf '%s = { path = "%s" }\n' "$package" "$(echo "$scratch/$package"-[0-9]*)" >>Cargo.toml
+    done
     cargo add --quiet --path "$scratch"/datafusion-insert-new-[0-9]*
     cargo add --quiet datafusion@55 tokio --features tokio/macros,tokio/rt-multi-thread
     sed -n '/^```rust$/,/^```$/{/^```/!p}' "$checkout/README.md" >src/main.rs

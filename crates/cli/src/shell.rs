@@ -78,8 +78,9 @@ impl Shell {
         self.supervise(statement, script, async |stop, bar, committed| {
             let run = self.context.run_sql(&statement.text).params(self.params.clone());
             let results = run.cancel_on(stop).execute().await?;
+            *committed =
+                results.write_outcome().filter(|write| write.committed).and_then(|write| write.version);
             if let Some(outcome) = results.outcome() {
-                *committed = outcome.version.filter(|_| outcome.committed);
                 let keys_read = self.progress.work().keys_checked;
                 let advice = self.advice.borrow_mut().after_load(outcome, started.elapsed(), keys_read);
                 notices::after_load(outcome).chain(advice).for_each(|notice| say(&notice));

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 /// Splits items of the given sizes into even parts. Each part lists its items with the byte range that
 /// it takes from each. Every item appears, even an empty one, and its ranges leave no gap.
-pub fn cut(sizes: &[u64], parts: usize) -> Vec<Vec<(usize, Range<u64>)>> {
+pub fn split_ranges(sizes: &[u64], parts: usize) -> Vec<Vec<(usize, Range<u64>)>> {
     let total: u128 = sizes.iter().map(|&size| u128::from(size)).sum();
     let end_of = |part: usize| total * (part as u128 + 1) / parts as u128;
     let (mut cuts, mut part, mut first) = (vec![Vec::new(); parts], 0, 0);
@@ -26,8 +26,8 @@ pub fn cut(sizes: &[u64], parts: usize) -> Vec<Vec<(usize, Range<u64>)>> {
     cuts
 }
 
-/// Like [`cut`], for items that must stay whole. Each goes to the part that holds its middle.
-pub fn deal(sizes: &[u64], parts: usize) -> Vec<Vec<usize>> {
+/// Like [`split_ranges`], for items that must stay whole. Each goes to the part that holds its middle.
+pub fn assign_whole(sizes: &[u64], parts: usize) -> Vec<Vec<usize>> {
     let total: u128 = sizes.iter().map(|&size| u128::from(size)).sum();
     let (mut dealt, mut first) = (vec![Vec::new(); parts], 0);
     for (item, &size) in sizes.iter().enumerate() {
@@ -54,13 +54,13 @@ mod tests {
             let bytes = |(item, range): (usize, Range<u64>)| range.map(move |byte| (item, byte));
             let all = sizes.iter().enumerate().flat_map(|(item, &size)| bytes((item, 0..size))).collect_vec();
 
-            let cuts = cut(&sizes, parts);
+            let cuts = split_ranges(&sizes, parts);
             assert_eq!(cuts.concat().into_iter().flat_map(bytes).collect_vec(), all);
             assert_eq!(cuts.concat().iter().map(|(item, _)| item).dedup().count(), sizes.len());
             let largest = cuts.into_iter().map(|part| part.into_iter().flat_map(bytes).count()).max();
             assert_eq!(largest, Some(all.len().div_ceil(parts)));
-            assert_eq!(deal(&sizes, parts).concat(), (0..sizes.len()).collect_vec());
+            assert_eq!(assign_whole(&sizes, parts).concat(), (0..sizes.len()).collect_vec());
         }
-        assert_eq!(deal(&[10; 8], 4), [[0, 1], [2, 3], [4, 5], [6, 7]]);
+        assert_eq!(assign_whole(&[10; 8], 4), [[0, 1], [2, 3], [4, 5], [6, 7]]);
     }
 }

@@ -12,7 +12,7 @@ use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::installed;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use insert_new_common::divide::deal;
+use insert_new_common::divide::assign_whole;
 use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -56,7 +56,8 @@ pub async fn profile_all(
     let work = |files: Vec<usize>| {
         to_bytes(&(files.into_iter().map(|file| &inputs[file]).collect_vec(), format, options))
     };
-    let replies = profiler.profile(state, deal(&sizes, workers).into_iter().map(work).try_collect()?).await?;
+    let replies =
+        profiler.profile(state, assign_whole(&sizes, workers).into_iter().map(work).try_collect()?).await?;
     let profiles: Vec<Vec<FileProfile>> = replies.iter().map(|reply| from_bytes(reply)).try_collect()?;
     Ok(profiles
         .into_iter()
@@ -82,7 +83,7 @@ pub fn divide(node: &dyn ExecutionPlan, parts: usize) -> Option<Vec<Vec<u8>>> {
     let work = |part: Vec<usize>| {
         to_bytes(&(node.schema(), part.into_iter().map(|file| &files[file]).collect_vec())).ok()
     };
-    deal(&sizes(files.iter().map(|file| &file.input))?, parts).into_iter().map(work).collect()
+    assign_whole(&sizes(files.iter().map(|file| &file.input))?, parts).into_iter().map(work).collect()
 }
 
 pub fn read(work: &[u8], context: Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> {

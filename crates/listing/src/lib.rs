@@ -10,4 +10,4 @@ mod listing;
 mod stock;
 
 pub use listing::{ListedFile, Listing};
-pub use stock::open_stock;
+pub use stock::open_with_datafusion;

@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 use crate::{ListedFile, Listing};
 
-pub async fn open_stock(state: &SessionState, listing: Listing) -> Result<Arc<dyn TableProvider>> {
+pub async fn open_with_datafusion(state: &SessionState, listing: Listing) -> Result<Arc<dyn TableProvider>> {
     let path = &listing.path;
     let first = &listing.files[0];
     // A cached listing would hide the files that arrived since the last statement.

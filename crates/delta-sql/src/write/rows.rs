@@ -87,7 +87,7 @@ impl PlannedRows {
 }
 
 fn refuse_invalid(conformer: &Conformer, conformed: &RecordBatch) -> Result<()> {
-    let broken = conformed.column(conformer.broken_at()).as_primitive::<UInt32Type>();
+    let broken = conformed.column(conformer.violation_at()).as_primitive::<UInt32Type>();
     let Some(row) =
         broken.nulls().map_or((!broken.is_empty()).then_some(0), |nulls| nulls.valid_indices().next())
     else {

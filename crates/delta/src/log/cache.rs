@@ -130,6 +130,6 @@ impl TableCache {
 /// Written by hand, since the options hold credentials.
 impl fmt::Debug for TableCache {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lake").finish_non_exhaustive()
+        f.debug_struct("TableCache").finish_non_exhaustive()
     }
 }

@@ -8,7 +8,7 @@ use datafusion::object_store::path::Path;
 use insert_new_common::Result;
 use serde::{Deserialize, Serialize};
 
-use super::snapshot::{DataFile, EntryDigest, History, Snapshot};
+use super::snapshot::{CommitDigest, DataFile, History, Snapshot};
 use super::table::Table;
 use crate::actions::{Add, Metadata, Protocol};
 use crate::metadata::TableMetadata;
@@ -33,7 +33,7 @@ pub struct PortableSnapshot {
     files: Vec<Add>,
     /// The path and the size of the snapshot's anchor.
     anchor: (String, u64),
-    last_entry: Option<EntryDigest>,
+    last_entry: Option<CommitDigest>,
     domains: HashMap<String, String>,
 }
 

@@ -22,7 +22,7 @@ pub struct Snapshot {
     pub(crate) history: History,
 }
 
-pub(crate) type EntryDigest = [u8; 32];
+pub(crate) type CommitDigest = [u8; 32];
 
 /// What a commit needs to know of the commits before it.
 #[derive(Debug, Clone, Default)]
@@ -32,7 +32,7 @@ pub(crate) struct History {
     /// The last version that was, or may have been, a VACUUM.
     pub last_vacuum: Option<u64>,
     /// A digest of the last commit file, unless the snapshot came straight from a checkpoint.
-    pub last_entry: Option<EntryDigest>,
+    pub last_entry: Option<CommitDigest>,
 }
 
 #[derive(Debug)]
@@ -146,7 +146,7 @@ impl Replay {
         self.protocol.as_ref().is_some_and(|protocol| protocol.lists("inCommitTimestamp"))
     }
 
-    pub fn apply(&mut self, version: u64, (actions, digest): (Vec<Action>, EntryDigest)) {
+    pub fn apply(&mut self, version: u64, (actions, digest): (Vec<Action>, CommitDigest)) {
         self.history.last_entry = Some(digest);
         self.apply_actions(version, actions);
     }

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use sha2::{Digest as _, Sha256};
 
 use super::segment::LogSegment;
-use super::snapshot::{EntryDigest, Replay, Snapshot};
+use super::snapshot::{CommitDigest, Replay, Snapshot};
 use crate::actions::Action;
 use crate::store::TableRoot;
 
@@ -133,12 +133,12 @@ impl Table {
         replay.finish(self, latest, anchor.clone()).map(Some)
     }
 
-    pub(crate) async fn read_entry(&self, version: u64) -> Result<Option<(Vec<Action>, EntryDigest)>> {
+    pub(crate) async fn read_entry(&self, version: u64) -> Result<Option<(Vec<Action>, CommitDigest)>> {
         let bytes = self.get(&self.entry_path(version)).await?;
         bytes.map(|bytes| self.parse_entry(version, &bytes)).transpose()
     }
 
-    pub(crate) fn parse_entry(&self, version: u64, bytes: &[u8]) -> Result<(Vec<Action>, EntryDigest)> {
+    pub(crate) fn parse_entry(&self, version: u64, bytes: &[u8]) -> Result<(Vec<Action>, CommitDigest)> {
         Action::parse_lines(bytes)
             .map(|actions| (actions, Sha256::digest(bytes).into()))
             .map_err(|problem| self.damaged(format!("the log entry _delta_log/{version:020}.json {problem}")))

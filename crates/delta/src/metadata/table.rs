@@ -225,7 +225,7 @@ impl TableMetadata {
     }
 
     /// Whether rows that were validated and written for `other` are valid for this table too.
-    pub fn takes_rows_like(&self, other: &Self) -> bool {
+    pub fn is_write_compatible(&self, other: &Self) -> bool {
         self.columns == other.columns
             && self.physical == other.physical
             && self.partition_columns == other.partition_columns

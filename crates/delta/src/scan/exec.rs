@@ -25,7 +25,7 @@ use datafusion::physical_plan::{
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt, future};
 use insert_new_common::Result;
-use insert_new_common::divide::cut;
+use insert_new_common::divide::split_ranges;
 use insert_new_common::memory::MemoryShare;
 use insert_new_common::nodes::{Plan, display_node, node_output, plan_properties};
 use itertools::Itertools;
@@ -76,7 +76,10 @@ impl DeltaScanExec {
             chosen => (bytes.start == 0).then(|| chosen.clone()),
         };
         let sizes = self.files.iter().map(|part| part.file.size()).collect_vec();
-        cut(&sizes, parts).into_iter().map(|parts| parts.into_iter().filter_map(part).collect()).collect()
+        split_ranges(&sizes, parts)
+            .into_iter()
+            .map(|parts| parts.into_iter().filter_map(part).collect())
+            .collect()
     }
 
     /// Reads `splits` as one partition of this node, and counts them in its metrics. A parent that

@@ -96,7 +96,7 @@ impl Conformer {
         }
     }
 
-    pub fn broken_at(&self) -> usize {
+    pub fn violation_at(&self) -> usize {
         self.schema.fields.len() - 1
     }
 

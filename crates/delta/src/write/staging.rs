@@ -63,7 +63,7 @@ impl Staging {
     }
 
     /// Staging for one of the `writers` on other machines. The coordinator's staging prepares the folder.
-    pub fn on_behalf(table: &Arc<Table>, run: String, first_number: u64, writers: u64) -> Arc<Self> {
+    pub fn for_worker(table: &Arc<Table>, run: String, first_number: u64, writers: u64) -> Arc<Self> {
         Arc::new(Self {
             next_number: first_number.into(),
             writers,
@@ -90,24 +90,24 @@ impl Staging {
     }
 
     /// Lets other machines write for this run, and gives the first of their files' numbers.
-    pub fn delegate(&self, remote: Arc<dyn RemoteWriters>) -> u64 {
+    pub fn add_remote_writers(&self, remote: Arc<dyn RemoteWriters>) -> u64 {
         self.remotes.lock().push(remote);
         self.next_number.fetch_add(NUMBERS_PER_REMOTE, Ordering::Relaxed)
     }
 
-    /// Whether `announce` would create a local folder, which a failed statement would leave behind.
+    /// Whether `write_marker` would create a local folder, which a failed statement would leave behind.
     pub fn would_make_folder(&self) -> bool {
         self.first_run && self.table.store.is_local()
     }
 
     /// Prepares, and always writes the marker, by which workers check that they see the same folder.
-    pub async fn announce(self: &Arc<Self>) -> Result<()> {
+    pub async fn write_marker(self: &Arc<Self>) -> Result<()> {
         self.prepare().await?;
         let this = Arc::clone(self);
         tasks::detached(&mut self.spawn_write(async move { this.mark().await })).await
     }
 
-    pub async fn is_announced(&self) -> Result<bool> {
+    pub async fn has_marker(&self) -> Result<bool> {
         Ok(self.table.head(&self.table.marker_path(&self.run)).await?.is_some())
     }
 

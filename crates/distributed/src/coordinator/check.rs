@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::ScanCounts;
 use datafusion_insert_new::resolved::{Pass, ResolvedInsert};
-use insert_new_common::divide::cut;
+use insert_new_common::divide::split_ranges;
 use insert_new_common::rows::RowSet;
 use insert_new_delta::log::DataFile;
 use itertools::Itertools;
@@ -52,7 +52,7 @@ impl Check<'_> {
         };
         let workers = self.group.size();
         let schema = self.insert.scan(pass).schema();
-        let splits = cut(&sizes, workers * self.readers).into_iter();
+        let splits = split_ranges(&sizes, workers * self.readers).into_iter();
         let splits = splits.map(|split| split.into_iter().map(stored).collect()).collect::<Result<_>>()?;
 
         let rows = Arc::new(WorkerScanExec::new(Arc::clone(&schema), splits, workers));

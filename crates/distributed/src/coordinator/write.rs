@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use async_trait::async_trait;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
 use datafusion_insert_new::extension::{JoinEngine, JoinRun, JoinSource, RowCounts, ScanCounts, StagedWrite};
-use datafusion_insert_new::join::{refuse, refuse_empty, successor};
+use datafusion_insert_new::join::{newer_snapshot, refuse, refuse_empty};
 use datafusion_insert_new::malformed::MalformedRows;
 use datafusion_insert_new::physical::{count_written, quarantine_schema};
 use datafusion_insert_new::resolved::{Pass, ResolvedInsert};
@@ -78,7 +78,7 @@ impl JoinEngine for DistributedEngine {
         let portable = PortableInsert::of(insert, snapshot.as_deref())?;
         let group = WorkerGroup::connect(&self.cluster, &run.context).await?;
         let workers = group.size();
-        let first_file = staging.delegate(Arc::clone(&group) as _);
+        let first_file = staging.add_remote_writers(Arc::clone(&group) as _);
         let spec = ShardSpec {
             insert: portable,
             run: staging.run.clone(),
@@ -127,7 +127,7 @@ impl DistributedWrite {
     /// lost.
     async fn require_same_folder(&mut self) -> Result<()> {
         if let Some(staging) = self.unannounced.take() {
-            staging.announce().await?;
+            staging.write_marker().await?;
             self.group.ask_all::<()>(&WorkerRequest::FindMarker).await?;
         }
         Ok(())
@@ -285,7 +285,7 @@ impl StagedWrite for DistributedWrite {
     async fn advance(&mut self, latest: &Arc<Snapshot>) -> Result<()> {
         let mut current = Arc::clone(latest);
         while let Err(error) = self.check(&current.files_since(self.checked.as_deref())).await {
-            current = successor(&self.insert, &current, error).await?;
+            current = newer_snapshot(&self.insert, &current, error).await?;
         }
         self.checked = Some(current);
         self.classify().await
@@ -336,7 +336,7 @@ impl StagedWrite for DistributedWrite {
 
     async fn mark_quarantined(&mut self) -> Result<()> {
         self.group.ask_all::<()>(&WorkerRequest::MarkQuarantined).await?;
-        self.shard_counts.iter_mut().for_each(|counts| counts.owes_quarantine = false);
+        self.shard_counts.iter_mut().for_each(|counts| counts.needs_quarantine = false);
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{CsvSource, FileGroup, FileScanConfig, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
 use datafusion::physical_plan::ExecutionPlan;
-use insert_new_common::divide::{cut, deal};
+use insert_new_common::divide::{assign_whole, split_ranges};
 use itertools::Itertools;
 
 /// False if it has parts that serialising would drop, or promises a partitioning that cutting would break.
@@ -56,7 +56,7 @@ pub fn by_task(scan: &FileScanConfig, tasks: usize) -> Vec<Arc<dyn ExecutionPlan
 fn ranges(files: &[PartitionedFile], tasks: usize, is_parquet: bool) -> Vec<Vec<PartitionedFile>> {
     let sizes = files.iter().map(PartitionedFile::effective_size).collect_vec();
     if !is_parquet {
-        return deal(&sizes, tasks)
+        return assign_whole(&sizes, tasks)
             .into_iter()
             .map(|part| part.into_iter().map(|at| files[at].clone()).collect())
             .collect();
@@ -65,5 +65,5 @@ fn ranges(files: &[PartitionedFile], tasks: usize, is_parquet: bool) -> Vec<Vec<
         let (first, _) = files[at].range();
         files[at].clone().with_range((first + bytes.start).cast_signed(), (first + bytes.end).cast_signed())
     };
-    cut(&sizes, tasks).into_iter().map(|part| part.into_iter().map(narrowed).collect()).collect()
+    split_ranges(&sizes, tasks).into_iter().map(|part| part.into_iter().map(narrowed).collect()).collect()
 }

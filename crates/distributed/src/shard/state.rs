@@ -88,7 +88,7 @@ impl Shard {
         context: &Arc<TaskContext>,
     ) -> Result<Self> {
         let insert = spec.insert.restore(tables, context)?;
-        let staging = Staging::on_behalf(&insert.table, spec.run, spec.first_file, spec.workers as u64);
+        let staging = Staging::for_worker(&insert.table, spec.run, spec.first_file, spec.workers as u64);
         if let Some(base) = &insert.base {
             require_same_table(&insert, insert.table.has_version(base).await?)?;
         }
@@ -130,7 +130,7 @@ impl Shard {
                 return Err(invalid_message("the request is not for a shard"));
             }
             WorkerRequest::FindMarker => {
-                json!(require_same_table(&self.insert, self.staging.is_announced().await?)?)
+                json!(require_same_table(&self.insert, self.staging.has_marker().await?)?)
             }
             WorkerRequest::Receive(number) => json!(self.receive(number, input).await?),
             WorkerRequest::Hold => json!(self.hold(input).await?),
@@ -336,7 +336,7 @@ impl Shard {
         let index = index.rebased(base.restore(&self.insert.table)?);
         let checked = checked.restore(&self.insert.table)?;
 
-        index.follow(&checked, &added.iter().collect_vec(), &self.ended).await;
+        index.update_after_commit(&checked, &added.iter().collect_vec(), &self.ended).await;
         Ok(index.take_warnings())
     }
 

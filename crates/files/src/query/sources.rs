@@ -7,7 +7,7 @@ use datafusion::sql::parser::Statement;
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::FileQuery;
 use datafusion_insert_new::overlay::overlay;
-use insert_new_listing::{Listing, open_stock};
+use insert_new_listing::{Listing, open_with_datafusion};
 use itertools::Itertools;
 
 use super::calls::{column_spellings, take_calls};
@@ -52,7 +52,7 @@ impl Sources {
                     match called.map_or_else(|| Format::of_files(&listing), |format| Ok(Some(format)))? {
                         Some(format) => (Origin::Listed(Box::new(listing)), format),
                         None => {
-                            stock.push((name, open_stock(&state, listing).await?));
+                            stock.push((name, open_with_datafusion(&state, listing).await?));
                             continue;
                         }
                     }

@@ -130,7 +130,7 @@ pub struct RowCounts {
     /// Malformed rows of source files, which never reached the query.
     pub malformed: u64,
     /// Whether the quarantine table may lack a rejected row.
-    pub owes_quarantine: bool,
+    pub needs_quarantine: bool,
 }
 
 impl std::iter::Sum for RowCounts {
@@ -141,7 +141,7 @@ impl std::iter::Sum for RowCounts {
             quarantined: all.quarantined + part.quarantined,
             duplicates: all.duplicates + part.duplicates,
             malformed: all.malformed + part.malformed,
-            owes_quarantine: all.owes_quarantine || part.owes_quarantine,
+            needs_quarantine: all.needs_quarantine || part.needs_quarantine,
         })
     }
 }

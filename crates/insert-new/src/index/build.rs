@@ -14,7 +14,7 @@ use insert_new_delta::scan::OpenFile;
 use itertools::Itertools;
 
 use super::context::IndexContext;
-use super::coverage::{Claim, FileCoverage};
+use super::coverage::{FileCoverage, PieceCoverage};
 use super::error::IndexFileError;
 use super::format::{Block, Description, Layout, MAX_ROWS, ROW_MASK, Segment};
 use super::listing::receipt_of;
@@ -100,7 +100,10 @@ impl IndexContext {
     }
 
     /// Reads the entries of the segments that a piece is responsible for.
-    pub(super) async fn read_piece(&self, Claim { piece, parts }: &Claim) -> Result<Run, IndexFileError> {
+    pub(super) async fn read_piece(
+        &self,
+        PieceCoverage { piece, parts }: &PieceCoverage,
+    ) -> Result<Run, IndexFileError> {
         let mut run = Run::with_room_for(self, parts.iter().map(|part| part.segment.clone()).collect())?;
         // Each part's rows, and how many rows before them are left out.
         let mut kept = Vec::<(Range<u64>, u64)>::new();

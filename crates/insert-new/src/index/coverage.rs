@@ -14,20 +14,20 @@ use super::keys::IndexKeys;
 
 pub(super) struct Coverage {
     /// One for each piece.
-    pub claims: Vec<Claim>,
+    pub claims: Vec<PieceCoverage>,
     /// One for each file, in the order given.
     pub files: Vec<FileCoverage>,
 }
 
 #[derive(Clone)]
-pub(super) struct Claim {
+pub(super) struct PieceCoverage {
     pub piece: Arc<IndexFile>,
-    pub parts: Vec<Part>,
+    pub parts: Vec<CoveredSegment>,
 }
 
 /// A segment that a piece is responsible for.
 #[derive(Clone)]
-pub(super) struct Part {
+pub(super) struct CoveredSegment {
     pub segment: Segment,
     /// The index of its data file in `Coverage::files`.
     pub file: usize,
@@ -56,12 +56,12 @@ impl Coverage {
                         && !segments.contains(&segment.number)
                     {
                         segments.push(segment.number);
-                        parts.push(Part { segment: segment.clone(), file, first });
+                        parts.push(CoveredSegment { segment: segment.clone(), file, first });
                     }
                 }
                 first += segment.len();
             }
-            Claim { piece, parts }
+            PieceCoverage { piece, parts }
         };
         let claims = pieces.into_iter().sorted_by(|a, b| b.name.cmp(&a.name)).map(claim).collect();
         let file = |(key, (rows, segments))| FileCoverage { key, rows, segments };
@@ -79,7 +79,7 @@ impl FileCoverage {
     }
 }
 
-impl Claim {
+impl PieceCoverage {
     pub fn rows(&self) -> u64 {
         self.parts.iter().map(|part| part.segment.len()).sum()
     }

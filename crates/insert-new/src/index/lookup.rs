@@ -11,7 +11,7 @@ use insert_new_delta::scan::{FileRows, ScanFile};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::coverage::Claim;
+use super::coverage::PieceCoverage;
 use super::error::IndexFileError;
 use super::format::{Block, ROW_MASK};
 use super::state::{ATTEMPTS, Index};
@@ -62,16 +62,16 @@ impl Index {
             return true;
         }
         let mut found = coverage.files.iter().map(|file| file.is_complete().then(Vec::new)).collect_vec();
-        let is_needed = |claim: &Claim| claim.parts.iter().any(|part| found[part.file].is_some());
+        let is_needed = |claim: &PieceCoverage| claim.parts.iter().any(|part| found[part.file].is_some());
         let claims = coverage.claims.into_iter().filter(is_needed).collect_vec();
         let probes = self.probes(keys);
-        let ask = |claim: Claim| {
+        let ask = |claim: PieceCoverage| {
             let probes = Arc::clone(&probes);
             async { (hits(&claim, probes).await, claim) }
         };
         let mut answers = stream::iter(claims).map(ask).buffered(PIECES_AT_ONCE);
         let mut is_stable = true;
-        while let Some((hits, Claim { piece, parts })) = answers.next().await {
+        while let Some((hits, PieceCoverage { piece, parts })) = answers.next().await {
             match hits {
                 Ok(hits) => {
                     for part in parts {
@@ -108,7 +108,10 @@ impl Index {
 }
 
 /// The piece's rows that have one of the hashes.
-async fn hits(Claim { piece, .. }: &Claim, probes: Probes) -> Result<RoaringBitmap, IndexFileError> {
+async fn hits(
+    PieceCoverage { piece, .. }: &PieceCoverage,
+    probes: Probes,
+) -> Result<RoaringBitmap, IndexFileError> {
     let buckets = probes.iter().map(|&hash| piece.layout.bucket_of(hash)).dedup().collect();
     let search = move |block: Block<'_>, found: &mut Vec<u32>| {
         let from_first = &probes[probes.partition_point(|hash| hash < block.hashes.start())..];

@@ -15,7 +15,7 @@ use itertools::Itertools;
 use tokio::time::Instant;
 
 use super::build::Run;
-use super::coverage::{Claim, Coverage, FileCoverage};
+use super::coverage::{Coverage, FileCoverage, PieceCoverage};
 use super::error::IndexFileError;
 use super::folder::IndexFolder;
 use super::listing::{IndexListing, receipt_of};
@@ -38,7 +38,7 @@ struct Upkeep<'a> {
 
 impl Index {
     /// Updates the index after a load has committed `added` on top of `checked`, or had nothing to commit.
-    pub async fn follow(&self, checked: &Snapshot, added: &[&Add], cancellation: &Cancellation) {
+    pub async fn update_after_commit(&self, checked: &Snapshot, added: &[&Add], cancellation: &Cancellation) {
         let folder = &self.context.folder;
         let work = async {
             // An empty folder means no index. Otherwise list it again, since others may have changed it.
@@ -163,11 +163,11 @@ impl Upkeep<'_> {
     }
 
     /// Writes the last runs, with the pieces that are due to be merged, and removes what is then useless.
-    async fn compact(&mut self, mut claims: Vec<Claim>) -> Result<()> {
+    async fn compact(&mut self, mut claims: Vec<PieceCoverage>) -> Result<()> {
         let index = self.index;
         let version = self.version;
         // Skip pieces of a later table version: their newer files would look removed from ours.
-        claims.retain(|Claim { piece, .. }| {
+        claims.retain(|PieceCoverage { piece, .. }| {
             piece.description.table_version <= version && index.state.lock().listing.is_settled(&piece.name)
         });
         let (mut useless, claims): (Vec<_>, Vec<_>) =

@@ -70,7 +70,7 @@ pub async fn validate(insert: &ResolvedInsert, held: &SpillBuffer) -> Result<(Ro
     let rows = u32::try_from(held.rows).map_err(|_| {
         invalid!("the query gave {} rows, and one machine takes {}; load them in parts", held.rows, u32::MAX)
     })?;
-    let invalid = invalid_rows(held, insert.conformer.broken_at()).await?;
+    let invalid = invalid_rows(held, insert.conformer.violation_at()).await?;
     let mut valid = RowSet::new();
     valid.insert_range(0..rows);
     valid -= &invalid;
@@ -82,7 +82,11 @@ pub async fn validate(insert: &ResolvedInsert, held: &SpillBuffer) -> Result<(Ro
 
 /// The version to check instead of `failed`, if `error` came from a file that it no longer has.
 /// OPTIMIZE and VACUUM may take a file while we read it, and its rows are then in newer files.
-pub async fn successor(insert: &ResolvedInsert, failed: &Snapshot, error: Error) -> Result<Arc<Snapshot>> {
+pub async fn newer_snapshot(
+    insert: &ResolvedInsert,
+    failed: &Snapshot,
+    error: Error,
+) -> Result<Arc<Snapshot>> {
     if !matches!(error, Error::DamagedTable { .. }) {
         return Err(error);
     }
@@ -149,7 +153,7 @@ impl AntiJoin {
             found = loop {
                 match self.check(&current.files_since(self.checked.as_deref())).await {
                     Ok(found) => break found,
-                    Err(error) => current = successor(&self.insert, &current, error).await?,
+                    Err(error) => current = newer_snapshot(&self.insert, &current, error).await?,
                 }
             };
             self.checked = Some(current);
@@ -246,10 +250,10 @@ impl AntiJoin {
     }
 }
 
-async fn invalid_rows(held: &SpillBuffer, broken_at: usize) -> Result<RowSet> {
+async fn invalid_rows(held: &SpillBuffer, violation_at: usize) -> Result<RowSet> {
     let (mut invalid, mut first, mut batches) = (RowSet::new(), 0, held.read());
     while let Some(batch) = batches.try_next().await? {
-        let broken = batch.column(broken_at);
+        let broken = batch.column(violation_at);
         if broken.null_count() < broken.len() {
             invalid
                 .extend((0..broken.len()).filter(|&row| broken.is_valid(row)).map(|row| first + row as u32));

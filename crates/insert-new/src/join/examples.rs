@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::filter::KeyFilter;
 use super::snapshot_side::SnapshotSide;
-use super::violation::{Broken, EXAMPLES, Example, Values, Violation};
+use super::violation::{EXAMPLES, Example, Values, ViolatedRule, Violation};
 use crate::Result;
 use crate::resolved::ResolvedInsert;
 
@@ -31,7 +31,7 @@ pub async fn row_violations(
     invalid: RowSet,
 ) -> Result<Vec<Violation>> {
     let mut by_rule = BTreeMap::<u32, RowSet>::new();
-    let mut batches = select(held, invalid, vec![insert.conformer.broken_at()]);
+    let mut batches = select(held, invalid, vec![insert.conformer.violation_at()]);
     while let Some(batch) = batches.try_next().await? {
         let rules = batch.column(0).as_primitive::<UInt32Type>().values();
         for (&rule, &row) in rules.iter().zip(positions(&batch).values()) {
@@ -53,7 +53,7 @@ pub async fn row_violations(
             ..example(insert, &sample, row)
         };
         let examples = (0..sample.num_rows()).map(example).collect();
-        violations.push(Violation { broken: Broken::Row(rule), rows: rows.len(), examples });
+        violations.push(Violation { broken: ViolatedRule::Row(rule), rows: rows.len(), examples });
     }
     Ok(violations)
 }
@@ -65,7 +65,7 @@ pub async fn duplicate_violation(
 ) -> Result<Violation> {
     let sample = sample(insert, held, &rows).await?;
     let examples = (0..sample.num_rows()).map(|row| example(insert, &sample, row)).collect();
-    Ok(Violation { broken: Broken::Duplicates, rows: rows.len(), examples })
+    Ok(Violation { broken: ViolatedRule::Duplicates, rows: rows.len(), examples })
 }
 
 pub async fn conflict_violation(
@@ -108,7 +108,7 @@ pub async fn conflict_violation(
         }
         examples.push(example);
     }
-    Ok(Violation { broken: Broken::Conflicts, rows: rows.len(), examples })
+    Ok(Violation { broken: ViolatedRule::Conflicts, rows: rows.len(), examples })
 }
 
 /// Every held column of the first few of `rows`.

@@ -8,5 +8,5 @@ mod shuffled;
 mod snapshot_side;
 mod violation;
 
-pub use self::anti_join::{AntiJoin, Matches, successor, validate};
+pub use self::anti_join::{AntiJoin, Matches, newer_snapshot, validate};
 pub use self::violation::{Violation, conflict_reason, refuse, refuse_empty};

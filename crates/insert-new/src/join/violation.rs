@@ -11,14 +11,14 @@ pub const EXAMPLES: usize = 3;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Violation {
-    pub broken: Broken,
+    pub broken: ViolatedRule,
     pub rows: u64,
     /// The first few of them.
     pub examples: Vec<Example>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Broken {
+pub enum ViolatedRule {
     /// An index into the conformer's rules.
     Row(u32),
     Duplicates,
@@ -56,7 +56,7 @@ pub fn refuse_empty(insert: &ResolvedInsert, rows: u64) -> Result<()> {
 pub fn refuse(insert: &ResolvedInsert, violations: impl IntoIterator<Item = Violation>) -> Result<()> {
     let mut violations = violations.into_iter().collect_vec();
     let rank = |violation: &&Violation| {
-        (violation.broken == Broken::Conflicts, violation.examples.first().map(|example| example.place))
+        (violation.broken == ViolatedRule::Conflicts, violation.examples.first().map(|example| example.place))
     };
     let Some(broken) = violations.iter().min_by_key(rank).map(|violation| violation.broken) else {
         return Ok(());
@@ -70,11 +70,11 @@ pub fn refuse(insert: &ResolvedInsert, violations: impl IntoIterator<Item = Viol
         .map(|row| RejectedRow::new([row.key, row.incoming, row.stored]))
         .collect_vec();
     let (rule, reason) = match broken {
-        Broken::Row(rule) => {
+        ViolatedRule::Row(rule) => {
             let rule = &insert.conformer.rules[rule as usize];
             (rule.rule, rule.reason.clone())
         }
-        Broken::Duplicates => {
+        ViolatedRule::Duplicates => {
             examples.dedup();
             let reason = match insert.policy.duplicates {
                 Duplicates::Distinct => {
@@ -84,7 +84,7 @@ pub fn refuse(insert: &ResolvedInsert, violations: impl IntoIterator<Item = Viol
             };
             (Rule::Duplicates, reason.to_owned())
         }
-        Broken::Conflicts => (Rule::Conflicts, conflict_reason(insert)),
+        ViolatedRule::Conflicts => (Rule::Conflicts, conflict_reason(insert)),
     };
     Err(rejected(insert, rule, reason, rows, examples))
 }

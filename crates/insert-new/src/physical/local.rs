@@ -169,7 +169,7 @@ impl StagedWrite for LocalWrite {
             quarantined: classification.quarantined.len(),
             duplicates: classification.duplicates,
             malformed: self.malformed.rows as u64,
-            owes_quarantine: match &self.quarantined {
+            needs_quarantine: match &self.quarantined {
                 Some(stored) => !classification.quarantined.is_subset(stored),
                 None => !classification.quarantined.is_empty() || self.malformed.rows > 0,
             },
@@ -241,7 +241,7 @@ impl StagedWrite for LocalWrite {
         self.join.release_keys();
         let (Some(index), Some(checked)) = (self.join.index(), &self.join.checked) else { return Vec::new() };
         if updates {
-            index.follow(checked, &added.iter().collect_vec(), cancellation).await;
+            index.update_after_commit(checked, &added.iter().collect_vec(), cancellation).await;
         }
         index.take_warnings()
     }

@@ -154,7 +154,7 @@ impl Operation for InsertNewOperation {
         }
         let progress = |write: &dyn StagedWrite| (write.scanned().files, write.counts().inserted);
         let before = progress(self.write.as_ref());
-        let rejoined = !self.insert.fits(Some(latest)) && self.resolve_again(latest).await?;
+        let rejoined = !self.insert.has_same_metadata(Some(latest)) && self.resolve_again(latest).await?;
         if !rejoined && self.write.checked().is_none_or(|checked| !Arc::ptr_eq(checked, latest)) {
             self.write.advance(latest).await?;
         }
@@ -199,12 +199,13 @@ impl InsertNewOperation {
 
     /// Stores the rejected rows before the commit that counts them, so that no crash loses one.
     async fn quarantine(&mut self) -> Result<()> {
-        let Some(mut insert) = self.insert.quarantine.clone().filter(|_| self.write.counts().owes_quarantine)
+        let Some(mut insert) =
+            self.insert.quarantine.clone().filter(|_| self.write.counts().needs_quarantine)
         else {
             return Ok(());
         };
         let snapshot = insert.table.open().await?;
-        if !insert.fits(snapshot.as_deref()) {
+        if !insert.has_same_metadata(snapshot.as_deref()) {
             insert = insert.resolve(snapshot.clone()).await?;
         }
         let context = &self.execution.context;
@@ -272,7 +273,8 @@ impl InsertNewOperation {
             self.notices.warn(NoticeKind::GuessedTypes, guessed);
         }
         // If the metadata changed under us, the table's files could be misread with our types.
-        let updates = !insert.policy.dry_run && insert.fits(self.write.checked().map(Arc::as_ref));
+        let updates =
+            !insert.policy.dry_run && insert.has_same_metadata(self.write.checked().map(Arc::as_ref));
         let added =
             self.write.files().into_iter().filter(|_| committed.is_some()).map(|(add, _)| add).collect_vec();
         for warning in self.write.update_index(&added, updates, &self.execution.cancellation).await {

@@ -56,7 +56,7 @@ pub fn quarantined_rows(join: &AntiJoin, malformed: &SpillBuffer, memory: &Memor
     let held = join.held.clone();
     let malformed = malformed.clone();
     let columns =
-        insert.conformer.source_at.iter().copied().chain([insert.conformer.broken_at()]).collect_vec();
+        insert.conformer.source_at.iter().copied().chain([insert.conformer.violation_at()]).collect_vec();
     let pass = move |pass| {
         let counter = || CopyCounter { insert: Arc::clone(&insert), pass, passes, copies: HashMap::new() };
         let (mut of_held, mut of_malformed) = (counter(), counter());

@@ -58,7 +58,7 @@ impl InsertNewExec {
         // A DataFrame may be executed long after it was planned, and more than once.
         if cancellation.is_none() {
             snapshot = self.insert.table.open().await?;
-            if !self.insert.fits(snapshot.as_deref()) {
+            if !self.insert.has_same_metadata(snapshot.as_deref()) {
                 let source =
                     JoinSource { query: Arc::clone(join.query()?), engine: Arc::clone(&join.engine) };
                 join = AntiJoinExec::over(&self.insert.resolve(snapshot.clone()).await?, source, config);

@@ -105,13 +105,13 @@ impl ResolvedInsert {
     }
 
     /// Whether `latest` has the same protocol and metadata that this was resolved against.
-    pub fn fits(&self, latest: Option<&Snapshot>) -> bool {
+    pub fn has_same_metadata(&self, latest: Option<&Snapshot>) -> bool {
         self.base.as_ref().map(|base| &base.metadata) == latest.map(|latest| &latest.metadata)
     }
 
     /// Whether rows that were classified and staged under `other` are still valid under this.
     pub fn classifies_like(&self, other: &Self) -> bool {
-        self.metadata.takes_rows_like(&other.metadata)
+        self.metadata.is_write_compatible(&other.metadata)
             && self.policy == other.policy
             && self.keys == other.keys
     }

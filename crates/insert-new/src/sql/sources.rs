@@ -12,7 +12,7 @@ use futures::future::BoxFuture;
 use insert_new_common::invalid;
 use insert_new_delta::log::TableCache;
 use insert_new_delta::scan::DeltaTableProvider;
-use insert_new_listing::{Listing, open_stock};
+use insert_new_listing::{Listing, open_with_datafusion};
 use sqlparser::ast::{ObjectName, visit_relations};
 
 use super::guards::refuse_sampling;
@@ -64,7 +64,7 @@ pub(super) async fn plan_with_sources(
         return readers.plan(FileQuery { state, statement, paths, destination, is_insert_new }).await;
     }
     for name in paths {
-        let table = open_stock(&state, Listing::new(&state, name.table()).await?).await?;
+        let table = open_with_datafusion(&state, Listing::new(&state, name.table()).await?).await?;
         tables.push((name, table));
     }
     overlay(&mut state, tables);

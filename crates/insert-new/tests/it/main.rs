@@ -9,6 +9,7 @@ mod limits;
 mod memory;
 mod model;
 mod races;
+mod released;
 mod requests;
 mod scans;
 mod simulation;

@@ -75,6 +75,24 @@ impl World {
         world
     }
 
+    /// Holds the files of a folder in `fixtures/`, under `prefix`.
+    pub async fn from_fixture(name: &str, prefix: &str) -> Self {
+        let world = Self::default();
+        let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name);
+        let mut paths = vec![root.clone()];
+        while let Some(path) = paths.pop() {
+            match path.read_dir() {
+                Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
+                Err(_) => {
+                    let name = path.strip_prefix(&root).unwrap().to_str().unwrap().replace('\\', "/");
+                    let bytes = std::fs::read(&path).unwrap();
+                    world.store.put(&format!("{prefix}/{name}").into(), bytes.into()).await.unwrap();
+                }
+            }
+        }
+        world
+    }
+
     pub fn writer(&self) -> Writer {
         let (script, calls) = (Script::default(), Arc::<Mutex<Vec<Call>>>::default());
         let (steps, seen) = (Arc::clone(&script), Arc::clone(&calls));

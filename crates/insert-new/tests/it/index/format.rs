@@ -1,29 +1,12 @@
 //! Format version 1, pinned by a table that this code did not write.
 
-use std::path::Path;
-
 use crate::store::Verb;
 use crate::world::{TABLE, World};
 use datafusion_insert_new::prelude::*;
 
-async fn fixture() -> World {
-    let (world, root) = (World::default(), Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/index-v1"));
-    let mut paths = vec![root.clone()];
-    while let Some(path) = paths.pop() {
-        match path.read_dir() {
-            Ok(entries) => paths.extend(entries.map(|entry| entry.unwrap().path())),
-            Err(_) => {
-                let name = path.strip_prefix(&root).unwrap().to_str().unwrap().replace('\\', "/");
-                world.overwrite(&format!("t/{name}"), std::fs::read(&path).unwrap()).await;
-            }
-        }
-    }
-    world
-}
-
 #[tokio::test]
 async fn version_1_is_read() {
-    let world = fixture().await;
+    let world = World::from_fixture("index-v1", "t").await;
     world.assert_covered().await;
     let writer = world.writer();
     let rows = "SELECT 'north' AS place, value AS id FROM range(300) UNION ALL SELECT 'south', 1";
@@ -34,7 +17,7 @@ async fn version_1_is_read() {
 
 #[tokio::test]
 async fn version_1_is_written() {
-    let world = fixture().await;
+    let world = World::from_fixture("index-v1", "t").await;
     let expected = world.bytes(&world.pieces().await[0]).await;
     let context = world.writer().context;
     context.drop_index(TABLE, ["id", "place"]).await.unwrap();
