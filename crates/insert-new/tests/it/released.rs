@@ -24,7 +24,9 @@ async fn properties_constraints_and_the_quarantine_table_keep_their_meaning() {
         format!("SELECT count(DISTINCT target) FROM '{BAD}' GROUP BY reason, row, row_hash, occurrence");
     assert_eq!(text_of(&world.query(&sql).await), "2 2 2");
 
-    let other_keys = format!("INSERT NEW INTO '{TABLE}' (id, fare) KEYS (fare) VALUES (3, 3)");
+    let other_keys = format!(
+        "INSERT NEW INTO '{TABLE}' (id, fare) KEYS (fare) OPTIONS (quarantine_table = '{BAD}') VALUES (3, 3)"
+    );
     let refusal = world.writer().run(&other_keys).await.unwrap_err().to_string();
     assert!(refusal.contains("insertNew.keys"), "{refusal}");
 }
