@@ -21,7 +21,7 @@ for pair in insert-new:datafusion_insert_new delta-sql:datafusion_delta_sql file
         # The library re-exports these types, and rustdoc lists their members only in their own crate.
         "$target/list-api/debug/list-api" "$target/doc/insert_new_common.json" >>"$scratch/now"
     fi
-    sed -i 's/insert_new_common/datafusion_insert_new/g' "$scratch/now"
+    sed -Ei 's/insert_new_common(::(error|notice|rejection))?\b/datafusion_insert_new/g' "$scratch/now"
     if [[ "${1:-}" == --update ]]; then
         cp "$scratch/now" "$listing"
     elif ! diff -u "$listing" "$scratch/now"; then

@@ -69,13 +69,13 @@ pub mod settings;
 #[doc(hidden)]
 pub mod policy;
 
+mod choices;
+
 pub use api::{DataFrameExt, InsertNew, Results, RunSql, SessionContextExt, SessionStateBuilderExt};
-#[doc(inline)]
-pub use index::IndexStatus;
+
+pub use choices::{Concurrency, Conflicts, Duplicates, EmptySource, InvalidRows, NullKeys, SchemaEvolution};
 pub use insert_new_common::{ColumnValue, Error, Notice, NoticeKind, RejectedRow, Rejection, Result, Rule};
-pub use outcome::{Outcome, WriteOutcome};
-#[doc(inline)]
-pub use policy::{Concurrency, Conflicts, Duplicates, EmptySource, InvalidRows, NullKeys, SchemaEvolution};
+pub use outcome::{IndexStatus, Outcome, WriteOutcome};
 
 /// The extension traits, for a glob import.
 pub mod prelude {

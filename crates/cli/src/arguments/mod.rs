@@ -29,7 +29,7 @@ Exit status:
   1  a statement failed, and would again
   2  wrong usage
   3  a statement failed for a passing reason; try again
-  4  it is unknown whether the commit landed; a rerun is safe";
+  4  it is unknown whether the commit landed; a rerun of INSERT NEW is safe";
 
 /// A SQL shell that loads facts into Delta Lake, each key once.
 #[derive(Debug, Parser)]

@@ -165,7 +165,7 @@ fn float_word(value: f64) -> i64 {
     if bits < 0 { bits ^ i64::MAX } else { bits }
 }
 
-/// The inverse of [`float_word`].
+/// The inverse of `float_word`.
 #[inline]
 pub fn word_float(word: i64) -> f64 {
     f64::from_bits(if word < 0 { word ^ i64::MAX } else { word }.cast_unsigned())

@@ -175,14 +175,16 @@ impl ExecutionPlan for DeltaScanExec {
         &self,
         phase: FilterPushdownPhase,
         offered: ChildPushdownResult,
-        _: &ConfigOptions,
+        config: &ConfigOptions,
     ) -> DataFusionResult<FilterPushdownPropagation<Plan>> {
         let unfiltered =
             FilterPushdownPropagation::with_parent_pushdown_result(vec![
                 PushedDown::No;
                 offered.parent_filters.len()
             ]);
-        if phase == FilterPushdownPhase::Pre || offered.parent_filters.is_empty() {
+        // An aggregate's filter can rule out rows that the aggregate needs, and looks like any other.
+        let may_be_unsound = config.optimizer.enable_aggregate_dynamic_filter_pushdown;
+        if phase == FilterPushdownPhase::Pre || offered.parent_filters.is_empty() || may_be_unsound {
             return Ok(unfiltered);
         }
         let dynamic = offered.parent_filters.into_iter().map(|offer| offer.filter);

@@ -3,17 +3,19 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{
-    ArrayRef, BooleanArray, Decimal128Array, Float64Array, Int64Array, StringViewArray, UInt64Array,
-};
+use arrow::array::{ArrayRef, BooleanArray, Decimal128Array, Int64Array, StringViewArray, UInt64Array};
 use arrow::compute::{cast, cast_with_options};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema};
 use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, ScalarValue};
+use datafusion::physical_expr::expressions::{CastExpr, TryCastExpr};
 use datafusion::physical_expr::utils::{Guarantee, collect_columns};
+use datafusion::physical_expr::{conjunction_opt, split_conjunction};
+use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
 use datafusion::physical_plan::PhysicalExpr;
-use insert_new_common::keys::{KeyValue, Keys, wide_decimal, word_float};
+use insert_new_common::keys::{KeyValue, Keys, wide_decimal};
 use itertools::Itertools;
 
 use super::file_scan::FileScan;
@@ -33,8 +35,13 @@ pub(crate) struct PredicateFilter {
 impl PredicateFilter {
     /// `None` if statistics can say nothing about `predicate`, which reads the scan's columns.
     pub fn new(scan: &FileScan, predicate: &Arc<dyn PhysicalExpr>) -> Option<Self> {
-        let builder = PruningPredicateBuilder::new().with_file_schema(scan.schema());
-        let predicate = builder.build(Arc::clone(predicate))?;
+        let schema = scan.schema();
+        // DataFusion casts the bounds as if every cast kept their order.
+        let predicate = snapshot_physical_expr(Arc::clone(predicate)).ok()?;
+        let sound =
+            split_conjunction(&predicate).into_iter().filter(|term| !has_reordering_cast(term, &schema));
+        let predicate = conjunction_opt(sound.cloned())?;
+        let predicate = PruningPredicateBuilder::new().with_file_schema(schema).build(predicate)?;
         let columns =
             collect_columns(predicate.orig_expr()).iter().map(|column| column.index()).sorted().collect_vec();
         let field = |&column: &usize| {
@@ -51,6 +58,27 @@ impl PredicateFilter {
             Some((at, Keys::new([&cast_with_options(&values, &fields[at].1, &STRICT).ok()?]).ok()?))
         });
         Some(Self { required: required.collect(), predicate, columns, fields })
+    }
+}
+
+fn has_reordering_cast(term: &Arc<dyn PhysicalExpr>, schema: &Schema) -> bool {
+    let reorders = |expr: &Arc<dyn PhysicalExpr>| {
+        let cast = expr.downcast_ref::<CastExpr>().map(CastExpr::expr);
+        match cast.or(expr.downcast_ref::<TryCastExpr>().map(TryCastExpr::expr)) {
+            Some(input) => Ok(!keeps_order(&input.data_type(schema)?, &expr.data_type(schema)?)),
+            None => Ok(false),
+        }
+    };
+    term.exists(reorders).unwrap_or(true)
+}
+
+fn keeps_order(from: &DataType, to: &DataType) -> bool {
+    use DataType::{Date32, Dictionary, Timestamp};
+    match (from, to) {
+        (Dictionary(_, from), to) => keeps_order(from, to),
+        (from, Dictionary(_, to)) => keeps_order(from, to),
+        (Date32 | Timestamp(..), Date32 | Timestamp(..)) => true,
+        _ => (from.is_numeric() && to.is_numeric()) || (from.is_string() && to.is_string()),
     }
 }
 
@@ -94,12 +122,7 @@ impl PruningStatistics for RangeStatistics<'_> {
 
     fn max_values(&self, column: &Column) -> Option<ArrayRef> {
         let (ranges, data_type) = self.ranges(column)?;
-        // NaN sorts above every number, so the maximum is unknown if there may be one.
-        to_array(
-            ranges.map(|range| if range.may_hold_nan { KeyValue::Null } else { range.max }),
-            data_type,
-            true,
-        )
+        to_array(ranges.map(|range| range.max), data_type, true)
     }
 
     fn num_containers(&self) -> usize {
@@ -129,15 +152,6 @@ fn to_array<'a>(
 ) -> Option<ArrayRef> {
     let word = |bound| if let KeyValue::Word(word) = bound { Some(word) } else { None };
     let array: ArrayRef = match data_type {
-        DataType::Float32 | DataType::Float64 => {
-            // The canonical form does not tell -0.0 from 0.0, nor one NaN from another, and DataFusion does.
-            let float = |word| {
-                Some(word_float(word))
-                    .filter(|float| !float.is_nan())
-                    .map(|float| if is_max { float } else { float.next_down() })
-            };
-            Arc::new(bounds.map(|bound| float(word(bound)?)).collect::<Float64Array>())
-        }
         DataType::Decimal128(..) => {
             let unscaled = |bound| match bound {
                 KeyValue::Bytes(form) => Some(wide_decimal(form)),
@@ -153,8 +167,11 @@ fn to_array<'a>(
             };
             Arc::new(bounds.map(text).collect::<StringViewArray>())
         }
-        DataType::BinaryView => return None,
-        _ => Arc::new(bounds.map(word).collect::<Int64Array>()),
+        other if other.is_integer() || other.is_temporal() || *other == DataType::Boolean => {
+            Arc::new(bounds.map(word).collect::<Int64Array>())
+        }
+        // That includes floats: their bounds leave out NaN, which sorts first or last by its sign.
+        _ => return None,
     };
     cast(&array, data_type).ok()
 }

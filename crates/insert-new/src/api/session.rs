@@ -19,8 +19,9 @@ use super::builder::strings;
 use super::run_sql::RunSql;
 use super::sealed::Sealed;
 use crate::Result;
-use crate::index::{IndexStatus, IndexedTable};
+use crate::index::IndexedTable;
 use crate::logical::InsertNewPlanner;
+use crate::outcome::IndexStatus;
 use crate::settings::Settings;
 use crate::target::Target;
 
@@ -129,6 +130,8 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         }
         config.set_extension(Arc::new(TableCache::default()));
         config.options_mut().extensions.insert(Settings::default());
+        // That filter leaves out an aggregate that is still NULL, or is over an expression, and so loses its rows.
+        config.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
         let inner = self.query_planner().take().unwrap_or_else(|| Arc::new(StockPlanner));
         self.with_query_planner(Arc::new(InsertNewPlanner { inner }))
             .with_table_factory("DELTA".into(), Arc::new(DeltaFactory))

@@ -8,8 +8,8 @@ use insert_new_delta::log::{Snapshot, Table};
 use itertools::Itertools;
 
 use super::manage::{create_index, drop_index, indexes};
-use super::status::IndexStatus;
 use crate::key_columns::{key_columns, require_pinned_keys};
+use crate::outcome::IndexStatus;
 use crate::target::{Target, TargetTable, find_target};
 use crate::{Error, NoticeKind, Result};
 

@@ -17,8 +17,8 @@ use super::format::{Block, FORMAT_VERSION};
 use super::keys::IndexKeys;
 use super::listing::{DEFINITION, IndexListing};
 use super::state::{ATTEMPTS, Index};
-use super::status::IndexStatus;
 use super::upkeep::remove_pieces;
+use crate::outcome::IndexStatus;
 use crate::{Error, Result};
 
 /// What `definition.json` holds. A load needs only the folder's name, and never reads the file.

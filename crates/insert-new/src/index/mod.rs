@@ -26,7 +26,7 @@ mod lookup;
 mod manage;
 mod merge;
 mod state;
-mod status;
+
 mod upkeep;
 
 pub use self::commands::IndexedTable;
@@ -35,4 +35,3 @@ pub use self::keys::IndexKeys;
 pub use self::lookup::ROWS_PER_KEY;
 pub use self::manage::indexes;
 pub use self::state::Index;
-pub use self::status::IndexStatus;
