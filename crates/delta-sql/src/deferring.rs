@@ -16,8 +16,8 @@ use uuid::Uuid;
 pub struct DeferringLogStore {
     pub inner: LogStoreRef,
     pub cancellation: Cancellation,
-    /// The version that was last sent. delta-rs moves on to later ones when rivals commit.
-    pub attempted: Arc<AtomicU64>,
+    /// The version that was sent and not lost to a rival. Zero until then, as these operations create no table.
+    pub sent: Arc<AtomicU64>,
 }
 
 #[async_trait]
@@ -36,8 +36,11 @@ impl LogStore for DeferringLogStore {
         let cancelled =
             |error: Error| TransactionError::LogStoreError { msg: error.to_string(), source: error.into() };
         self.cancellation.defer().map_err(cancelled)?;
-        self.attempted.store(version, Ordering::SeqCst);
-        self.inner.write_commit_entry(version, entry, id).await
+        let written = self.inner.write_commit_entry(version, entry, id).await;
+        if !matches!(written, Err(TransactionError::VersionAlreadyExists(_))) {
+            self.sent.store(version, Ordering::SeqCst);
+        }
+        written
     }
 
     async fn abort_commit_entry(

@@ -40,7 +40,7 @@ pub struct DeltaRsOperation {
     pub version: Version,
     /// Loaded at `version`, so that what was checked is what is used.
     pub table: DeltaTable,
-    attempted: Arc<AtomicU64>,
+    sent: Arc<AtomicU64>,
 }
 
 impl DeltaRsOperation {
@@ -62,13 +62,10 @@ impl DeltaRsOperation {
         }
         handle.require_atomic_commits().await?;
         let cancellation = Cancellation::of(handle.state.config()).unwrap_or_default();
-        let attempted = Arc::new(AtomicU64::new(version.number() + 1));
-        let log_store = Arc::new(DeferringLogStore {
-            inner: handle.log_store(),
-            cancellation,
-            attempted: Arc::clone(&attempted),
-        });
-        Ok(Self { name, table: load_from(log_store, &version).await?, version, attempted })
+        let sent = Arc::default();
+        let log_store =
+            Arc::new(DeferringLogStore { inner: handle.log_store(), cancellation, sent: Arc::clone(&sent) });
+        Ok(Self { name, table: load_from(log_store, &version).await?, version, sent })
     }
 
     /// A copy of the session that can plan delta-rs's nodes.
@@ -104,12 +101,12 @@ impl DeltaRsOperation {
     }
 
     pub fn failed(&self, error: DeltaTableError) -> Error {
-        match error {
-            DeltaTableError::Transaction { source: TransactionError::ObjectStore { .. } } => {
-                let version = self.attempted.load(Ordering::SeqCst);
+        // delta-rs gives the same error for a failed commit as for a failed read.
+        match self.sent.load(Ordering::SeqCst) {
+            0 => failed(self.name, &self.version, error),
+            version => {
                 Error::outcome_unknown(self.version.table().to_string(), version, error.to_string(), false)
             }
-            error => failed(self.name, &self.version, error),
         }
     }
 }

@@ -87,6 +87,39 @@ async fn a_plain_insert_that_is_cancelled_before_its_commit_has_cleaned_up_when_
 }
 
 #[tokio::test]
+async fn a_cancelled_vacuum_starts_no_more_deletions_and_says_so() {
+    let world = World::with_table().await;
+    world.set_property("delta.deletedFileRetentionDuration", "interval 0 seconds").await;
+    world.writer().write(&format!("DELETE FROM '{TABLE}'")).await.unwrap();
+    // A file counts as old only after the millisecond in which it was removed.
+    tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+
+    let (cancel, cancelled) = oneshot::channel::<()>();
+    let writer = world.writer().before(commit(3), async move |_| {
+        drop(cancel);
+        for _ in 0..100 {
+            tokio::task::yield_now().await;
+        }
+    });
+    let vacuum = format!("VACUUM '{TABLE}'");
+    let results =
+        writer.context.run_sql(&vacuum).cancel_on(async { drop(cancelled.await) }).execute().await.unwrap();
+    assert_eq!(results.write_outcome().unwrap().counts["files_removed"], 0);
+    assert_eq!(entry(&world, 4).await[0]["commitInfo"]["operationParameters"]["status"], "FAILED");
+    assert_eq!(world.writer().write(&vacuum).await.unwrap().counts["files_removed"], 1);
+}
+
+#[tokio::test]
+async fn an_unknown_outcome_of_delta_rs_names_the_version_that_it_last_sent() {
+    let world = World::with_table().await;
+    let writer = world.writer().before(commit(1), async |world| world.append(&[7]).await);
+    let writer = writer.fault(commit(2), Fault::LoseReply);
+    let error = writer.write(&format!("DELETE FROM '{TABLE}' WHERE id = 1")).await.unwrap_err();
+    assert!(matches!(error, Error::OutcomeUnknown { version: 2, .. }), "{error}");
+    assert_eq!(world.rows().await, "2:old 7:rival");
+}
+
+#[tokio::test]
 async fn a_commit_without_files_stands_after_a_rivals_checkpoint() {
     let empty = format!("INSERT OVERWRITE '{TABLE}' SELECT 1, 'us' WHERE false");
     for (sql, rival_commits, cleans) in
