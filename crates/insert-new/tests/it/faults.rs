@@ -152,14 +152,8 @@ async fn a_kill_between_the_quarantine_and_the_commit_loses_and_repeats_nothing(
 #[tokio::test]
 async fn cancelling_waits_for_an_upload_in_flight_and_then_removes_it() {
     let world = World::with_table().await;
-    let (cancel, cancelled) = oneshot::channel::<()>();
-    let writer = world.writer().before(upload(), async move |_| {
-        drop(cancel);
-        for _ in 0..100 {
-            tokio::task::yield_now().await;
-        }
-    });
-    let run = writer.context.run_sql(load(&[3], "us")).cancel_on(async { drop(cancelled.await) });
+    let (writer, cancelled) = world.writer().cancel_before(upload());
+    let run = writer.context.run_sql(load(&[3], "us")).cancel_on(cancelled);
     assert!(matches!(run.outcome().await, Err(Error::Cancelled)));
     assert_eq!(writer.count((Verb::Delete, "part-".into())), 1);
     world.assert_tidy().await;

@@ -7,7 +7,6 @@ use datafusion_delta_sql::{DeltaSqlExt, Destructive};
 use datafusion_insert_new::prelude::*;
 use datafusion_insert_new::{Error, NoticeKind};
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
 
 use crate::store::{Fault, Verb};
 use crate::world::{Moment, TABLE, World, commit, load, text_of, upload};
@@ -52,14 +51,8 @@ async fn a_statement_that_is_cancelled_during_its_commit_reports_the_commit() {
     let update = format!("UPDATE '{TABLE}' SET writer = 'us'");
     for sql in [load(&[3], "us"), insert(3), overwrite, alter(), delete, update] {
         let world = World::with_table().await;
-        let (cancel, cancelled) = oneshot::channel::<()>();
-        let writer = world.writer().before(commit(1), async move |_| {
-            drop(cancel);
-            for _ in 0..100 {
-                tokio::task::yield_now().await;
-            }
-        });
-        let run = writer.context.run_sql(&sql).cancel_on(async { drop(cancelled.await) });
+        let (writer, cancelled) = world.writer().cancel_before(commit(1));
+        let run = writer.context.run_sql(&sql).cancel_on(cancelled);
         let results = run.execute().await.unwrap_or_else(|error| panic!("{sql}: {error}"));
         assert_eq!(
             results.write_outcome().map(|outcome| (outcome.committed, outcome.version)),
@@ -73,14 +66,8 @@ async fn a_statement_that_is_cancelled_during_its_commit_reports_the_commit() {
 #[tokio::test]
 async fn a_plain_insert_that_is_cancelled_before_its_commit_has_cleaned_up_when_it_returns() {
     let world = World::with_table().await;
-    let (cancel, cancelled) = oneshot::channel::<()>();
-    let writer = world.writer().before(upload(), async move |_| {
-        drop(cancel);
-        for _ in 0..100 {
-            tokio::task::yield_now().await;
-        }
-    });
-    let run = writer.context.run_sql(insert(3)).cancel_on(async { drop(cancelled.await) });
+    let (writer, cancelled) = world.writer().cancel_before(upload());
+    let run = writer.context.run_sql(insert(3)).cancel_on(cancelled);
     assert!(matches!(run.execute().await, Err(Error::Cancelled)));
     assert_eq!(writer.count((Verb::Delete, "part-".into())), 1);
     world.assert_tidy().await;
@@ -94,16 +81,9 @@ async fn a_cancelled_vacuum_starts_no_more_deletions_and_says_so() {
     // A file counts as old only after the millisecond in which it was removed.
     tokio::time::sleep(std::time::Duration::from_millis(2)).await;
 
-    let (cancel, cancelled) = oneshot::channel::<()>();
-    let writer = world.writer().before(commit(3), async move |_| {
-        drop(cancel);
-        for _ in 0..100 {
-            tokio::task::yield_now().await;
-        }
-    });
+    let (writer, cancelled) = world.writer().cancel_before(commit(3));
     let vacuum = format!("VACUUM '{TABLE}'");
-    let results =
-        writer.context.run_sql(&vacuum).cancel_on(async { drop(cancelled.await) }).execute().await.unwrap();
+    let results = writer.context.run_sql(&vacuum).cancel_on(cancelled).execute().await.unwrap();
     assert_eq!(results.write_outcome().unwrap().counts["files_removed"], 0);
     assert_eq!(entry(&world, 4).await[0]["commitInfo"]["operationParameters"]["status"], "FAILED");
     assert_eq!(world.writer().write(&vacuum).await.unwrap().counts["files_removed"], 1);

@@ -17,6 +17,7 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use url::Url;
 
 use super::store::{Call, Fault, HookedStore, Verb};
@@ -216,6 +217,18 @@ impl Writer {
         let rival = rival(self.world.clone());
         self.script.lock().push((moment, rival.map(|()| Fault::None).boxed()));
         self
+    }
+
+    /// Also gives a signal for `cancel_on`. The call at `moment` waits until the statement has seen it.
+    pub fn cancel_before(self, moment: Moment) -> (Self, BoxFuture<'static, ()>) {
+        let (cancel, cancelled) = oneshot::channel::<()>();
+        let writer = self.before(moment, async move |_| {
+            drop(cancel);
+            for _ in 0..100 {
+                tokio::task::yield_now().await;
+            }
+        });
+        (writer, cancelled.map(drop).boxed())
     }
 
     pub fn fault(self, moment: Moment, fault: Fault) -> Self {
