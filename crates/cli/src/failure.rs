@@ -32,9 +32,9 @@ pub enum Failure {
 pub enum Effect {
     Nothing,
     Committed(u64),
-    /// A writer other than INSERT NEW ran to its end.
+    /// A statement that may write outside a Delta transaction ran to its end.
     Finished,
-    /// A writer other than INSERT NEW was stopped, and does not say how far it got.
+    /// Such a statement was stopped, and does not say how far it got.
     Unknown,
 }
 

@@ -60,13 +60,13 @@ pub enum Error {
     /// Rows of the batch broke a rule.
     #[error("{0}")]
     Rejected(Box<Rejection>),
-    /// A CSV or JSON file is ambiguous, or has a row that cannot be read.
+    /// A source file is ambiguous or damaged, or has a row that cannot be read.
     #[error("'{file}'{}: {problem}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
     #[non_exhaustive]
     InvalidFile {
         /// The file's path.
         file: String,
-        /// Counted from 1. `None` if no one line is at fault.
+        /// Counted from 1. `None` if no one line is at fault, or the format has no lines.
         line: Option<u64>,
         /// The cause, and the way out.
         problem: String,
@@ -285,6 +285,11 @@ impl Error {
             _ if answered("401") || answered("403") => (false, "check the credentials"),
             (_, Some(Io::NotADirectory | Io::IsADirectory | Io::InvalidFilename | Io::InvalidInput))
             | (Store::NotFound { .. } | Store::InvalidPath { .. }, _) => (false, "check the path"),
+            // S3 reports these two as 400 Bad Request.
+            _ if text.contains("<Code>RequestTimeout<") => (true, "try again"),
+            _ if text.contains("<Code>ExpiredToken<") => {
+                (false, "the session token has expired, so get a new one")
+            }
             _ if answered("404") || answered("400") => (false, "check the path and the store's settings"),
             _ if text.contains("builder error") => {
                 (false, "check the endpoint; http:// needs the option allow_http = true")

@@ -11,6 +11,8 @@ pub mod cancellation;
 pub mod divide;
 mod error;
 #[doc(hidden)]
+pub mod json;
+#[doc(hidden)]
 pub mod keys;
 #[doc(hidden)]
 pub mod memory;

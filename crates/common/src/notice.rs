@@ -37,6 +37,8 @@ pub enum NoticeKind {
     Index,
     /// The statement ran without its workers.
     Workers,
+    /// The table has something that Spark refuses, or reads in another way.
+    Compatibility,
 }
 
 impl fmt::Display for Notice {

@@ -9,9 +9,9 @@ use insert_new_common::invalid;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Destructive {
-    /// `DELETE`, `UPDATE`, `MERGE`, `INSERT OVERWRITE` and `RESTORE`.
+    /// `DELETE`, `UPDATE`, `MERGE`, `INSERT OVERWRITE`, `INSERT ... REPLACE WHERE` and `RESTORE`.
     Rows,
-    /// `OPTIMIZE`.
+    /// `OPTIMIZE` and `REORG`.
     Compaction,
     /// `VACUUM`, other than its `DRY RUN`.
     Vacuum,

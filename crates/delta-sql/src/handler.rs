@@ -6,8 +6,10 @@ use datafusion_insert_new::{Error, Result};
 use insert_new_common::invalid;
 
 use crate::approval::Approval;
+use crate::change::Insert;
 use crate::head::{Head, Verb, head};
 use crate::read;
+use crate::rewrite::RowChange;
 use crate::table::TableHandle;
 use crate::{Destructive, change, define, maintain};
 
@@ -22,7 +24,9 @@ impl StatementHandler for Handler {
         if statement.parse_opening(head)?.is_none_or(|head| head.verb != Verb::Restore) {
             read::rewrite(statement).await?;
         }
-        let Some(head) = statement.parse_opening(head)? else { return define::show_tables(statement) };
+        let Some(head) = statement.parse_opening(head)? else {
+            return define::warehouse_command(statement).await;
+        };
         let command = match head.verb {
             Verb::Create { if_not_exists } => define::create(statement, &head, if_not_exists).await?,
             _ => match delta_target(statement, &head).await? {
@@ -30,11 +34,16 @@ impl StatementHandler for Handler {
                 None => None,
             },
         };
-        if head.explained && command.is_some() {
-            return Err(invalid!(
-                "EXPLAIN does not support {} on a Delta table; explain its query alone",
-                head.words
-            ));
+        if head.explained && !head.can_be_explained() && command.is_some() {
+            let words = head.words;
+            return Err(match head.explain_option {
+                Some(option) => {
+                    invalid!("EXPLAIN {option} does not support {words} on a Delta table; leave out {option}")
+                }
+                None => {
+                    invalid!("EXPLAIN does not support {words} on a Delta table; explain its query alone")
+                }
+            });
         }
         Ok(command)
     }
@@ -42,18 +51,41 @@ impl StatementHandler for Handler {
 
 impl Handler {
     async fn command(&self, statement: &Statement, head: &Head, table: TableHandle) -> Result<Command> {
-        let approved =
-            |kind, command| self.approval.require(kind, head.words.trim_end_matches(" FROM")).and(command);
+        // Explaining changes nothing. A statement that does not parse is still refused for its kind first.
+        let approved = |kind, words: &str, command| match head.explained {
+            true => command,
+            false => self.approval.require(kind, words).and(command),
+        };
+        let words = head.words.trim_end_matches(" FROM");
+        let rows = |change: Result<RowChange>, table| {
+            approved(
+                Destructive::Rows,
+                words,
+                change.map(|change| change::command(statement, head, table, change)),
+            )
+        };
         match head.verb {
             Verb::Insert { evolves, overwrites } => {
-                let command = change::insert(statement, head, table, evolves, overwrites).await;
-                if overwrites { approved(Destructive::Rows, command) } else { command }
+                let insert =
+                    statement.parse(head.rest, |parser| Insert::parse(parser, evolves, overwrites))?;
+                if insert.removes_rows() && !head.explained {
+                    self.approval
+                        .require(Destructive::Rows, if overwrites { words } else { "REPLACE WHERE" })?;
+                }
+                insert.command(statement, head, table).await
             }
-            Verb::Delete => approved(Destructive::Rows, change::delete(statement, head, table)),
-            Verb::Update => approved(Destructive::Rows, change::update(statement, head, table)),
-            Verb::Merge => approved(Destructive::Rows, change::merge(statement, head, table)),
-            Verb::Restore => approved(Destructive::Rows, maintain::restore(statement, head, table).await),
-            Verb::Optimize => approved(Destructive::Compaction, maintain::optimize(statement, head, table)),
+            Verb::Delete => rows(change::delete(statement, head), table),
+            Verb::Update => rows(change::update(statement, head), table),
+            Verb::Merge => rows(change::merge(statement, head), table),
+            Verb::Restore => {
+                approved(Destructive::Rows, words, maintain::restore(statement, head, table).await)
+            }
+            Verb::Optimize => {
+                approved(Destructive::Compaction, words, maintain::optimize(statement, head, table))
+            }
+            Verb::Reorg => approved(Destructive::Compaction, words, maintain::reorg(statement, head, table)),
+            Verb::ShowProperties => define::show_properties(statement, head, table),
+            Verb::ShowCreate => define::show_create(statement, head, table),
             Verb::Vacuum => maintain::vacuum(statement, head, table, &self.approval),
             Verb::Alter => define::alter(statement, head, table),
             Verb::Refused(hint) => Err(invalid!("{} is not supported on a Delta table; {hint}", head.words)),

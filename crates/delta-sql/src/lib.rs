@@ -1,7 +1,7 @@
 //! Everyday Delta Lake SQL, in Spark's spelling, for a session that has `INSERT NEW`.
 //!
 //! Time travel, history and the change feed; `CREATE` and `ALTER TABLE`; plain `INSERT`; and, once
-//! allowed, `DELETE`, `UPDATE`, `MERGE`, `INSERT OVERWRITE`, `RESTORE`, `OPTIMIZE` and `VACUUM`.
+//! allowed, `DELETE`, `UPDATE`, `MERGE`, `INSERT OVERWRITE`, `REPLACE WHERE`, `RESTORE`, `OPTIMIZE`, `REORG` and `VACUUM`.
 //! A statement that writes runs as soon as `run_sql` is awaited, as DataFusion's DDL does.
 //!
 //! ```
@@ -32,18 +32,16 @@
 
 mod approval;
 mod change;
-mod deferring;
 mod define;
-mod delta_rs;
 mod grammar;
 mod handler;
 mod head;
 mod maintain;
 mod output;
 mod read;
+mod rewrite;
 mod session;
 mod table;
-mod text_length;
 mod write;
 
 pub use approval::Destructive;

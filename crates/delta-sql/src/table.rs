@@ -8,10 +8,15 @@ use std::sync::Arc;
 use arrow::datatypes::Fields;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
+use datafusion_insert_new::policy::KEYS_PROPERTY;
+use datafusion_insert_new::settings::Settings;
 use datafusion_insert_new::target::{Target, TargetTable, find_target, target_table};
 use datafusion_insert_new::{Error, Result, WriteOutcome};
+use insert_new_common::cancellation::Cancellation;
+use insert_new_common::{Notices, invalid, names};
 use insert_new_delta::log::{Snapshot, Table, TableCache};
 use insert_new_delta::scan::DeltaTableProvider;
+use insert_new_delta::transaction::Transaction;
 use sqlparser::ast::ObjectName;
 
 /// The location of a Delta table, which need not exist yet, with the session state of one statement.
@@ -22,6 +27,7 @@ pub struct TableHandle {
 }
 
 /// A version of a table whose writer features we support.
+#[derive(Clone)]
 pub struct Version {
     pub handle: TableHandle,
     pub snapshot: Arc<Snapshot>,
@@ -73,6 +79,31 @@ impl TableHandle {
         Ok(Version { handle: self.clone(), snapshot })
     }
 
+    /// Runs `work` on a new transaction, in a task of its own. Dropping the future cleans up in the background.
+    pub async fn transact<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        base: Option<&Snapshot>,
+        cancellation: Cancellation,
+        work: impl FnOnce(Transaction, Cancellation) -> F,
+    ) -> Result<T> {
+        let timeout = Settings::of(self.state.config_options()).commit_timeout;
+        let start = |cancellation: Cancellation| {
+            let transaction = Transaction::begin(
+                self,
+                base,
+                timeout,
+                cancellation.clone(),
+                Notices::of(self.state.config()),
+            );
+            insert_new_common::tasks::on_deep_stack(work(transaction, cancellation))
+        };
+        cancellation.run_detached(start).await
+    }
+
+    pub fn cancellation(&self) -> Cancellation {
+        Cancellation::of(self.state.config()).unwrap_or_default()
+    }
+
     /// The table for a catalog: each statement sees its latest version.
     pub async fn live(&self) -> Result<Arc<dyn TableProvider>> {
         Ok(Arc::new(DeltaTableProvider::latest(&self.table, self.state.as_ref()).await?))
@@ -116,14 +147,37 @@ impl Version {
         self.snapshot.metadata.configuration()
     }
 
-    /// The features that the protocol lists, and those that its versions imply.
-    pub fn features(&self) -> Vec<String> {
-        self.snapshot.metadata.features()
+    /// The position of the column that `name` means.
+    pub fn position(&self, name: &str) -> Result<usize> {
+        let columns = || self.snapshot.metadata.names();
+        names::position(columns(), name)
+            .ok_or_else(|| invalid!("the table has no column {name}; {}", names::choices(name, columns())))
     }
 
-    /// The live data files, as a listing of the table's folder gives them.
-    pub fn live_paths(&self) -> Vec<String> {
-        self.snapshot.files.iter().filter_map(|file| self.handle.listed_path(&file.add.path)).collect()
+    /// Like [`TableHandle::transact`], from this version and under the statement's cancellation.
+    pub async fn transact<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        &self,
+        work: impl FnOnce(Transaction, Cancellation) -> F,
+    ) -> Result<T> {
+        self.handle.transact(Some(&self.snapshot), self.handle.cancellation(), work).await
+    }
+
+    pub fn refuse_append_only(&self, statement: &str) -> Result<()> {
+        match self.snapshot.metadata.properties.append_only {
+            true => Err(invalid!(
+                "{statement} would remove rows from '{}', which is append-only; first set delta.appendOnly to false",
+                self.handle
+            )),
+            false => Ok(()),
+        }
+    }
+
+    pub fn refuse_pinned_keys(&self) -> Result<()> {
+        let Some(keys) = self.snapshot.metadata.property(KEYS_PROPERTY) else { return Ok(()) };
+        Err(invalid!(
+            "'{}' pins its keys with insertNew.keys, and a plain INSERT could repeat one; use INSERT NEW INTO ... KEYS ({keys})",
+            self.handle
+        ))
     }
 
     /// The outcome of a statement that read this version and left the table at `version`.

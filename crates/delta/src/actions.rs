@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
 pub(crate) const ROW_TRACKING_DOMAIN: &str = "delta.rowTracking";
-pub(crate) const CLUSTERING_DOMAIN: &str = "delta.clustering";
+pub const CLUSTERING_DOMAIN: &str = "delta.clustering";
 
 /// One line of a commit file, or one row of a checkpoint. At most one field is set.
 #[derive(Debug, Default, Deserialize)]
@@ -118,6 +118,20 @@ pub struct DeletionVector {
     pub cardinality: i64,
     #[serde(flatten, deserialize_with = "without_nulls")]
     pub rest: Map<String, Value>,
+}
+
+impl DeletionVector {
+    /// The path of its file, as the log would spell a data file's. `None` if it is inline or malformed.
+    pub fn path(&self) -> Option<String> {
+        const ENCODED_UUID: usize = 20;
+        let text = &self.path_or_inline_dv;
+        if self.storage_type != "u" {
+            return (self.storage_type == "p").then(|| text.clone());
+        }
+        let (folder, encoded) = text.split_at_checked(text.len().checked_sub(ENCODED_UUID)?)?;
+        let id = uuid::Uuid::from_slice(&z85::decode(encoded).ok()?).ok()?;
+        Some(format!("{folder}{}deletion_vector_{id}.bin", if folder.is_empty() { "" } else { "/" }))
+    }
 }
 
 /// What makes a logical file the same file: its path and its deletion vector.

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `store` | locations, credentials, uploads, and a local disk that survives a power cut |
 //! | `actions` | the log's actions, with every field that their writer gave them |
+//! | `expression` | expressions over one row; those that a table stores have Spark's meaning |
 //! | `metadata` | protocol, features, schema, properties and stored expressions |
 //! | `log` | listing, replay, checkpoints and history; gives a `Snapshot` |
 //! | `scan` | pruning, column mapping, deletion vectors, the change feed, and the `TableProvider` |
@@ -16,6 +17,7 @@
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
 
 pub mod actions;
+pub mod expression;
 pub mod log;
 pub mod metadata;
 pub mod scan;

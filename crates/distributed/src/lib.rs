@@ -41,6 +41,7 @@ mod nodes;
 mod shard;
 
 mod network;
+mod same_files;
 mod task_settings;
 
 mod protocol;

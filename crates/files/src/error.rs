@@ -5,9 +5,13 @@ use std::io;
 use datafusion::error::DataFusionError;
 use datafusion::object_store;
 use datafusion_insert_new::Error;
-use insert_new_common::excerpt;
+use insert_new_common::{excerpt, find_cause};
+
+pub const CHANGED: &str =
+    "the file changed while it was being read; wait until it is complete, and run the statement again";
 
 const MAX_EXCERPT_LEN: usize = 60;
+const MAX_CAUSE_LEN: usize = 200;
 
 #[derive(Debug)]
 pub enum FileError {
@@ -22,12 +26,20 @@ pub enum FileError {
     },
     /// Fetching or decompressing failed.
     Io(io::Error),
+    /// The file is not valid in the named format, or fetching it failed.
+    Decoding(&'static str, Box<dyn std::error::Error + Send + Sync>),
     DataFusion(Box<DataFusionError>),
 }
 
 impl From<io::Error> for FileError {
     fn from(error: io::Error) -> Self {
         Self::Io(error)
+    }
+}
+
+impl From<object_store::Error> for FileError {
+    fn from(error: object_store::Error) -> Self {
+        Self::Io(io::Error::other(error))
     }
 }
 
@@ -55,13 +67,23 @@ impl FileError {
                     .into(),
             ),
             Self::Io(error) => match error.downcast::<object_store::Error>() {
-                Ok(cause) => return Error::storage(&format!("read '{file}'"), &cause),
+                Ok(cause) => return storage_error(file, &cause),
                 Err(error) => (
                     None,
                     format!(
                         "the file cannot be read to its end ({error}); it may be damaged or cut short, so fetch it again"
                     ),
                 ),
+            },
+            Self::Decoding(format, error) => match find_cause(error.as_ref()) {
+                Some(cause) => return storage_error(file, cause),
+                None => {
+                    let cause = excerpt(&error.to_string(), MAX_CAUSE_LEN);
+                    (
+                        None,
+                        format!("it is not a valid {format} file ({cause}); fetch it again, or leave it out"),
+                    )
+                }
             },
             Self::DataFusion(error) => return (*error).into(),
         };
@@ -70,6 +92,13 @@ impl FileError {
             message += ". Options follow the path in read_csv(path, ...) or read_json(path, ...)";
         }
         Error::invalid_file(file, line, message)
+    }
+}
+
+fn storage_error(file: &str, cause: &object_store::Error) -> Error {
+    match cause {
+        object_store::Error::Precondition { .. } => FileError::new(CHANGED).in_file(file),
+        _ => Error::storage(&format!("read '{file}'"), cause),
     }
 }
 

@@ -35,7 +35,7 @@ impl FileSet {
         options: Options,
     ) -> Result<Self> {
         let inputs = match &origin {
-            Origin::Listed(listing) => Input::listed(listing),
+            Origin::Listed(listing) => Input::all_listed(listing),
             Origin::One(input) => vec![Input::clone(input)],
         };
         let options = Arc::new(options);
@@ -55,7 +55,7 @@ impl FileSet {
         if let Origin::Listed(listing) = &self.origin {
             let now = listing.again().await?;
             if now.files != listing.files {
-                return profile_locally(Input::listed(&now), self.format, &self.options).await;
+                return profile_locally(Input::all_listed(&now), self.format, &self.options).await;
             }
         }
         Ok(Arc::clone(&self.profiles))

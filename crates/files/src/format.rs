@@ -1,4 +1,4 @@
-//! The two formats, and how a file's format is chosen.
+//! The formats, and how a file's format is chosen.
 
 use datafusion_insert_new::Result;
 use insert_new_listing::{ListedFile, Listing};
@@ -11,47 +11,84 @@ use crate::input::{Input, WORKBOOK};
 pub enum Format {
     Csv,
     Json,
+    Parquet,
+    Arrow,
 }
+
+const FORMATS: [Format; 4] = [Format::Csv, Format::Json, Format::Parquet, Format::Arrow];
+
+/// The table functions, one for each format.
+pub const READER_FUNCTIONS: [&str; 4] = ["read_csv", "read_json", "read_parquet", "read_arrow"];
 
 impl Format {
     pub const fn function(self) -> &'static str {
-        match self {
-            Self::Csv => "read_csv",
-            Self::Json => "read_json",
-        }
+        READER_FUNCTIONS[self as usize]
     }
 
     pub fn of_function(name: &str) -> Self {
-        if name == Self::Json.function() { Self::Json } else { Self::Csv }
+        FORMATS.into_iter().find(|format| format.function() == name).unwrap_or(Self::Csv)
     }
 
-    /// `None` for files of another kind, such as Parquet.
-    pub fn of_files(listing: &Listing) -> Result<Option<Self>> {
-        let of_file = |file: &ListedFile| match file.extensions().0.to_lowercase().as_str() {
+    /// Whether values are text, whose types must be guessed or declared.
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Csv | Self::Json)
+    }
+
+    /// By the files' extensions, or else by the first one's content. `None` for a kind that we do not read.
+    pub async fn of_files(listing: &Listing) -> Result<Option<Self>> {
+        let Some((first, others)) = listing.files.split_first() else { return Ok(None) };
+        let format = Self::of_extension(first)?;
+        for other in others {
+            if Self::of_extension(other)? != format {
+                return Err(listing.mixed(first, other));
+            }
+        }
+        if format.is_some() {
+            return Ok(format);
+        }
+        let sample = listing.files.iter().find(|file| file.meta.size > 0).unwrap_or(first);
+        let input = Input::listed(listing, sample);
+        match listing.files.iter().all(|file| file.extensions().0.is_empty()) {
+            true => Self::of_content(&input).await.map(Some),
+            false => Self::of_magic(&input).await,
+        }
+    }
+
+    fn of_extension(file: &ListedFile) -> Result<Option<Self>> {
+        match file.extensions().0.to_lowercase().as_str() {
             "csv" | "tsv" | "tab" | "psv" | "txt" => Ok(Some(Self::Csv)),
             "json" | "jsonl" | "ndjson" => Ok(Some(Self::Json)),
+            "parquet" => Ok(Some(Self::Parquet)),
+            "arrow" | "arrows" | "feather" | "ipc" => Ok(Some(Self::Arrow)),
             "xlsx" | "xlsm" | "xlsb" | "xls" | "ods" | "numbers" => {
                 Err(FileError::new(WORKBOOK).in_file(&file.name))
             }
             _ => Ok(None),
-        };
-        let Some((first, others)) = listing.files.split_first() else { return Ok(None) };
-        let format = of_file(first)?;
-        for other in others {
-            if of_file(other)? != format {
-                return Err(listing.mixed(first, other));
-            }
         }
-        Ok(format)
     }
 
-    /// Detects the format from the first bytes, for a pipe, which has no extension.
+    async fn of_magic(input: &Input) -> Result<Option<Self>> {
+        Ok(match input.head().await.map_err(|error| error.in_file(&input.name))?[..] {
+            [b'P', b'A', b'R', b'1', 0x15, ..] => Some(Self::Parquet),
+            [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0] | [0xff, 0xff, 0xff, 0xff, ..] => Some(Self::Arrow),
+            _ => None,
+        })
+    }
+
+    /// For a pipe, or a file without an extension.
     pub async fn of_content(input: &Input) -> Result<Self> {
+        if let Some(format) = Self::of_magic(input).await? {
+            return Ok(format);
+        }
         let sniff = async {
             input.open(None).await?.run_blocking(|text| Ok(looks_like_json(text.sample(0)?.text))).await
         };
-        let (_, is_json) = sniff.await.map_err(|error| error.in_file(&input.name))?;
-        Ok(if is_json { Self::Json } else { Self::Csv })
+        match sniff.await {
+            Ok((_, true)) => Ok(Self::Json),
+            // Text in an older code page is not JSON.
+            Ok((_, false)) | Err(FileError::Encoding { .. }) => Ok(Self::Csv),
+            Err(error) => Err(error.in_file(&input.name)),
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! The parsers without SQL around them, for the fuzzer.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -16,7 +15,7 @@ use crate::file_set::Origin;
 use crate::format::Format;
 use crate::input::Input;
 use crate::options::Options;
-use crate::source::{Source, Wants};
+use crate::source::{Mentions, Source, Wants};
 
 const COMMAS: Dialect = Dialect { delimiter: b',', quote: Some(b'"'), escape: None };
 
@@ -51,6 +50,7 @@ pub async fn read(
     let meta = stored.await.map_err(|error| Error::storage("store the file", &error))?;
     let origin = Origin::One(Box::new(Input::stored("file", store, meta)));
     let options = Options::parse(state, format, options)?;
-    let table = Source::open(state, origin, format, options, &HashSet::new()).await?.table(&Wants::new())?;
+    let table =
+        Source::open(state, origin, format, options, &Mentions::default()).await?.table(&Wants::new())?;
     Ok(collect(table.scan(state, None, &[], None).await?, Arc::default()).await?)
 }

@@ -1,4 +1,4 @@
-//! CSV and JSON readers for [DataFusion](datafusion) that take files as people save them.
+//! CSV, JSON, Parquet and Arrow readers for [DataFusion](datafusion) that take files as people save them.
 //!
 //! A file gives the table that its clean twin would, or an error that names the option which
 //! settles the doubt. Types come from the whole file or, under `INSERT NEW`, from the target.
@@ -28,12 +28,15 @@
 //! goes to the `log` crate as a warning.
 
 // A module imports only those that come before it here:
-//   error, serde_helpers, values, input, format, options, rows, inferred, csv, json, layout, profile,
-//   plan, batch, exec, workers, file_set, table, source, query, session, fuzz
+//   error, serde_helpers, values, input, format, options, rows, inferred, csv, json, columnar, layout,
+//   profile, plan, batch, convert, prune, exec, workers, file_set, table, source, query, json_functions,
+//   session, fuzz
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
 
 mod batch;
+mod columnar;
+mod convert;
 mod csv;
 mod error;
 mod exec;
@@ -45,10 +48,12 @@ pub mod fuzz;
 mod inferred;
 mod input;
 mod json;
+mod json_functions;
 mod layout;
 mod options;
 mod plan;
 mod profile;
+mod prune;
 mod query;
 mod rows;
 mod serde_helpers;
@@ -61,6 +66,8 @@ mod values;
 #[doc(hidden)]
 pub mod workers;
 
+#[doc(hidden)]
+pub use format::READER_FUNCTIONS;
 #[doc(hidden)]
 pub use options::option_names;
 pub use session::FileReadersExt;

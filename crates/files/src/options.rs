@@ -1,4 +1,4 @@
-//! The options of `read_csv` and `read_json`. Each overrules a guess.
+//! The options of `read_csv` and its kin. Each overrules a guess.
 
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, TimeUnit};
@@ -13,7 +13,7 @@ use datafusion_insert_new::Result;
 use encoding_rs::Encoding;
 use insert_new_common::invalid;
 use insert_new_common::names;
-use insert_new_delta::write::session_zone;
+use insert_new_delta::expression::session_zone;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -21,8 +21,8 @@ use crate::error::quoted;
 use crate::format::Format;
 use crate::values::{DateOrder, DecimalMark};
 
-const SHARED: [&str; 8] =
-    ["all_text", "date_order", "decimal", "encoding", "file_column", "keep_case", "line_column", "types"];
+const SHARED: [&str; 4] = ["all_text", "file_column", "line_column", "types"];
+const TEXT_ONLY: [&str; 4] = ["date_order", "decimal", "encoding", "keep_case"];
 const CSV_ONLY: [&str; 12] = [
     "delimiter",
     "escape",
@@ -51,6 +51,15 @@ pub enum NonDataPolicy {
     Reject,
     Skip,
     Keep,
+}
+
+/// The session's settings that decide the types of Parquet's columns.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct ParquetSettings {
+    pub binary_as_string: bool,
+    pub uses_views: bool,
+    /// Whether the session's zone is not UTC.
+    pub has_zone: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -82,6 +91,7 @@ pub struct Options {
     /// How many chunks are worked on at once.
     pub concurrency: usize,
     pub may_use_workers: bool,
+    pub parquet: ParquetSettings,
 }
 
 impl Options {
@@ -91,7 +101,11 @@ impl Options {
             quote: Some(b'"'),
             keep_case: !config.sql_parser.enable_ident_normalization,
             zone: session_zone(config)?,
-            may_use_workers: false,
+            parquet: ParquetSettings {
+                binary_as_string: config.execution.parquet.binary_as_string,
+                has_zone: session_zone(config)?.is_some(),
+                uses_views: config.execution.parquet.schema_force_view_types,
+            },
             concurrency: chunk_concurrency(state.config()),
             ..Self::default()
         })
@@ -193,10 +207,12 @@ pub fn chunk_concurrency(config: &SessionConfig) -> usize {
     config.target_partitions() + 1
 }
 
-/// The options of `read_csv` or `read_json`.
+/// The options of one of the reader functions.
 pub fn option_names(function: &str) -> Vec<&'static str> {
-    let of_csv = CSV_ONLY.into_iter().filter(|_| Format::of_function(function) == Format::Csv);
-    SHARED.into_iter().chain(of_csv).sorted().collect()
+    let format = Format::of_function(function);
+    let of_text = TEXT_ONLY.into_iter().filter(|_| format.is_text());
+    let of_csv = CSV_ONLY.into_iter().filter(|_| format == Format::Csv);
+    SHARED.into_iter().chain(of_text).chain(of_csv).sorted().collect()
 }
 
 /// Other tools' names for the delimiter.

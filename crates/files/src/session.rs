@@ -5,16 +5,18 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
-use datafusion_insert_new::extension::{FileQuery, FileReaders, Guess, install};
+use datafusion_insert_new::extension::{FileQuery, FileReaders, Guess, install, installed};
 use datafusion_insert_new::{Result, SessionContextExt};
 
 use crate::input::Pipes;
+use crate::json_functions::register_json_functions;
 use crate::query::{Sources, plan_typed};
 
 /// Adds the readers to a [`SessionContext`]. Only this crate can implement it, so it may gain methods.
 pub trait FileReadersExt: SessionContextExt {
     /// Installs the readers and `INSERT NEW`, for [`run_sql`](SessionContextExt::run_sql). They serve
-    /// `FROM 'file.csv'`, folders, patterns, `read_csv(..)` and `read_json(..)`.
+    /// `FROM 'file.csv'`, folders, patterns, and `read_csv(..)` and its kin. The session also gets `->`, `->>`
+    /// and the `json_` functions.
     #[must_use]
     fn with_file_readers(self) -> Self;
 
@@ -36,7 +38,13 @@ impl FileReadersExt for SessionContext {
 
 fn add_readers(context: SessionContext, pipes: Pipes) -> SessionContext {
     let context = context.with_insert_new();
-    install::<dyn FileReaders>(context.state_ref().write().config_mut(), Arc::new(Readers { pipes }));
+    let shared = context.state_ref();
+    let mut state = shared.write();
+    if installed::<dyn FileReaders>(state.config()).is_none() {
+        // Only other kinds of registry can fail.
+        drop(register_json_functions(&mut state));
+    }
+    install::<dyn FileReaders>(state.config_mut(), Arc::new(Readers { pipes }));
     context
 }
 
@@ -52,9 +60,10 @@ impl FileReaders for Readers {
 
     async fn plan(&self, mut query: FileQuery<'_>) -> Result<(LogicalPlan, Vec<Guess>)> {
         let sources = Sources::open(&mut query, &self.pipes).await?;
-        match query.destination.filter(|_| !sources.files.is_empty()) {
-            Some(destination) => plan_typed(&sources, query.statement, &destination.await?).await,
-            None => Ok((sources.plan(query.statement, &[]).await?, Vec::new())),
-        }
+        let destination = match query.destination.filter(|_| !sources.files.is_empty()) {
+            Some(destination) => Some(destination.await?),
+            None => None,
+        };
+        plan_typed(sources, query.statement, destination.as_ref()).await
     }
 }

@@ -3,33 +3,52 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::array::StringArray;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
-use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::TypeInference;
+use datafusion_insert_new::{Error, Result};
 use indexmap::IndexMap;
 use insert_new_common::invalid;
 use insert_new_common::names;
+use insert_new_delta::expression::type_name;
+use insert_new_delta::metadata::working_type;
 use itertools::Itertools;
 
+use crate::columnar::{CommonType, StoredType, common_type};
 use crate::error::FileError;
 use crate::file_set::{FileSet, Origin};
 use crate::format::Format;
 use crate::options::{MAX_COLUMNS, Options};
 use crate::plan::{Column, ColumnKind};
+use crate::profile::{ColumnValues, FileColumn};
 use crate::table::FileTable;
 use crate::values::type_of;
 
-/// What the target asks of each column of a file, by the column's name in lower case.
+/// What the target and the query ask of each column of a file, by the column's name in lower case.
 pub type Wants = IndexMap<String, Wanted>;
 
 #[derive(Debug, Clone, Default)]
 pub struct Wanted {
     /// `None` if the target has no such column yet.
     pub data_type: Option<DataType>,
-    /// A key may not be rounded, or missing from a file.
+    /// A key may not be rounded.
     pub is_key: bool,
+    /// Whether a key is made from it, so that no file may lack it.
+    pub is_required: bool,
+    /// The texts that the query compares it with.
+    pub compared_with: Vec<String>,
+}
+
+/// What the text of a statement says about columns, before it can be planned.
+#[derive(Default)]
+pub struct Mentions {
+    /// Its names, as the planner will look them up.
+    pub spellings: HashSet<String>,
+    /// The names before a JSON operator, in lower case. Such a column must be text even for a first plan.
+    pub json_operands: HashSet<String>,
 }
 
 /// Files that have been profiled, and can be read as more than one set of types.
@@ -38,6 +57,7 @@ pub struct Source {
     files: FileSet,
     /// What the query calls each column, by its name in lower case.
     names: Arc<IndexMap<String, String>>,
+    json_operands: HashSet<String>,
 }
 
 impl Source {
@@ -46,23 +66,34 @@ impl Source {
         origin: Origin,
         format: Format,
         options: Options,
-        spellings: &HashSet<String>,
+        mentions: &Mentions,
     ) -> Result<Self> {
         let files = FileSet::open(state, origin, format, options).await?;
         let mut names = IndexMap::new();
-        for (key, column) in files.profiles.iter().flat_map(|profile| &profile.columns) {
-            names
-                .entry(key.clone())
-                .or_insert_with(|| spelling(&column.name, spellings, files.options.keep_case));
+        let is_text = format.is_text();
+        let mut columns = files.profiles.iter().flat_map(|profile| &profile.columns).collect_vec();
+        if !is_text {
+            // As in DataFusion's own readers of these formats, the folders' columns come last.
+            columns.sort_by_key(|(_, column)| matches!(column.values, ColumnValues::Folder { .. }));
         }
-        let source = Self { files, names: names.into() };
+        for (key, FileColumn { name, .. }) in columns {
+            if !names.contains_key(key) {
+                let name = if is_text {
+                    spelling(name, &mentions.spellings, files.options.keep_case)
+                } else {
+                    name.clone()
+                };
+                names.insert(key.clone(), name);
+            }
+        }
+        let source = Self { files, names: names.into(), json_operands: mentions.json_operands.clone() };
         source.check_names().map(|()| source)
     }
 
     fn check_names(&self) -> Result<()> {
         let function = self.files.format.function();
         let options = &self.files.options;
-        if self.names.len() > MAX_COLUMNS {
+        if self.names.len() > MAX_COLUMNS && self.is_text() {
             let message = format!(
                 "the files have more than the limit of {MAX_COLUMNS} columns between them; read fewer at once"
             );
@@ -70,7 +101,7 @@ impl Source {
         }
         // In JSON, `types` may name a member that no object has: it is then always NULL.
         let is_unknown = |name: &&String| {
-            self.files.format == Format::Csv
+            self.files.format != Format::Json
                 && !self.names.is_empty()
                 && !self.names.contains_key(&name.to_lowercase())
         };
@@ -96,10 +127,29 @@ impl Source {
         }
     }
 
-    /// The type that `types` or `all_text` gives a column.
+    /// The type that `types`, `all_text` or a JSON operator gives a column.
     fn declared(&self, key: &str) -> Option<&DataType> {
         let typed = self.files.options.types.iter().find(|(name, _)| name.to_lowercase() == key);
-        typed.map(|(_, data_type)| data_type).or(self.files.options.all_text.then_some(&DataType::Utf8View))
+        let is_text = self.files.options.all_text || (self.is_text() && self.json_operands.contains(key));
+        typed.map(|(_, data_type)| data_type).or(is_text.then_some(&DataType::Utf8View))
+    }
+
+    /// The columns' names in lower case.
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.names.keys()
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.files.format.is_text()
+    }
+
+    /// Makes `name` a column that is always NULL. False unless the files are JSON, and lack it.
+    pub fn add_absent_member(&mut self, name: &str) -> bool {
+        let is_absent = self.files.format == Format::Json && !self.names.contains_key(&name.to_lowercase());
+        if is_absent {
+            Arc::make_mut(&mut self.names).insert(name.to_lowercase(), name.to_owned());
+        }
+        is_absent
     }
 
     fn type_of(&self, key: &str, declared: Option<&DataType>) -> (DataType, bool) {
@@ -107,8 +157,104 @@ impl Source {
             .files
             .profiles
             .iter()
-            .filter_map(|profile| Some((&profile.columns.get(key)?.stats, profile.hints)));
+            .filter_map(|profile| Some((profile.columns.get(key)?.stats()?, profile.hints)));
         type_of(&files.collect_vec(), declared)
+    }
+
+    /// A column of CSV or JSON has the type that is declared or wanted, or else a guessed one.
+    fn text_column(&self, key: &str, name: String, wanted: Wanted) -> (Field, Column) {
+        let declared = self.declared(key).or(wanted.data_type.as_ref());
+        let mut data_type = self.type_of(key, declared).0;
+        let is_placeholder = |text: &String| {
+            cast(&StringArray::from(vec![text.as_str()]), &data_type).is_ok_and(|value| value.is_null(0))
+        };
+        let texts = wanted.compared_with;
+        let mut placeholders = None;
+        if texts.iter().any(is_placeholder) && !data_type.is_nested() {
+            let parsed = std::mem::replace(&mut data_type, DataType::Utf8View);
+            placeholders = declared.map(|_| (texts, parsed));
+        }
+        let kind = ColumnKind::Data(key.to_owned());
+        let column = Column {
+            kind,
+            is_declared: declared.is_some(),
+            is_key: wanted.is_key,
+            is_required: wanted.is_required,
+            placeholders,
+        };
+        (Field::new(name, data_type, true), column)
+    }
+
+    /// Whether `key` is text only because the query compares it with a text that its type cannot hold.
+    pub fn is_cleaned(&self, key: &str, wanted: &Wanted) -> bool {
+        let is_text = |wanted| self.text_column(key, String::new(), wanted).0.data_type().is_string();
+        !wanted.compared_with.is_empty()
+            && is_text(wanted.clone())
+            && !is_text(Wanted { compared_with: Vec::new(), ..wanted.clone() })
+    }
+
+    /// A column of Parquet or Arrow keeps its files' type. The wanted type decides only what they leave open.
+    fn typed_column(&self, key: &str, name: String, wanted: Wanted) -> Result<(Field, Column)> {
+        let profiles = self.files.profiles.iter().filter(|profile| !profile.is_empty);
+        let stored = profiles
+            .map(|profile| (&profile.input.name, profile.columns.get(key).and_then(FileColumn::stored)));
+        let stored = stored.collect_vec();
+        let mut present = stored.iter().filter_map(|(file, stored)| Some((*file, (*stored)?))).collect_vec();
+        match present.iter().any(|(_, stored)| !stored.is_all_null) {
+            true => present.retain(|(_, stored)| !stored.is_all_null),
+            false => present.truncate(1),
+        }
+        let common = common_type(present.iter().map(|(_, stored)| &stored.data_type).dedup());
+        let has_no_columns = self.names.is_empty();
+        let may_lose_values = common.as_ref().is_none_or(|common| !common.is_lossless);
+        let has_uuid = present.iter().any(|(_, stored)| stored.is_uuid);
+        let is_int96 = !present.is_empty() && present.iter().all(|(_, stored)| stored.is_int96);
+        let has_utc = matches!(&common, Some(CommonType { data_type: DataType::Timestamp(_, Some(_)), .. }));
+        let clock_reading = DataType::Timestamp(TimeUnit::Microsecond, None);
+        let chosen = wanted.data_type.as_ref().and_then(|to| match to {
+            _ if has_no_columns || (may_lose_values && !to.is_nested()) || (has_uuid && to.is_string()) => {
+                Some(to)
+            }
+            // What an INT96 puts into such a column must not depend on the session's zone.
+            DataType::Utf8 | DataType::Timestamp(_, None)
+                if is_int96 && has_utc && self.files.options.zone.is_some() =>
+            {
+                Some(&clock_reading)
+            }
+            _ => None,
+        });
+        let declared = self.declared(key).or(chosen);
+        let data_type = match (declared, &common) {
+            (Some(declared), _) => working_type(declared),
+            (None, _) if present.is_empty() => DataType::Utf8View,
+            (None, Some(CommonType { data_type, .. })) => data_type.clone(),
+            (None, None) => return Err(self.disagreement(&name, &present)),
+        };
+        let is_never_null = |(_, stored): &(_, Option<&StoredType>)| {
+            stored.is_some_and(|stored| !stored.is_nullable && stored.data_type == data_type)
+        };
+        let is_nullable = stored.is_empty() || !stored.iter().all(is_never_null);
+        let kind = ColumnKind::Data(key.to_owned());
+        let column = Column {
+            kind,
+            is_declared: declared.is_some(),
+            is_key: wanted.is_key,
+            is_required: wanted.is_required,
+            placeholders: None,
+        };
+        Ok((Field::new(name, data_type, is_nullable), column))
+    }
+
+    /// The error for a column whose types in `files` have nothing in common.
+    fn disagreement(&self, name: &str, files: &[(&String, &StoredType)]) -> Error {
+        let kinds = files.iter().unique_by(|(_, stored)| &stored.data_type);
+        let kinds =
+            kinds.map(|(file, stored)| format!("{} in '{file}'", type_name(&stored.data_type))).join(" and ");
+        let function = self.files.format.function();
+        let message = format!(
+            "column {name} is {kinds}; read the files apart, or choose a type with {function}(..., types => '{name} TYPE')"
+        );
+        FileError::new(message).in_file(self.files.path())
     }
     /// The files as a table. The types that `wants` leaves open are inferred.
     pub fn table(&self, wants: &Wants) -> Result<Arc<dyn TableProvider>> {
@@ -135,26 +281,38 @@ impl Source {
         }
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
         for (key, name) in names {
-            let Wanted { data_type, is_key } = wants.get(&key).cloned().unwrap_or_default();
-            let declared = self.declared(&key).or(data_type.as_ref());
-            fields.push(Field::new(name, self.type_of(&key, declared).0, true));
-            columns.push(Column { is_declared: declared.is_some(), kind: ColumnKind::Data(key), is_key });
+            let wanted = wants.get(&key).cloned().unwrap_or_default();
+            let (field, column) = if self.is_text() {
+                self.text_column(&key, name, wanted)
+            } else {
+                self.typed_column(&key, name, wanted)?
+            };
+            fields.push(field);
+            columns.push(column);
         }
         for (name, kind, data_type) in added {
             fields.push(Field::new(name, data_type, true));
-            columns.push(Column { kind, is_declared: true, is_key: false });
+            columns.push(Column {
+                kind,
+                is_declared: true,
+                is_key: false,
+                is_required: false,
+                placeholders: None,
+            });
         }
         Ok(Arc::new(FileTable { files: self.files.clone(), schema: Arc::new(Schema::new(fields)), columns }))
     }
 
-    /// `None` if the type of `column` was declared.
+    /// `None` unless the type of `column` was guessed.
     pub fn inference_of(&self, column: &str) -> Option<TypeInference> {
         let key = column.to_lowercase();
-        (self.names.contains_key(&key) && self.declared(&key).is_none()).then(|| TypeInference {
-            path: self.files.path().to_owned(),
-            function: self.files.format.function(),
-            has_rows: self.files.profiles.iter().any(|profile| profile.rows > 0),
-            is_verbatim: self.type_of(&key, None).1,
+        (self.is_text() && self.names.contains_key(&key) && self.declared(&key).is_none()).then(|| {
+            TypeInference {
+                path: self.files.path().to_owned(),
+                function: self.files.format.function(),
+                has_rows: self.files.profiles.iter().any(|profile| profile.rows > 0),
+                is_verbatim: self.type_of(&key, None).1,
+            }
         })
     }
 }

@@ -6,16 +6,20 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_insert_new::NoticeKind;
 use indexmap::IndexMap;
 use insert_new_common::Notices;
+use insert_new_delta::scan::scan_partitions;
 use itertools::Itertools;
 
-use crate::exec::FileScanExec;
+use crate::exec::{FilePart, FileScanExec};
 use crate::file_set::FileSet;
+use crate::format::Format;
 use crate::plan::{Column, FilePlan, ScanConfig};
+use crate::prune::prune_files;
 
 #[derive(Debug)]
 pub struct FileTable {
@@ -34,12 +38,18 @@ impl TableProvider for FileTable {
         TableType::Base
     }
 
+    /// Text is never pruned: its first pass has read all of it, and its bad rows are reported whatever the filter.
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::{Inexact, Unsupported};
+        Ok(vec![if self.files.format.is_text() { Unsupported } else { Inexact }; filters.len()])
+    }
+
     /// Ambiguous numbers and dates are reported here, so that only projected columns can fail a query.
     async fn scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
+        filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
@@ -64,13 +74,30 @@ impl TableProvider for FileTable {
             let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
             Notices::of(session.config()).warn(NoticeKind::File, format!("'{file}'{others}: {warning}"));
         }
-        let columns = schema.fields.iter().map(|field| field.name()).join(", ");
+        let columns = Arc::clone(&schema).try_into()?;
+        // A filter that cannot be planned by itself, as with a subquery, just prunes nothing.
+        let filters = filters
+            .iter()
+            .filter_map(|filter| session.create_physical_expr(filter.clone(), &columns).ok())
+            .collect_vec();
+        filters.iter().for_each(|filter| prune_files(&mut plans, filter, &schema));
+
+        let format = self.files.format;
+        let names = schema.fields.iter().map(|field| field.name()).join(", ");
         let details = format!(
-            "{}('{}'), files={}, columns=[{columns}]",
-            self.files.format.function(),
+            "{}('{}'), files={}, columns=[{names}]",
+            format.function(),
             self.files.path(),
             plans.len()
         );
-        Ok(Arc::new(FileScanExec::new(details, schema, plans, self.files.options.concurrency)))
+        let bytes = plans.iter().map(|plan| plan.input.size()).sum();
+        let partitions =
+            if format.is_text() { 1 } else { scan_partitions(session.config_options(), plans.len(), bytes) };
+        let parts = plans.into_iter().map(FilePart::whole).collect();
+        let scan = FileScanExec::new(format, schema, parts, partitions, self.files.options.concurrency);
+        Ok(Arc::new(
+            scan.described(details)
+                .with_filter(conjunction_opt(filters).filter(|_| format == Format::Parquet)),
+        ))
     }
 }

@@ -1,13 +1,15 @@
-//! Runs both passes on remote workers. A file is never split between workers.
+//! Runs both passes on remote workers. Only a Parquet file is ever split between them.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::error::DataFusionError;
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::{SessionState, TaskContext};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::object_store::ObjectMeta;
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::installed;
 use futures::stream::BoxStream;
@@ -17,11 +19,10 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::exec::FileScanExec;
+use crate::exec::{FilePart, FileScanExec};
 use crate::format::Format;
 use crate::input::Input;
 use crate::options::{Options, chunk_concurrency};
-use crate::plan::FilePlan;
 use crate::profile::{FileProfile, profile_locally};
 
 /// A session's workers, as the first pass needs them.
@@ -46,7 +47,8 @@ pub async fn profile_all(
     format: Format,
     options: &Arc<Options>,
 ) -> Result<Arc<[FileProfile]>> {
-    let profiler = installed::<dyn RemoteProfiler>(state.config()).filter(|_| options.may_use_workers);
+    let profiler = installed::<dyn RemoteProfiler>(state.config())
+        .filter(|_| options.may_use_workers && format.is_text());
     let remote = profiler.zip(sizes(&inputs)).and_then(|(profiler, sizes)| {
         Some((profiler.workers_for(state, sizes.iter().sum())?, profiler, sizes))
     });
@@ -75,23 +77,47 @@ pub async fn profile(work: &[u8], context: &TaskContext) -> Result<Vec<u8>> {
 }
 
 pub fn bytes_of(node: &dyn ExecutionPlan) -> Option<u64> {
-    Some(sizes(node.downcast_ref::<FileScanExec>()?.files.iter().map(|file| &file.input))?.iter().sum())
+    Some(sizes(node.downcast_ref::<FileScanExec>()?.parts.iter().map(|part| &part.plan.input))?.iter().sum())
 }
 
-pub fn divide(node: &dyn ExecutionPlan, parts: usize) -> Option<Vec<Vec<u8>>> {
-    let files = &node.downcast_ref::<FileScanExec>()?.files;
-    let work = |part: Vec<usize>| {
-        to_bytes(&(node.schema(), part.into_iter().map(|file| &files[file]).collect_vec())).ok()
-    };
-    assign_whole(&sizes(files.iter().map(|file| &file.input))?, parts).into_iter().map(work).collect()
+/// The filter that prunes a scan of files.
+pub fn filter_of(node: &dyn ExecutionPlan) -> Option<&Arc<dyn PhysicalExpr>> {
+    node.downcast_ref::<FileScanExec>()?.filter.as_ref()
 }
 
-pub fn read(work: &[u8], context: Arc<TaskContext>) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let (schema, mut files): (SchemaRef, Vec<FilePlan>) = from_bytes(work)?;
-    files.iter_mut().try_for_each(|file| file.input.connect(&context))?;
-    let files = files.into_iter().map(Arc::new).collect();
-    let concurrency = chunk_concurrency(context.session_config());
-    Ok(FileScanExec::new(String::new(), schema, files, concurrency).execute(0, context)?.err_into().boxed())
+/// `None` unless `node` scans files that other machines can read.
+pub fn divide(node: &dyn ExecutionPlan, count: usize) -> Option<Vec<Vec<u8>>> {
+    bytes_of(node)?;
+    let scan = node.downcast_ref::<FileScanExec>()?;
+    scan.divide(count).into_iter().map(|parts| to_bytes(&(scan.format, node.schema(), parts)).ok()).collect()
+}
+
+/// The Parquet and Arrow files of one part, for a worker to compare with its own.
+pub fn columnar_files(work: &[u8]) -> Result<Vec<(ObjectStoreUrl, ObjectMeta)>> {
+    let (format, _, parts): (Format, SchemaRef, Vec<FilePart>) = from_bytes(work)?;
+    parts
+        .iter()
+        .filter(|_| !format.is_text())
+        .filter_map(|part| part.plan.input.as_listed().transpose())
+        .collect()
+}
+
+/// Reads one of the parts that [`divide`] gave. `filter` is made for the scan's schema.
+pub fn read(
+    work: &[u8],
+    filter: impl FnOnce(&Schema) -> Result<Option<Arc<dyn PhysicalExpr>>>,
+    context: Arc<TaskContext>,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let (format, schema, mut parts): (Format, SchemaRef, Vec<FilePart>) = from_bytes(work)?;
+    for plan in parts.iter_mut().filter_map(|part| Arc::get_mut(&mut part.plan)) {
+        if !format.is_text() {
+            plan.input.forget_local_tag();
+        }
+        plan.input.connect(&context)?;
+    }
+    let filter = filter(&schema)?;
+    let scan = FileScanExec::new(format, schema, parts, 1, chunk_concurrency(context.session_config()));
+    Ok(scan.with_filter(filter).execute(0, context)?.err_into().boxed())
 }
 
 /// MessagePack, because the statistics may hold NaN or infinity, which JSON lacks.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use insert_new_common::invalid;
 use insert_new_common::names;
+use insert_new_delta::expression::type_name;
 use insert_new_delta::metadata::TableMetadata;
-use insert_new_delta::write::type_name;
 use itertools::Itertools;
 
 use crate::Result;

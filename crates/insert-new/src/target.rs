@@ -85,13 +85,40 @@ pub async fn find_table(state: &SessionState, target: &Target) -> Result<Resolut
     {
         return Ok(Resolution::Registered(provider));
     }
-    Ok(match (target.name.schema(), Settings::of(state.config_options()).warehouse) {
+    let warehouse = Settings::of(state.config_options()).warehouse;
+    if let Some(warehouse) = warehouse.as_ref().filter(|_| in_default_catalog && is_folder_name(name))
+        && let Some(folder) =
+            schema_folder(warehouse, target.name.schema().unwrap_or(&defaults.default_schema))
+        && holds_schema(state, &folder).await?
+    {
+        return Ok(Resolution::DeltaPath(in_warehouse(&folder, name)));
+    }
+    Ok(match (target.name.schema(), warehouse) {
         (Some("delta"), _) if in_default_catalog && schema.is_err() => Resolution::DeltaPath(name.to_owned()),
         (_, Some(warehouse)) if in_default_catalog && in_default_schema && !name.is_empty() => {
             Resolution::DeltaPath(in_warehouse(&warehouse, name))
         }
         _ => Resolution::Nothing,
     })
+}
+
+fn is_folder_name(name: &str) -> bool {
+    !name.is_empty() && !looks_like_path(name)
+}
+
+/// The folder in which the warehouse would keep the tables of `schema`. `None` for a name that is taken.
+pub fn schema_folder(warehouse: &str, schema: &str) -> Option<String> {
+    let is_free = !matches!(schema, "public" | "information_schema" | "delta") && is_folder_name(schema);
+    is_free.then(|| in_warehouse(warehouse, schema))
+}
+
+/// Whether `folder` holds something, and is no table itself.
+pub async fn holds_schema(state: &SessionState, folder: &str) -> Result<bool> {
+    let folder = TableCache::at(state, folder)?;
+    let listing = folder.relative_store().list_with_delimiter(None).await;
+    let listing = listing.map_err(|error| folder.failed("list", &error))?;
+    let is_table = listing.common_prefixes.iter().any(|inner| inner.filename() == Some("_delta_log"));
+    Ok(!is_table && listing.common_prefixes.len() + listing.objects.len() > 0)
 }
 
 /// `name` has no slash or dot, or it would be a path. Escape it in a URL, where `%2e%2e` would mean `..`.

@@ -48,13 +48,16 @@ pub struct ListedFile {
 }
 
 impl ListedFile {
-    /// Such as `("csv", "gz")` or `("PARQUET", "")`.
+    /// Such as `("csv", "gz")` or `("PARQUET", "")`. What follows the dot in `part.0001` is no extension.
     pub fn extensions(&self) -> (&str, &str) {
-        match self.file_name().rsplit('.').collect_vec()[..] {
-            [last, kind, _, ..] if COMPRESSIONS.contains(&last.to_lowercase().as_str()) => (kind, last),
+        let is_compression = |name: &str| COMPRESSIONS.contains(&name.to_lowercase().as_str());
+        let (kind, compression) = match self.file_name().rsplit('.').collect_vec()[..] {
+            [last, kind, _, ..] if is_compression(last) => (kind, last),
+            [last, _] if is_compression(last) => ("", last),
             [kind, _, ..] => (kind, ""),
             _ => ("", ""),
-        }
+        };
+        (if kind.starts_with(|c: char| c.is_ascii_digit()) { "" } else { kind }, compression)
     }
 
     pub fn file_name(&self) -> &str {
@@ -114,10 +117,10 @@ impl Listing {
             {
                 return Err(invalid!(
                     "'{path}' has files in subfolders, such as {}, which would not be read; \
-                     name the files with a pattern such as '{}/**/*.{}'",
+                     name the files with a pattern such as '{}/**/*{}'",
                     deeper.file_name(),
                     path.trim_end_matches('/'),
-                    deeper.extensions().0
+                    format!(".{}", deeper.extensions().0).trim_end_matches('.')
                 ));
             }
             let kind = first.extensions().0;

@@ -1,4 +1,4 @@
-//! Opens files with DataFusion's readers: Parquet always, and CSV and JSON if the session has no others.
+//! Opens files with DataFusion's readers, in a session without ours or for a format that the session adds.
 //!
 //! DataFusion's readers skip some files silently and match CSV columns by position. So a listing is
 //! refused here if they would read other files than it has, or CSV files with different headers.
@@ -26,7 +26,7 @@ pub async fn open_with_datafusion(state: &SessionState, listing: Listing) -> Res
     let (kind, compression) = first.extensions();
     let factory = state.get_file_format_factory(kind).ok_or_else(|| {
         invalid!(
-            "cannot tell the format of {} at '{path}'; name it .parquet, .csv or .json, \
+            "cannot tell the format of {} at '{path}'; name it .parquet, .arrow, .csv or .json, \
              or read it with read_csv() or read_json()",
             first.file_name()
         )

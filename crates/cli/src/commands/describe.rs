@@ -9,8 +9,8 @@ use datafusion_insert_new::settings::Settings;
 use datafusion_insert_new::target::{Target, target_table};
 use datafusion_insert_new::{Error, Result};
 use futures::future::BoxFuture;
+use insert_new_delta::expression::type_name;
 use insert_new_delta::log::TableCache;
-use insert_new_delta::write::type_name;
 
 use super::table_facts::table_facts;
 use super::unquoted;

@@ -39,18 +39,22 @@ it is missing.
 Options, with the default first:
 ";
 
-const OTHERS: [(&str, &str); 13] = [
+const OTHERS: [(&str, &str); 16] = [
     ("SELECT", "SELECT ... FROM table | 'path' [VERSION AS OF n | TIMESTAMP AS OF 'time']"),
     (
         "CREATE",
-        "CREATE TABLE table (column type, ...) USING DELTA [PARTITIONED BY (column, ...)]\n\
+        "CREATE TABLE table (column type [DEFAULT value | GENERATED ALWAYS AS (value) | GENERATED ALWAYS AS IDENTITY], ...)\n    \
+                USING DELTA [PARTITIONED BY (column, ...) | CLUSTER BY (column, ...)]\n\
                 CREATE EXTERNAL TABLE name STORED AS DELTA LOCATION 'path'\n\
                 CREATE INDEX ON table (key, ...)",
     ),
     (
         "ALTER",
         "ALTER TABLE table ADD COLUMN column type\n\
+               ALTER TABLE table RENAME COLUMN column TO name\n\
+               ALTER TABLE table DROP COLUMN column\n\
                ALTER TABLE table ADD CONSTRAINT name CHECK (condition)\n\
+               ALTER TABLE table CLUSTER BY (column, ...)\n\
                ALTER TABLE table SET TBLPROPERTIES ('name' = 'value', ...)",
     ),
     (
@@ -61,13 +65,16 @@ const OTHERS: [(&str, &str); 13] = [
          even if the keys are random. Loads keep it up to date, and \\d shows its coverage.",
     ),
     ("DESCRIBE", "DESCRIBE [HISTORY | DETAIL] table"),
+    ("SHOW", "SHOW TABLES\nSHOW TBLPROPERTIES table [('name')]\nSHOW CREATE TABLE table"),
     ("EXPLAIN", "EXPLAIN [ANALYZE] statement"),
     ("SET", "SET insert_new.option = 'value'"),
     ("DELETE", "DELETE FROM table [WHERE condition]"),
     ("UPDATE", "UPDATE table SET column = expression, ... [WHERE condition]"),
     ("MERGE", "MERGE INTO table USING source ON condition WHEN [NOT] MATCHED THEN ..."),
+    ("REPLACE", "INSERT INTO table REPLACE WHERE condition query"),
     ("RESTORE", "RESTORE TABLE table TO VERSION AS OF n"),
-    ("OPTIMIZE", "OPTIMIZE table [WHERE condition] [ZORDER BY (column, ...)]"),
+    ("OPTIMIZE", "OPTIMIZE table [FULL] [WHERE condition] [ZORDER BY (column, ...)]"),
+    ("REORG", "REORG TABLE table [WHERE condition] APPLY (PURGE)"),
     ("VACUUM", "VACUUM table [RETAIN n HOURS] [DRY RUN]"),
 ];
 

@@ -9,6 +9,7 @@ use datafusion_insert_new::policy::{KEYS_PROPERTY, OPTIONS, PROPERTY_PREFIX};
 use datafusion_insert_new::settings::Settings;
 use datafusion_insert_new::{IndexStatus, Result};
 use insert_new_delta::log::{Snapshot, Table};
+use insert_new_delta::metadata::Expression;
 use itertools::Itertools;
 
 /// One line each: a label, and what there is to say.
@@ -22,7 +23,8 @@ pub async fn table_facts(
     let property = |name: &str| metadata.property(name);
     let partitions = metadata.partition_names().iter().join(", ");
     let generated = (0..metadata.columns.len()).filter_map(|column| metadata.generation(column));
-    let constraints = metadata.checks().into_iter().chain(generated);
+    let defaults = metadata.columns.iter().filter_map(|column| Expression::default_of(column));
+    let constraints = metadata.checks().into_iter().chain(generated).chain(defaults);
     let policy = OPTIONS
         .into_iter()
         .filter_map(|option| {

@@ -34,9 +34,9 @@ pub struct Site {
     pub tables: Vec<String>,
 }
 
-pub const READERS: [&str; 2] = ["read_csv", "read_json"];
+pub const READERS: [&str; 4] = datafusion_file_readers::READER_FUNCTIONS;
 const BEFORE_TABLE: &str =
-    "FROM JOIN INTO TABLE UPDATE USING DESCRIBE HISTORY DETAIL OPTIMIZE VACUUM RESTORE COPY";
+    "FROM JOIN INTO TABLE UPDATE USING DESCRIBE HISTORY DETAIL OPTIMIZE VACUUM RESTORE COPY TBLPROPERTIES";
 
 pub fn site(text: &str, cursor: usize) -> Site {
     let mut before = Vec::from_iter(tokens(&text[..cursor]));

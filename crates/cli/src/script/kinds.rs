@@ -1,9 +1,8 @@
 //! What can be told of a statement from its text, even if it does not parse.
 
-/// Whether a statement writes but, unlike INSERT NEW, cannot report after an interruption whether it did.
+/// Whether a statement may write outside a Delta transaction, and so cannot say after an interruption whether it did.
 pub fn writes_unwatched(text: &str) -> bool {
-    let writers =
-        ["insert", "delete", "update", "merge", "create", "alter", "restore", "optimize", "vacuum", "copy"];
+    let writers = ["insert", "create", "copy"];
     let mut words =
         text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase);
     words.next().is_some_and(|first| writers.contains(&first.as_str()))
@@ -31,8 +30,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_writers_other_than_insert_new_are_unwatched() {
-        let statements = ["DELETE FROM t", "insert into t VALUES (1)", "INSERT\nNEW INTO t", "SELECT 1"];
+    fn only_writers_that_datafusion_may_run_are_unwatched() {
+        let statements = ["COPY t TO 'f'", "insert into t VALUES (1)", "INSERT\nNEW INTO t", "DELETE FROM t"];
         assert_eq!(statements.map(writes_unwatched), [true, true, false, false]);
     }
 

@@ -20,6 +20,17 @@ fn standard_input_is_a_source_for_every_statement() {
 }
 
 #[test]
+fn standard_input_may_hold_parquet_or_arrow() {
+    for name in ["a.parquet", "a.arrow"] {
+        let sandbox = Sandbox::new();
+        sandbox.sql(&format!("COPY (SELECT value AS id FROM range(50000)) TO '{name}'")).succeeded();
+        let mut process = sandbox.start(&["--format", "ndjson", "-c", &format!("{LOAD} '-'")]);
+        process.send(std::fs::read(sandbox.path(name)).unwrap());
+        assert_eq!(process.finish().succeeded().rows(), [outcome(50_000, 0, 0)]);
+    }
+}
+
+#[test]
 fn standard_input_is_no_source_while_it_holds_the_statements() {
     let sandbox = Sandbox::new();
     let mut process = sandbox.start(&[]);

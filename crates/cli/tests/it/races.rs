@@ -18,7 +18,7 @@ pub fn race(sandbox: &Sandbox, table: &str, present: u64) {
         writer.expect("ready");
     }
     for (first, writer) in (1..).step_by(500).zip(&mut writers) {
-        writer.send(&format!("{};\n", load(table, first, first + 999)));
+        writer.send(format!("{};\n", load(table, first, first + 999)));
     }
 
     let (mut inserted, mut versions, mut creators) = (0, Vec::new(), 0);

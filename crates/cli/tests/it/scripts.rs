@@ -32,7 +32,7 @@ fn a_command_may_start_with_a_comment() {
 fn standard_input_runs_as_it_arrives() {
     let sandbox = Sandbox::new();
     let mut shell = sandbox.start(&["--format", "csv"]);
-    shell.send(&format!("{};\n", load("'./t'", 1, 2)));
+    shell.send(format!("{};\n", load("'./t'", 1, 2)));
     shell.expect("2,0,0,0,0\n");
 
     // Another process sees that commit, and the open shell sees the other's.

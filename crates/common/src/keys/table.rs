@@ -81,6 +81,16 @@ impl KeyTable {
         likely.filter_map(|(row, hash)| self.leader(other, row, || hash)).for_each(found);
     }
 
+    /// The rows of `other` whose keys are in this table.
+    pub fn matching_rows<'a>(&'a self, other: &'a Keys) -> impl Iterator<Item = usize> + 'a {
+        let may_hold =
+            move |hash| if let Index::Hashed(_, bloom) = &self.index { bloom.may_hold(hash) } else { true };
+        let hashes = other.hashes().into_iter().enumerate();
+        hashes
+            .filter(move |&(row, hash)| may_hold(hash) && self.leader(other, row, || hash).is_some())
+            .map(|(row, _)| row)
+    }
+
     /// The rows that do not lead their key.
     pub fn repeat_rows(&self) -> impl Iterator<Item = usize> {
         self.repeats.iter().map(|&row| row as usize)

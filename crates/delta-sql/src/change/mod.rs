@@ -1,11 +1,9 @@
-//! Statements that add, change or remove rows.
+//! The grammar of the statements that add, change or remove rows.
 
 mod insert;
 mod merge;
 mod rows;
-mod scope;
 
-pub use insert::{insert, refuse_swapped};
+pub use insert::{Insert, destination, filled_columns, refuse_swapped};
 pub use merge::merge;
-pub use rows::{delete, update};
-pub use scope::{Scope, find_column};
+pub use rows::{column_path, command, delete, update};

@@ -4,13 +4,35 @@ use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::{Command, Effect, Statement};
 use sqlparser::ast::Expr;
 use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
 
-use super::scope::{Scope, assignment, scanned_schema, unqualified};
-use crate::delta_rs::{DeltaRsOperation, refuse_append_only};
 use crate::grammar::{Grammar, Parsed};
 use crate::head::Head;
-use crate::output::counts;
+use crate::rewrite::{self, Action, Assignment, Clause, Count, RowChange, When};
 use crate::table::TableHandle;
+
+/// Runs or explains `change`.
+pub fn command(statement: &Statement, head: &Head, table: TableHandle, change: RowChange) -> Command {
+    let statement = statement.clone();
+    match head.explained {
+        true => Command::new(Effect::Reads, |_| rewrite::explain(statement, change, table)),
+        false => Command::new(Effect::Modifies, |_| rewrite::run(statement, change, table)),
+    }
+}
+
+pub fn column_path(parser: &mut Parser<'_>) -> Parsed<Vec<String>> {
+    let mut path = vec![parser.name()?];
+    while parser.consume_token(&Token::Period) {
+        path.push(parser.name()?);
+    }
+    Ok(path)
+}
+
+pub(super) fn assignment(parser: &mut Parser<'_>) -> Parsed<Assignment> {
+    let path = column_path(parser)?;
+    parser.expect_token(&Token::Eq)?;
+    Ok((path, parser.parse_expr()?))
+}
 
 /// `[WHERE condition]`, and the end.
 fn selection(parser: &mut Parser<'_>) -> Parsed<Option<Expr>> {
@@ -21,50 +43,40 @@ fn selection(parser: &mut Parser<'_>) -> Parsed<Option<Expr>> {
 }
 
 /// Without an alias, a table goes by its name.
-pub fn alias_or_name(statement: &Statement, head: &Head, alias: Option<String>) -> Result<String> {
+pub(super) fn alias_or_name(statement: &Statement, head: &Head, alias: Option<String>) -> Result<String> {
     alias.map_or_else(|| Ok(statement.reference(&head.name)?.table().to_owned()), Ok)
 }
 
-pub fn delete(statement: &Statement, head: &Head, table: TableHandle) -> Result<Command> {
-    let (alias, condition) =
-        statement.parse(head.rest, |parser| Ok((parser.alias()?, selection(parser)?)))?;
-    let alias = alias_or_name(statement, head, alias)?;
-    let statement = statement.clone();
-    Ok(Command::new(Effect::Modifies, |_| async move {
-        let operation = DeltaRsOperation::begin("DELETE", &table).await?;
-        refuse_append_only(&operation.version, operation.name)?;
-        let scope = Scope::new(&statement, &[(&alias, &scanned_schema(&operation.version).await?)])?;
-        let mut delete = operation.table.clone().delete().with_session_state(operation.session());
-        if let Some(condition) = &condition {
-            delete = delete.with_predicate(unqualified(scope.condition(condition)?)?);
-        }
-        let deleted = delete.with_commit_properties(DeltaRsOperation::commit_properties()).await;
-        let (after, metrics) = deleted.map_err(|error| operation.failed(error))?;
-        counts(&[("deleted", metrics.num_deleted_rows)], operation.finish(&after).await)
-    }))
+/// The parameter by which the table's history shows a condition.
+pub(super) fn predicate(condition: Option<&Expr>) -> (&'static str, String) {
+    ("predicate", serde_json::json!(Vec::from_iter(condition.map(Expr::to_string))).to_string())
 }
 
-pub fn update(statement: &Statement, head: &Head, table: TableHandle) -> Result<Command> {
+pub fn delete(statement: &Statement, head: &Head) -> Result<RowChange> {
+    let (alias, condition) =
+        statement.parse(head.rest, |parser| Ok((parser.alias()?, selection(parser)?)))?;
+    Ok(RowChange {
+        operation: "DELETE",
+        parameters: vec![predicate(condition.as_ref())],
+        target: alias_or_name(statement, head, alias)?,
+        source: None,
+        clauses: vec![Clause { when: When::NotMatchedBySource, condition, action: Action::Delete }],
+        counts: &[Count::Deleted],
+    })
+}
+
+pub fn update(statement: &Statement, head: &Head) -> Result<RowChange> {
     let (alias, assignments, condition) = statement.parse(head.rest, |parser| {
         let alias = parser.alias()?;
         parser.needs("SET")?;
         Ok((alias, parser.parse_comma_separated(assignment)?, selection(parser)?))
     })?;
-    let alias = alias_or_name(statement, head, alias)?;
-    let statement = statement.clone();
-    Ok(Command::new(Effect::Modifies, |_| async move {
-        let operation = DeltaRsOperation::begin("UPDATE", &table).await?;
-        refuse_append_only(&operation.version, operation.name)?;
-        let scope = Scope::new(&statement, &[(&alias, &scanned_schema(&operation.version).await?)])?;
-        let mut update = operation.table.clone().update().with_session_state(operation.session());
-        for (column, value) in scope.assignments(&operation.version, &alias, &assignments)? {
-            update = update.with_update(column, unqualified(value)?);
-        }
-        if let Some(condition) = &condition {
-            update = update.with_predicate(unqualified(scope.condition(condition)?)?);
-        }
-        let updated = update.with_commit_properties(DeltaRsOperation::commit_properties()).await;
-        let (after, metrics) = updated.map_err(|error| operation.failed(error))?;
-        counts(&[("updated", Some(metrics.num_updated_rows))], operation.finish(&after).await)
-    }))
+    Ok(RowChange {
+        operation: "UPDATE",
+        parameters: vec![predicate(condition.as_ref())],
+        target: alias_or_name(statement, head, alias)?,
+        source: None,
+        clauses: vec![Clause { when: When::NotMatchedBySource, condition, action: Action::Set(assignments) }],
+        counts: &[Count::Updated],
+    })
 }

@@ -1,47 +1,59 @@
-//! `ALTER TABLE`: new columns, constraints and properties.
+//! `ALTER TABLE`: columns, constraints, clustering and properties.
 
-use std::collections::BTreeMap;
-use std::ops::ControlFlow;
-
-use arrow::datatypes::{Field, Schema};
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::Volatility;
+use arrow::datatypes::Field;
 use datafusion_insert_new::extension::{Command, Effect, Statement};
-use datafusion_insert_new::{Error, Result, WriteOutcome};
+use datafusion_insert_new::{Result, WriteOutcome};
 use insert_new_common::invalid;
 use insert_new_common::names::{self, same};
-use insert_new_delta::metadata::MetadataUpdate;
+use insert_new_delta::metadata::{CONSTRAINT_PREFIX, MetadataUpdate};
 use itertools::Itertools;
 use serde_json::json;
-use sqlparser::ast::{CastKind, Expr, visit_expressions_mut};
+use sqlparser::ast::Expr;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
+use std::collections::BTreeMap;
 
+use super::clustering;
 use super::columns::column;
+use super::expressions::{constraint_sql, is_computed};
 use super::properties::{self, Assignment};
-use crate::change::Scope;
+use super::rename::renaming;
+use crate::change::column_path;
 use crate::grammar::{Grammar, Parsed};
 use crate::head::Head;
 use crate::output::without_rows;
 use crate::table::{TableHandle, Version};
-use crate::write::alter_table;
-
-const CONSTRAINT_PREFIX: &str = "delta.constraints.";
+use crate::write::{PlainOperation, alter_table};
 
 enum Alteration {
     AddColumns(Vec<Field>),
-    AddConstraint { name: String, condition: Box<Expr> },
-    DropConstraint { name: String, if_exists: bool },
+    AddConstraint {
+        name: String,
+        condition: Box<Expr>,
+    },
+    DropConstraint {
+        name: String,
+        if_exists: bool,
+    },
+    /// Without a new name, the column is dropped.
+    Rename {
+        path: Vec<String>,
+        to: Option<String>,
+    },
+    ClusterBy(Vec<Vec<String>>),
     Set(Vec<Assignment>),
-    Unset { names: Vec<String>, if_exists: bool },
+    Unset {
+        names: Vec<String>,
+        if_exists: bool,
+    },
 }
 
 pub fn alter(statement: &Statement, head: &Head, table: TableHandle) -> Result<Command> {
     let alteration = statement
         .parse(head.rest, |parser| Alteration::parse(parser).and_then(|it| parser.ends().map(|()| it)))?;
-    let statement = statement.clone();
+
     Ok(Command::new(Effect::Defines, |_| async move {
-        alteration.apply(&statement, &table.latest().await?).await.map(without_rows)
+        alteration.apply(&table.latest().await?).await.map(without_rows)
     }))
 }
 
@@ -63,21 +75,28 @@ impl Alteration {
             })
         } else if parser.takes("DROP CONSTRAINT") {
             Self::DropConstraint { if_exists: parser.takes("IF EXISTS"), name: parser.name()? }
+        } else if parser.takes("RENAME COLUMN") {
+            let path = column_path(parser)?;
+            parser.needs("TO")?;
+            Self::Rename { path, to: Some(parser.name()?) }
+        } else if parser.takes("DROP COLUMN") {
+            Self::Rename { path: column_path(parser)?, to: None }
+        } else if parser.takes("CLUSTER BY") {
+            Self::ClusterBy(clustering::columns(parser)?)
         } else if parser.takes("SET TBLPROPERTIES") {
             Self::Set(parser.list(properties::assignment)?)
         } else if parser.takes("UNSET TBLPROPERTIES") {
             Self::Unset { if_exists: parser.takes("IF EXISTS"), names: parser.list(properties::name)? }
         } else {
-            let supported =
-                "ADD COLUMNS, ADD CONSTRAINT, DROP CONSTRAINT, SET TBLPROPERTIES or UNSET TBLPROPERTIES";
-            let others =
-                ["CLUSTER BY", "DROP COLUMN", "DROP COLUMNS", "DROP FEATURE", "ALTER COLUMN", "RENAME"];
+            let supported = "ADD COLUMNS, RENAME COLUMN, DROP COLUMN, ADD CONSTRAINT, DROP CONSTRAINT, CLUSTER BY, \
+                 SET TBLPROPERTIES or UNSET TBLPROPERTIES";
+            let others = ["DROP COLUMNS", "DROP FEATURE", "ALTER COLUMN", "RENAME"];
             parser.refuses(&others, &format!("ALTER TABLE takes {supported}"))?;
             return parser.fails(supported);
         })
     }
 
-    async fn apply(self, statement: &Statement, version: &Version) -> Result<WriteOutcome> {
+    async fn apply(self, version: &Version) -> Result<WriteOutcome> {
         let has = |property: &str| version.properties().keys().any(|stored| same(stored, property));
         let changing = |name: String, value| MetadataUpdate {
             properties: vec![(name, value)],
@@ -92,26 +111,12 @@ impl Alteration {
                         "the table already has a constraint {name}; drop it first, or choose another name"
                     ));
                 }
-                // A condition in Spark-only syntax cannot be planned here. It is validated when the rows are
-                // checked.
-                let columns = Schema::new(version.columns().clone());
-                if Scope::new(statement, &[("table", &columns)])?.is_plain_value(&condition) {
-                    return Err(invalid!("{condition} is not a condition; compare it with something"));
-                }
-                let sql = stored_sql(*condition, &statement.state)?;
+                let sql = constraint_sql(*condition, &version.snapshot.metadata)?;
                 let update = MetadataUpdate {
                     features: vec!["checkConstraints"],
                     ..changing(property, Some(sql.clone()))
                 };
-                let added =
-                    alter_table(version, &update, "ADD CONSTRAINT", [("name", name), ("expr", sql)].into())
-                        .await;
-                added.map_err(|error| match error {
-                    Error::UnsupportedFeature { feature, .. } => {
-                        invalid!("cannot add a constraint: there is a fault in {feature}")
-                    }
-                    other => other,
-                })
+                alter_table(version, &update, "ADD CONSTRAINT", [("name", name), ("expr", sql)].into()).await
             }
             Self::DropConstraint { name, if_exists } => {
                 let property = format!("{CONSTRAINT_PREFIX}{name}");
@@ -123,6 +128,17 @@ impl Alteration {
                 alter_table(version, &changing(property, None), "DROP CONSTRAINT", [("name", name)].into())
                     .await
             }
+            Self::Rename { path, to } => {
+                let update = renaming(version, &path, to.as_deref())?;
+                let (operation, parameters) = match to {
+                    Some(to) => {
+                        ("RENAME COLUMN", [("oldColumnPath", path.join(".")), ("newColumnPath", to)].into())
+                    }
+                    None => ("DROP COLUMNS", [("columns", json!([path.join(".")]).to_string())].into()),
+                };
+                alter_table(version, &update, operation, parameters).await
+            }
+            Self::ClusterBy(columns) => cluster_by(version, &columns).await,
             Self::Set(given) => {
                 let parameters =
                     [("properties", json!(given.iter().cloned().collect::<BTreeMap<_, _>>()).to_string())];
@@ -152,6 +168,19 @@ impl Alteration {
     }
 }
 
+async fn cluster_by(version: &Version, columns: &[Vec<String>]) -> Result<WriteOutcome> {
+    let metadata = &version.snapshot.metadata;
+    if columns.is_empty() && version.snapshot.clustering().is_empty() {
+        return Ok(version.outcome(None));
+    }
+    let names = columns.iter().map(|path| path.join(".")).join(",");
+    let mut operation = PlainOperation::on(version, "CLUSTER BY", [("newClusteringColumns", names)].into());
+    operation.domains.push(clustering::clustering_domain(metadata, columns)?);
+    let update = MetadataUpdate { features: clustering::FEATURES.into(), ..MetadataUpdate::default() };
+    operation.metadata = metadata.updated(version.table(), &update)?;
+    Ok(operation.commit().await?.1)
+}
+
 async fn add_columns(version: &Version, columns: Vec<Field>) -> Result<WriteOutcome> {
     let names = version.columns().iter().map(|field| field.name()).chain(columns.iter().map(Field::name));
     if let Some(twice) = names.duplicates_by(|name| name.to_lowercase()).next() {
@@ -163,37 +192,14 @@ async fn add_columns(version: &Version, columns: Vec<Field>) -> Result<WriteOutc
             column.name()
         ));
     }
+    if let Some(column) = columns.iter().find(|column| is_computed(column)) {
+        return Err(invalid!(
+            "the new column {} cannot be generated or have a default, since the stored rows lack it; \
+             declare it in CREATE TABLE",
+            column.name()
+        ));
+    }
     let parameters = [("columns", json!(columns.iter().map(Field::name).collect_vec()).to_string())];
     let update = MetadataUpdate { columns: columns.into(), ..MetadataUpdate::default() };
     alter_table(version, &update, "ADD COLUMNS", parameters.into()).await
-}
-
-/// Rewrites the condition for Spark, where double quotes mark text and `::` may be unknown.
-fn stored_sql(mut condition: Expr, state: &SessionState) -> Result<String> {
-    let volatile = visit_expressions_mut(&mut condition, |expr| {
-        let names = match expr {
-            Expr::Identifier(name) => std::slice::from_mut(name),
-            Expr::CompoundIdentifier(names) => names,
-            Expr::Cast { kind: kind @ CastKind::DoubleColon, .. } => {
-                *kind = CastKind::Cast;
-                &mut []
-            }
-            Expr::Function(call) => {
-                let function = state.scalar_functions().get(&call.name.to_string().to_lowercase());
-                if function.is_some_and(|function| function.signature().volatility != Volatility::Immutable) {
-                    return ControlFlow::Break(call.name.to_string());
-                }
-                &mut []
-            }
-            _ => &mut [],
-        };
-        names.iter_mut().for_each(|name| name.quote_style = name.quote_style.map(|_| '`'));
-        ControlFlow::Continue(())
-    });
-    match volatile.break_value() {
-        Some(function) => Err(invalid!(
-            "a constraint must always give the same answer for a row, so it cannot call {function}"
-        )),
-        None => Ok(condition.to_string()),
-    }
 }

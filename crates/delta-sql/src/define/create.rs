@@ -17,7 +17,9 @@ use sqlparser::ast::ObjectName;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
+use super::clustering;
 use super::columns::column;
+use super::expressions::{is_computed, settle_computed};
 use super::properties::{self, Assignment};
 use crate::change::refuse_swapped;
 use crate::grammar::{Grammar, Parsed, excerpt, sees_query};
@@ -30,6 +32,7 @@ use crate::write::{Rows, create_table};
 struct Clauses {
     columns: Vec<Field>,
     partitioned_by: Option<Vec<String>>,
+    clustered_by: Option<Vec<Vec<String>>>,
     location: Option<String>,
     properties: Option<Vec<Assignment>>,
     query: Option<Range<usize>>,
@@ -49,6 +52,8 @@ impl Clauses {
             let repeated = if parser.takes("PARTITIONED BY") {
                 let names = parser.list(|parser| partition_column(parser, &mut clauses.columns))?;
                 clauses.partitioned_by.replace(names).is_some()
+            } else if parser.takes("CLUSTER BY") {
+                clauses.clustered_by.replace(clustering::columns(parser)?).is_some()
             } else if parser.takes("LOCATION") {
                 clauses.location.replace(parser.text()?).is_some()
             } else if parser.takes("TBLPROPERTIES") {
@@ -60,7 +65,7 @@ impl Clauses {
                 return parser.expected("each clause at most once", start);
             }
         }
-        parser.refuses(&["CLUSTER BY", "CLUSTERED BY"], "use PARTITIONED BY, or OPTIMIZE ... ZORDER BY")?;
+        parser.refuses(&["CLUSTERED BY"], "use CLUSTER BY or PARTITIONED BY")?;
         parser.refuses(&["COMMENT", "OPTIONS"], "use TBLPROPERTIES")?;
         parser.refuses(&["LIKE", "CLONE", "SHALLOW CLONE", "DEEP CLONE"], "use AS SELECT")?;
         if parser.takes("AS") || sees_query(parser) {
@@ -111,12 +116,20 @@ pub async fn new_table(
         return TableHandle::located(&statement.state, location).map(Some);
     }
     let is_delta = statement.parse(head.rest, says_using_delta)?;
-    if !is_delta && Settings::of(statement.state.config_options()).warehouse.is_none() {
-        return Ok(None);
+    let has_warehouse = Settings::of(statement.state.config_options()).warehouse.is_some();
+    if !is_delta && !has_warehouse {
+        return refuse_path(statement, head).map(|()| None);
     }
     let target = Target::of_sql(&statement.state, &head.name)?;
     match find_target(&statement.state, &target).await {
         Ok(TargetTable::Delta(table)) => Ok(Some(TableHandle::new(&statement.state, table))),
+        Ok(TargetTable::Unknown)
+            if has_warehouse
+                && let Some(schema) = target.name.schema()
+                && statement.state.schema_for_ref(target.name.clone()).is_err() =>
+        {
+            Err(invalid!("there is no schema {schema}; make it with CREATE SCHEMA"))
+        }
         Ok(_) | Err(Error::InvalidTarget { .. }) if !is_delta => Ok(None),
         Ok(_) | Err(Error::InvalidTarget { .. }) if head.words.contains("REPLACE") => {
             Err(invalid!("{} is not supported for a Delta table; use CREATE TABLE", head.words))
@@ -129,10 +142,24 @@ pub async fn new_table(
     }
 }
 
+/// DataFusion would make a table in memory that is only named like the path.
+fn refuse_path(statement: &Statement, head: &Head) -> Result<()> {
+    let Target { name, quoted, .. } = Target::of_sql(&statement.state, &head.name)?;
+    let is_delta_path =
+        name.schema() == Some("delta") && statement.state.schema_for_ref(name.clone()).is_err();
+    match quoted || is_delta_path || name.table().contains(['/', '\\']) {
+        true => Err(invalid!(
+            "{} is a path, and without USING DELTA nothing would be stored there; add USING DELTA after the columns",
+            head.name
+        )),
+        false => Ok(()),
+    }
+}
+
 pub async fn create(statement: &Statement, head: &Head, if_not_exists: bool) -> Result<Option<Command>> {
     let has_warehouse = Settings::of(statement.state.config_options()).warehouse.is_some();
     if !(has_warehouse || statement.parse(head.rest, says_using_delta)?) {
-        return Ok(None);
+        return refuse_path(statement, head).map(|()| None);
     }
     let clauses = statement.parse(head.rest, Clauses::parse)?;
     let name = statement.reference(&head.name)?;
@@ -156,9 +183,19 @@ pub async fn create(statement: &Statement, head: &Head, if_not_exists: bool) -> 
     let is_described = !clauses.columns.is_empty()
         || clauses.query.is_some()
         || clauses.partitioned_by.is_some()
+        || clauses.clustered_by.is_some()
         || clauses.properties.is_some();
     let mut update = properties::update(clauses.properties.unwrap_or_default(), true)?;
     update.columns = clauses.columns.into();
+    settle_computed(&mut update, clauses.partitioned_by.as_deref().unwrap_or_default())?;
+    if let Some(column) =
+        update.columns.iter().find(|column| is_computed(column)).filter(|_| clauses.query.is_some())
+    {
+        return Err(invalid!(
+            "AS SELECT fills every column, so {} cannot be generated or have a default; create the table, then INSERT",
+            column.name()
+        ));
+    }
     let rows = match clauses.query {
         Some(span) => Some(query_rows(statement, head, span, &mut update).await?),
         None => None,
@@ -167,7 +204,9 @@ pub async fn create(statement: &Statement, head: &Head, if_not_exists: bool) -> 
         // Spark enforces NOT NULL as an invariant.
         update.features.push("invariants");
     }
+    update.features.extend(clauses.clustered_by.iter().flat_map(|_| clustering::FEATURES));
     let creation = Creation {
+        clustered_by: clauses.clustered_by,
         may_exist: if_not_exists || (clauses.location.is_some() && !is_described),
         name: clauses.location.map(|_| name),
         partitioned_by: clauses.partitioned_by.unwrap_or_default(),
@@ -220,13 +259,14 @@ struct Creation {
     may_exist: bool,
     update: MetadataUpdate,
     partitioned_by: Vec<String>,
+    clustered_by: Option<Vec<Vec<String>>>,
     /// With the notice for types that were guessed.
     rows: Option<(Rows, Option<String>)>,
 }
 
 impl Creation {
     async fn run(self, context: SessionContext) -> Result<WriteOutcome> {
-        let Self { table, name, may_exist, update, partitioned_by, rows } = self;
+        let Self { table, name, may_exist, update, partitioned_by, clustered_by, rows } = self;
         let exists = || {
             invalid!(
                 "there is already a Delta table at '{table}'; add IF NOT EXISTS to use it as it is, or choose another place"
@@ -241,7 +281,8 @@ impl Creation {
                     "there is no Delta table at '{table}'; to create one, list its columns or add AS SELECT"
                 ));
             }
-            false => match create_table(&table, update, &partitioned_by, rows).await {
+            false => match create_table(&table, update, &partitioned_by, clustered_by.as_deref(), rows).await
+            {
                 Err(Error::TableChanged { .. }) if table.exists().await? => {
                     may_exist.then_some(None).ok_or_else(exists)?
                 }

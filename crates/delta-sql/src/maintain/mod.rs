@@ -1,10 +1,12 @@
 //! Statements that look after a table's files.
 
+mod compaction;
 mod optimize;
 mod restore;
 mod unused;
 mod vacuum;
+mod z_order;
 
-pub use optimize::optimize;
+pub use optimize::{optimize, reorg};
 pub use restore::restore;
 pub use vacuum::vacuum;

@@ -1,7 +1,6 @@
 //! Chooses the files that VACUUM removes.
 //!
-//! delta-rs proposes them, and each must then pass our own reading of the log. A file that was
-//! never committed may belong to a statement that is still running, so it is left for at least a day.
+//! A file that the log removed goes once the retention is over. One that was never committed may belong to a statement that is still running, so it is left for at least a day.
 
 use std::collections::HashSet;
 use std::io::ErrorKind;
@@ -11,13 +10,10 @@ use chrono::{DateTime, TimeDelta, Utc};
 use datafusion::error::DataFusionError;
 use datafusion::object_store::{self, ObjectMeta, ObjectStoreExt};
 use datafusion_insert_new::Result;
-use deltalake::operations::vacuum::VacuumMode;
 use futures::TryStreamExt;
-use insert_new_delta::actions::Remove;
 use insert_new_delta::store::{PRIVATE_FOLDER, SCRATCH_PREFIX};
 use itertools::Itertools;
 
-use crate::delta_rs::{failed, load};
 use crate::table::{TableHandle, Version};
 
 const LOG: &str = "_delta_log";
@@ -54,14 +50,19 @@ pub async fn unused_files(version: &Version, retention: TimeDelta) -> Result<Vec
     let table = version.table();
     let now = Utc::now();
     let grace = retention.max(TimeDelta::days(1));
-    let loaded = load(version).await?;
-    let mut proposed = HashSet::new();
-    for (mode, age) in [(VacuumMode::Lite, retention), (VacuumMode::Full, grace)] {
-        let vacuum = loaded.clone().vacuum().with_mode(mode).with_retention_period(age).with_dry_run(true);
-        let planned = vacuum.with_enforce_retention_duration(false).await;
-        proposed.extend(planned.map_err(|error| failed("VACUUM", version, error))?.1.files_deleted);
+    // A file that was removed before the grace period is also older than that, so earlier commits need not be read.
+    let mut needed = live_paths(version);
+    let mut removed = HashSet::new();
+    for remove in table.tombstones(now - grace).await? {
+        let time = remove.deletion_timestamp.unwrap_or(0);
+        let is_recent = time > (now - retention).timestamp_millis();
+        let vector = remove.deletion_vector.and_then(|vector| vector.path()).filter(|_| is_recent);
+        needed.extend(vector.and_then(|path| table.listed_path(&path)));
+        if let Some(path) = table.listed_path(&remove.path) {
+            needed.extend(is_recent.then(|| path.clone()));
+            removed.insert(path);
+        }
     }
-    let needed = Needed::since(version, now - retention).await?;
 
     let listing = table.relative_store().list(None);
     let listed: Vec<ObjectMeta> = listing.try_collect().await.map_err(DataFusionError::from)?;
@@ -70,7 +71,8 @@ pub async fn unused_files(version: &Version, retention: TimeDelta) -> Result<Vec
     let inner_tables = listed.iter().filter_map(inner_table).unique().collect_vec();
     let is_unused = |file: &ObjectMeta| match file.location.as_ref() {
         path if path.starts_with(SCRATCH_PREFIX) => file.last_modified < now - grace,
-        path => proposed.contains(path) && !needed.includes(path) && !path.split('/').any(is_hidden),
+        path if needed.contains(path) || path.split('/').any(is_hidden) => false,
+        path => removed.contains(path) || file.last_modified < now - grace,
     };
     let unused = |file: ObjectMeta| Unused {
         path: file.location.to_string(),
@@ -81,7 +83,7 @@ pub async fn unused_files(version: &Version, retention: TimeDelta) -> Result<Vec
     if let Some(folder) = table.local_folder() {
         // A listing follows links, which can lead out of the table or give a live file a second name.
         let real = |path: &str| folder.join(path).canonicalize().ok();
-        let in_use: HashSet<_> = needed.paths.iter().filter_map(|path| real(path)).collect();
+        let in_use: HashSet<_> = needed.iter().filter_map(|path| real(path)).collect();
         files.retain(|file| {
             real(&file.path).is_some_and(|real| real == folder.join(&file.path) && !in_use.contains(&real))
         });
@@ -99,33 +101,13 @@ fn is_hidden(name: &str) -> bool {
     name.starts_with(['_', '.']) && name != "_change_data" && !name.contains('=')
 }
 
-/// The files of the latest version, and of the others within the retention.
-struct Needed {
-    paths: HashSet<String>,
-    /// delta-rs knows only the deletion vectors of the latest version.
-    old_vectors: bool,
-}
-
-impl Needed {
-    async fn since(version: &Version, horizon: DateTime<Utc>) -> Result<Self> {
-        let table = version.table();
-        let mut needed = Self { paths: version.live_paths().into_iter().collect(), old_vectors: false };
-        let mut commits = table.commits(0..=u64::MAX).await?;
-        while let Some(commit) = commits.try_next().await?.filter(|commit| commit.time > horizon) {
-            let is_recent = |remove: &&Remove| {
-                remove.deletion_timestamp.is_none_or(|time| time > horizon.timestamp_millis())
-            };
-            for remove in commit.removes().filter(is_recent) {
-                needed.paths.extend(table.listed_path(&remove.path));
-                needed.old_vectors |= remove.deletion_vector.is_some();
-            }
-        }
-        Ok(needed)
-    }
-
-    fn includes(&self, path: &str) -> bool {
-        self.paths.contains(path) || (self.old_vectors && path.contains("deletion_vector_"))
-    }
+/// The live data files and their deletion vectors, as a listing of the table's folder gives them.
+pub fn live_paths(version: &Version) -> HashSet<String> {
+    let adds = version.snapshot.files.iter().map(|file| &file.add);
+    let paths = adds.flat_map(|add| {
+        [Some(add.path.clone()), add.deletion_vector.as_ref().and_then(|vector| vector.path())]
+    });
+    paths.filter_map(|path| version.table().listed_path(&path?)).collect()
 }
 
 /// The files named `...#<digits>` under `folder`, which lies at `prefix` in the table.

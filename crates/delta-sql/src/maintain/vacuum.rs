@@ -1,9 +1,7 @@
 //! `VACUUM table [RETAIN n HOURS] [DRY RUN]`
 //!
-//! The files are removed here and the commits are our own, so it runs on every table that
-//! INSERT NEW can write. Loading the table for writing is the check that `vacuumProtocolCheck` asks for.
+//! Loading the table for writing is the check that `vacuumProtocolCheck` asks for.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
@@ -11,14 +9,14 @@ use chrono::TimeDelta;
 use datafusion::error::DataFusionError;
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::{Command, CommandOutput, Effect, Statement};
-use delta_kernel::table_properties::TableProperties;
 use futures::{StreamExt, TryStreamExt, stream};
 use insert_new_common::cancellation::Cancellation;
 use insert_new_common::invalid;
+use insert_new_delta::metadata::properties::FILE_RETENTION;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use super::unused::{Unused, unused_files};
+use super::unused::{Unused, live_paths, unused_files};
 use crate::Destructive;
 use crate::approval::Approval;
 use crate::grammar::{Grammar, Parsed};
@@ -27,7 +25,6 @@ use crate::output::counts;
 use crate::table::{TableHandle, Version};
 use crate::write::PlainOperation;
 
-const RETENTION: &str = "delta.deletedFileRetentionDuration";
 const CONCURRENT_REQUESTS: usize = 16;
 /// Longer than any table has lived, and short enough to subtract from today.
 const MAX_HOURS: f64 = 1e7;
@@ -77,20 +74,15 @@ pub fn vacuum(
 }
 
 fn retention(version: &Version, retain: Option<TimeDelta>) -> Result<TimeDelta> {
-    let longest = TimeDelta::hours(MAX_HOURS as i64);
-    let least = match TableProperties::from(version.properties()).deleted_file_retention_duration {
-        Some(duration) => TimeDelta::from_std(duration).unwrap_or(longest).min(longest),
-        None if version.properties().contains_key(RETENTION) => {
-            return Err(invalid!(
-                "the table's {RETENTION} cannot be read; set it to one such as 'interval 7 days'"
-            ));
-        }
-        None => TimeDelta::days(7),
-    };
+    let least =
+        version.snapshot.metadata.properties.file_retention.and_then(|least| TimeDelta::from_std(least).ok());
+    let least = least.ok_or_else(|| {
+        invalid!("the table's {FILE_RETENTION} cannot be read; set it to one such as 'interval 7 days'")
+    })?;
     match retain {
         Some(retain) if retain < least => Err(invalid!(
             "the table's retention is {} hours, and readers may still need younger files; retain at least that, \
-             or lower the table property {RETENTION}",
+             or lower the table property {FILE_RETENTION}",
             least.as_seconds_f64() / 3600.0
         )),
         retain => Ok(retain.unwrap_or(least)),
@@ -118,12 +110,12 @@ async fn remove(version: &Version, retention: TimeDelta, mut files: Vec<Unused>)
 
         // A RESTORE may have brought files back since they were chosen.
         let latest = reopen(table).await?;
-        let live: HashSet<String> = latest.live_paths().into_iter().collect();
+        let live = live_paths(&latest);
         files.retain(|file| !live.contains(&file.path));
 
         let removals: Vec<_> = files.iter().map(|file| file.remove(table)).collect();
         // A cancelled VACUUM starts no more deletions, and reports those that it made.
-        let cancellation = Cancellation::of(table.state.config()).unwrap_or_default();
+        let cancellation = table.cancellation();
         let started = stream::iter(removals).take_until(cancellation.cancelled());
         let removed = started.buffer_unordered(CONCURRENT_REQUESTS).try_collect::<Vec<()>>();
         let removed = removed.await.map_err(DataFusionError::from)?.len();
@@ -136,5 +128,5 @@ async fn remove(version: &Version, retention: TimeDelta, mut files: Vec<Unused>)
         // The files are gone, so it is too late to cancel.
         (_, outcome) = end.commit_under(Cancellation::default()).await?;
     }
-    counts(&[("files_removed", Some(files.len())), ("bytes_removed", Some(bytes(&files) as usize))], outcome)
+    counts(&[("files_removed", files.len() as u64), ("bytes_removed", bytes(&files))], outcome)
 }

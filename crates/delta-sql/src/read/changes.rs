@@ -7,7 +7,6 @@ use datafusion::catalog::TableProvider;
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::Statement;
 use futures::TryStreamExt;
-use insert_new_common::invalid;
 use insert_new_delta::scan::DeltaTableProvider;
 use sqlparser::ast::{ObjectName, ObjectNamePart};
 use sqlparser::parser::Parser;
@@ -74,8 +73,8 @@ async fn first_version(table: &TableHandle, from: AsOf) -> Result<u64> {
     let mut first = None;
     while let Some(commit) = commits.try_next().await? {
         if commit.time < moment {
-            return first
-                .ok_or_else(|| invalid!("'{table}' has no commit since {moment}; choose an earlier moment"));
+            // With no commit since then, the next one is the first.
+            return Ok(first.unwrap_or(commit.version + 1));
         }
         first = Some(commit.version);
     }

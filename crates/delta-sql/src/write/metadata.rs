@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::Schema;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion_insert_new::key_columns::check_properties;
 use datafusion_insert_new::{Result, WriteOutcome};
 use insert_new_common::invalid;
@@ -14,7 +12,8 @@ use insert_new_delta::write::new_metadata;
 use itertools::Itertools;
 
 use super::operation::PlainOperation;
-use super::rows::Rows;
+use super::rows::{Rows, require_met};
+use crate::define::clustering_domain;
 use crate::table::{TableHandle, Version};
 
 /// Creates the table that `update` declares, with `rows`, in one commit.
@@ -22,6 +21,7 @@ pub async fn create_table(
     table: &TableHandle,
     update: MetadataUpdate,
     partitioned_by: &[String],
+    clustered_by: Option<&[Vec<String>]>,
     rows: Option<Rows>,
 ) -> Result<WriteOutcome> {
     if table.open().await?.is_some() {
@@ -40,10 +40,12 @@ pub async fn create_table(
     check_properties(&metadata, &update.properties)?;
 
     let parameters = [("partitionBy", serde_json::json!(partitioned_by).to_string())].into();
+    let clustering = clustered_by.map(|columns| clustering_domain(&metadata, columns)).transpose()?;
     let mut operation = PlainOperation::new(table, None, metadata, "CREATE TABLE", parameters);
+    operation.domains.extend(clustering);
     if let Some(rows) = rows {
         operation.info.operation = "CREATE TABLE AS SELECT";
-        operation.rows = Some(rows.plan(table, &operation.metadata, false).await?);
+        operation.rows = Some(rows.plan(table, None, &operation.metadata, false).await?);
     }
     let has_rows = operation.rows.is_some();
     let (inserted, mut outcome) = operation.commit().await?;
@@ -66,11 +68,12 @@ pub async fn alter_table(
     if operation.metadata == *before {
         return Ok(version.outcome(None));
     }
-    if operation.metadata.checks().len() > before.checks().len() && update.columns.is_empty() {
-        let stored = provider_as_source(table.at_version(version.number()).await?);
-        let query = LogicalPlanBuilder::scan("stored", stored, None)?.build()?;
-        let columns = before.names().cloned().collect();
-        Rows { query, columns }.plan(table, &operation.metadata, false).await?.check().await?;
+    if let Some(added) =
+        operation.metadata.checks().into_iter().find(|check| !before.checks().contains(check))
+        && update.columns.is_empty()
+        && update.renamed.is_none()
+    {
+        require_met(version, added).await?;
         operation.read_all_rows = true;
     }
     Ok(operation.commit().await?.1)

@@ -6,4 +6,4 @@ mod rows;
 
 pub use self::metadata::{alter_table, create_table};
 pub use self::operation::PlainOperation;
-pub use self::rows::Rows;
+pub use self::rows::{Rows, refuse_invalid};

@@ -27,8 +27,12 @@ use percent_encoding::percent_decode_str;
 use crate::actions::{Action, Add};
 use crate::store::TableRoot;
 
-/// The actions that a snapshot is built from, each with a field that it always has.
-const ACTIONS: [(&str, &str); 5] = [
+/// Kinds of action, each with a field that it always has.
+type Kinds = &'static [(&'static str, &'static str)];
+
+pub(super) const TOMBSTONES: Kinds = &[("remove", "path"), ("sidecar", "path")];
+/// The actions that a snapshot is built from.
+pub(super) const STATE: Kinds = &[
     ("add", "path"),
     ("metaData", "id"),
     ("protocol", "minReaderVersion"),
@@ -40,9 +44,14 @@ const PARSED: [&str; 2] = ["stats_parsed", "partitionValues_parsed"];
 const FILES_AT_ONCE: usize = 4;
 
 impl TableRoot {
-    pub(crate) async fn read_checkpoint(&self, version: u64, files: &[ObjectMeta]) -> Result<Vec<Action>> {
+    pub(super) async fn read_checkpoint(
+        &self,
+        version: u64,
+        files: &[ObjectMeta],
+        kinds: Kinds,
+    ) -> Result<Vec<Action>> {
         let paths = files.iter().map(|file| file.location.clone()).collect();
-        let mut actions = self.read_checkpoint_files(version, paths).await?;
+        let mut actions = self.read_checkpoint_files(version, paths, kinds).await?;
         // A sidecar's path is a name or a URI, but the file is always in `_sidecars`.
         let sidecar = |action: &Action| {
             let name = action.sidecar.as_ref()?.path.rsplit('/').next()?;
@@ -53,11 +62,16 @@ impl TableRoot {
             )
         };
         let sidecars = actions.iter().filter_map(sidecar).collect();
-        actions.extend(self.read_checkpoint_files(version, sidecars).await?);
+        actions.extend(self.read_checkpoint_files(version, sidecars, kinds).await?);
         Ok(actions)
     }
 
-    async fn read_checkpoint_files(&self, version: u64, paths: Vec<Path>) -> Result<Vec<Action>> {
+    async fn read_checkpoint_files(
+        &self,
+        version: u64,
+        paths: Vec<Path>,
+        kinds: Kinds,
+    ) -> Result<Vec<Action>> {
         let read = |path: Path| async move {
             let name = path.filename().unwrap_or_default();
             let unreadable = |problem: String| {
@@ -69,8 +83,10 @@ impl TableRoot {
             }
             // In a task, since the Parquet reader can panic on a damaged file.
             let decoded =
-                SpawnedTask::spawn(async move { parse_parquet(bytes).map_err(|error| error.to_string()) })
-                    .await;
+                SpawnedTask::spawn(
+                    async move { parse_parquet(bytes, kinds).map_err(|error| error.to_string()) },
+                )
+                .await;
             decoded
                 .map_err(|panic| panic.to_string())
                 .flatten()
@@ -80,17 +96,17 @@ impl TableRoot {
     }
 }
 
-fn parse_parquet(bytes: Bytes) -> ParquetResult<Vec<Action>> {
+fn parse_parquet(bytes: Bytes, kinds: Kinds) -> ParquetResult<Vec<Action>> {
     let footer = Arc::new(ParquetMetaDataReader::new().parse_and_finish(&bytes)?);
     let builder =
         ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, reader_metadata(footer, Arc::clone)?);
-    let is_wanted = |field: &FieldRef| ACTIONS.iter().any(|(kind, _)| kind == field.name());
+    let is_wanted = |field: &FieldRef| kinds.iter().any(|(kind, _)| kind == field.name());
     let mask =
         ProjectionMask::roots(builder.parquet_schema(), builder.schema().fields.iter().positions(is_wanted));
     let mut actions = Vec::new();
     for batch in builder.with_projection(mask).build()? {
         let batch = batch?;
-        for (kind, required) in ACTIONS {
+        for &(kind, required) in kinds {
             if let Some(column) = batch.column_by_name(kind).and_then(|column| column.as_struct_opt()) {
                 parse_column(kind, column, required, &mut actions)?;
             }

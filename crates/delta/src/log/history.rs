@@ -10,6 +10,7 @@ use futures::{StreamExt, TryStreamExt};
 use insert_new_common::{Error, Result, invalid};
 use serde_json::Value;
 
+use super::checkpoint::TOMBSTONES;
 use super::snapshot::{DataFile, Snapshot};
 use super::table::{Latest, Table};
 use crate::actions::{Action, Remove};
@@ -55,6 +56,28 @@ impl Table {
             actions.first().and_then(|first| first.commit_info.as_ref()?["inCommitTimestamp"].as_i64());
         let time = stamped.and_then(DateTime::from_timestamp_millis).unwrap_or(file.last_modified);
         Ok(Some(LoggedCommit { version, time: time.trunc_subsecs(3), actions }))
+    }
+
+    /// The `remove` actions of the last checkpoint, of the commits after it, and of earlier commits back to `since`.
+    /// Those earlier ones matter because a checkpoint drops a tombstone once the retention is over.
+    pub async fn tombstones(self: &Arc<Self>, since: DateTime<Utc>) -> Result<Vec<Remove>> {
+        let mut actions = Vec::new();
+        let segment = self.list_since_checkpoint(u64::MAX).await?;
+        if let Some((&version, files)) = segment.checkpoints.last_key_value() {
+            actions = self.read_checkpoint(version, files, TOMBSTONES).await?;
+        }
+        let mut removes: Vec<_> = actions.into_iter().filter_map(|action| action.remove).collect();
+        let is_wanted =
+            |commit: &LoggedCommit| Some(commit.version) > segment.last_checkpoint() || commit.time > since;
+        let mut commits = self.commits(0..=u64::MAX).await?;
+        while let Some(commit) = commits.try_next().await?.filter(is_wanted) {
+            let dated = |remove: &Remove| Remove {
+                deletion_timestamp: remove.deletion_timestamp.or(Some(commit.time.timestamp_millis())),
+                ..remove.clone()
+            };
+            removes.extend(commit.removes().map(dated));
+        }
+        Ok(removes)
     }
 
     /// The table at `version`, which is `latest` or an earlier one. Its data files may be gone.

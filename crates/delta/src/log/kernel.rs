@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use datafusion::object_store::ObjectStore;
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
-use delta_kernel::{DeltaResult, Engine};
+use delta_kernel::table_configuration::TableConfiguration;
+use delta_kernel::{DeltaResult, Engine, Snapshot};
 use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use insert_new_common::{Error, NoticeKind, Notices, Result, find_cause};
 use sha2::{Digest as _, Sha256};
@@ -12,16 +13,18 @@ use url::Url;
 
 use crate::actions::DeletionVector;
 use crate::metadata::TableMetadata;
+use crate::metadata::properties::kernel_spelling;
 use crate::store::TableRoot;
 
-const DEFAULT_CHECKPOINT_INTERVAL: u64 = 100;
+/// Hadoop's checksum of `_last_checkpoint` on a disk. Spark refuses a file that no longer matches its checksum.
+const HINT_CHECKSUM: &str = "._last_checkpoint.crc";
 
 impl TableRoot {
-    /// The table as the kernel and delta-rs address it.
+    /// The table as the kernel addresses it.
     ///
-    /// They turn paths into URLs and back without escaping, so that `a%41` becomes `aA`. A table with
-    /// such a path is given to them as the root of a prefixed store, under a made-up URL.
-    pub fn log_store(&self) -> LogStoreRef {
+    /// It turns paths into URLs and back without escaping, so that `a%41` becomes `aA`. A table with
+    /// such a path is given to it as the root of a prefixed store, under a made-up URL.
+    fn log_store(&self) -> LogStoreRef {
         let url = self.runtime_url();
         let is_misread = self.prefix.as_ref().contains(['%', '\\', '[', ']', '^', '|', '@'])
             || (url.scheme() != "file" && url.path().contains('%'));
@@ -41,18 +44,39 @@ impl TableRoot {
 
     /// Writes a checkpoint if `version` is due one. The commit stands either way, so a failure is a notice.
     pub async fn checkpoint(&self, metadata: &TableMetadata, version: u64, notices: &Notices) {
-        let interval = metadata.properties.checkpoint_interval.map_or(DEFAULT_CHECKPOINT_INTERVAL, u64::from);
-        if version == 0 || !version.is_multiple_of(interval) {
+        let properties = &metadata.properties;
+        if version < properties.checkpoints_from.max(1)
+            || !version.is_multiple_of(properties.checkpoint_interval)
+        {
             return;
         }
-        let written = self.with_kernel(format!("its log at version {version}"), move |engine, url| {
-            let snapshot = delta_kernel::Snapshot::builder_for(url).at_version(version).build(engine)?;
-            snapshot.checkpoint(engine, None).map(drop)
-        });
-        if let Err(error) = written.await {
+        if let Err(error) = self.write_checkpoint(version).await {
             let message = format!("version {version} is committed, but its checkpoint failed: {error}");
             notices.warn(NoticeKind::Checkpoint, message);
         }
+    }
+
+    async fn write_checkpoint(&self, version: u64) -> Result<()> {
+        // First, so that no crash leaves it beside the new hint.
+        if self.store.is_local() {
+            self.delete(&self.log_folder().join(HINT_CHECKSUM)).await?;
+        }
+        self.with_kernel(format!("its log at version {version}"), move |engine, url| {
+            let snapshot = Snapshot::builder_for(url).at_version(version).build(engine)?;
+            // The kernel misreads properties such as a retention of '30 days'. The checkpoint's own
+            // metaData action is copied from the log, and so keeps the table's spelling.
+            let logged = snapshot.table_configuration();
+            let mut metadata = serde_json::to_value(logged.metadata())?;
+            metadata["configuration"] =
+                serde_json::to_value(kernel_spelling(logged.metadata().configuration()))?;
+            let metadata = serde_json::from_value(metadata)?;
+            let respelt =
+                TableConfiguration::try_new(metadata, logged.protocol().clone(), url.clone(), version)?;
+            Arc::new(Snapshot::try_new(snapshot.log_segment().clone(), respelt)?)
+                .checkpoint(engine, None)
+                .map(drop)
+        })
+        .await
     }
 
     /// The positions of a file's deleted rows, in ascending order.

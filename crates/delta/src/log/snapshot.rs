@@ -2,14 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use datafusion::object_store::ObjectMeta;
 use insert_new_common::Result;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::bounds::{BoundsCache, FileBounds, StoredColumn};
-use crate::actions::{Action, Add, Metadata, Protocol, file_id};
+use crate::actions::{Action, Add, CLUSTERING_DOMAIN, Metadata, Protocol, file_id};
 use crate::metadata::TableMetadata;
 use crate::store::TableRoot;
 
@@ -38,6 +40,8 @@ pub(crate) struct History {
 #[derive(Debug)]
 pub struct DataFile {
     pub(crate) id: String,
+    /// Tells this object from all others in the process, so that a row can name its file cheaply.
+    pub number: i64,
     pub add: Add,
     pub(crate) bounds: BoundsCache,
     rows: OnceLock<Option<u64>>,
@@ -45,12 +49,19 @@ pub struct DataFile {
 
 impl DataFile {
     pub fn new(add: Add) -> Arc<Self> {
+        static NEXT_NUMBER: AtomicI64 = AtomicI64::new(0);
         Arc::new(Self {
+            number: NEXT_NUMBER.fetch_add(1, Ordering::Relaxed),
             id: file_id(&add.path, add.deletion_vector.as_ref()),
             add,
             bounds: BoundsCache::default(),
             rows: OnceLock::new(),
         })
+    }
+
+    /// Equal for two files with the same rows and the same row ids.
+    pub fn identity(&self) -> (&str, Option<i64>) {
+        (&self.id, self.add.rest.get("baseRowId").and_then(|id| id.as_i64()))
     }
 
     pub fn size(&self) -> u64 {
@@ -91,6 +102,23 @@ impl Snapshot {
 
     pub fn has_files_of(&self, other: &Self) -> bool {
         self.files.len() == other.files.len() && self.files_since(Some(other)).is_empty()
+    }
+
+    /// The configuration of a metadata domain.
+    pub fn domain(&self, name: &str) -> Option<&String> {
+        self.history.domains.get(name)
+    }
+
+    /// The clustering columns, each as its physical names from the top-level column down.
+    pub fn clustering(&self) -> Vec<Vec<String>> {
+        let configuration = self.domain(CLUSTERING_DOMAIN).and_then(|text| serde_json::from_str(text).ok());
+        let configuration: Value = configuration.unwrap_or_default();
+        // Spark logs each column as a path, and the protocol's example as a name.
+        let path = |column: &Value| match column {
+            Value::String(name) => vec![name.clone()],
+            path => serde_json::from_value(path.clone()).unwrap_or_default(),
+        };
+        configuration["clusteringColumns"].as_array().into_iter().flatten().map(path).collect()
     }
 
     /// The size of its live files.

@@ -30,6 +30,14 @@ impl StatementSnapshots {
         state.config_mut().set_extension(Arc::new(Self { started, by_table: Mutex::default() }));
     }
 
+    /// Begins the statement again, with `table` at `snapshot`. Its `now()` stays as it was.
+    pub fn restart(state: &mut SessionState, table: &Table, snapshot: &Arc<Snapshot>) {
+        let by_table =
+            HashMap::from([(table.url.clone(), Arc::new(Some(Arc::clone(snapshot)).into()))]).into();
+        let started = state.execution_props().query_execution_start_time;
+        state.config_mut().set_extension(Arc::new(Self { started, by_table }));
+    }
+
     pub fn of(session: &dyn Session) -> Option<Arc<Self>> {
         let started = session.execution_props().query_execution_start_time;
         session.config().get_extension::<Self>().filter(|snapshots| snapshots.started == started)

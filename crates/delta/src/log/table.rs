@@ -4,6 +4,7 @@
 //! after it have no gap, and no later checkpoint exists. Otherwise the log may have been cleaned
 //! up or replaced, and the table is loaded afresh.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -13,9 +14,11 @@ use insert_new_common::{Error, Result};
 use parking_lot::Mutex;
 use sha2::{Digest as _, Sha256};
 
+use super::checkpoint::STATE;
 use super::segment::LogSegment;
 use super::snapshot::{CommitDigest, Replay, Snapshot};
 use crate::actions::Action;
+use crate::expression::Dialect;
 use crate::store::TableRoot;
 
 const CONCURRENT_READS: usize = 32;
@@ -27,6 +30,8 @@ pub struct Table {
     root: TableRoot,
     /// Verified against the log before each use.
     pub(crate) cached: Mutex<Option<Arc<Snapshot>>>,
+    /// What the log said of doubtful constraints, by the table's id, the property and its value.
+    pub(super) dialects: Mutex<HashMap<[String; 3], Dialect>>,
 }
 
 /// The table as it is now.
@@ -40,7 +45,7 @@ pub struct Latest {
 
 impl Table {
     pub(crate) fn new(root: TableRoot) -> Self {
-        Self { root, cached: Mutex::default() }
+        Self { root, cached: Mutex::default(), dialects: Mutex::default() }
     }
 
     pub async fn refresh(&self) -> Result<Latest> {
@@ -103,7 +108,7 @@ impl Table {
         }
         let mut start = Replay::default();
         if let Some((&version, files)) = segment.checkpoints.last_key_value() {
-            start = Replay::of_checkpoint(version, self.read_checkpoint(version, files).await?);
+            start = Replay::of_checkpoint(version, self.read_checkpoint(version, files, STATE).await?);
             // Checkpoints omit the in-commit timestamp, which the next commit must exceed.
             if version == latest && start.has_in_commit_timestamps() && segment.entries.contains_key(&version)
             {

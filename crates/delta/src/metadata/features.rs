@@ -4,26 +4,27 @@ use itertools::Itertools;
 
 use crate::actions::Protocol;
 
-const SUPPORTED: [&str; 20] = [
+const SUPPORTED: [&str; 22] = [
+    "allowColumnDefaults",
     "appendOnly",
     "changeDataFeed",
     "checkConstraints",
+    "checkpointProtection",
     "clustering",
     "columnMapping",
     "deletionVectors",
     "domainMetadata",
     "generatedColumns",
+    "identityColumns",
     "inCommitTimestamp",
     "invariants",
+    "materializePartitionColumns",
     "rowTracking",
     "timestampNtz",
     "typeWidening",
     "typeWidening-preview",
     "v2Checkpoint",
     "vacuumProtocolCheck",
-    // These matter only to a column that uses them, and such a column is refused separately.
-    "allowColumnDefaults",
-    "identityColumns",
     "variantType",
     "variantType-preview",
 ];

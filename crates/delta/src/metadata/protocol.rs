@@ -17,7 +17,10 @@ const IMPLIED: [(&str, u32, u32); 7] = [
     ("columnMapping", 2, 5),
     ("identityColumns", 1, 6),
 ];
-const READER_FEATURES: [&str; 6] = [
+const READER_FEATURES: [&str; 9] = [
+    "typeWidening-preview",
+    "variantType",
+    "variantType-preview",
     "columnMapping",
     "deletionVectors",
     "timestampNtz",

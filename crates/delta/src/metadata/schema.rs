@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, TimeUnit};
 use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
+use delta_kernel::schema::DataType as LoggedType;
 use insert_new_common::names;
 use serde_json::{Value, json};
 
@@ -96,6 +97,8 @@ fn rename(data_type: &DataType, naming: Naming<'_>) -> DataType {
         Field::new(name, rename(field.data_type(), naming), true).with_metadata(metadata)
     };
     match data_type {
+        // Spark reads a variant only if both of its parts are required.
+        _ if is_variant(data_type) => data_type.clone(),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(field).collect()),
         DataType::List(item) => DataType::List(Arc::new(field(item))),
         DataType::Map(entries, sorted) => {
@@ -119,6 +122,61 @@ pub(crate) fn children(data_type: &DataType) -> &[FieldRef] {
 pub fn all_fields(fields: &[FieldRef]) -> Vec<&Field> {
     let with_children = |field| std::iter::once(field).chain(all_fields(children(Field::data_type(field))));
     fields.iter().map(Arc::as_ref).flat_map(with_children).collect()
+}
+
+/// The positions of a column and of the struct fields below it.
+pub(super) fn path_in(fields: &[FieldRef], path: &[String]) -> Option<Vec<usize>> {
+    let Some((first, rest)) = path.split_first() else { return Some(Vec::new()) };
+    let at = names::position(fields.iter().map(|field| field.name()), first)?;
+    let nested: &[FieldRef] =
+        if let DataType::Struct(nested) = fields[at].data_type() { nested } else { &[] };
+    Some([vec![at], path_in(nested, rest)?].concat())
+}
+
+/// The fields along such a path.
+pub fn fields_at<'a>(mut fields: &'a [FieldRef], path: &[usize]) -> Vec<&'a FieldRef> {
+    let step = |&at: &usize| {
+        let field = &fields[at];
+        fields = children(field.data_type());
+        field
+    };
+    path.iter().map(step).collect()
+}
+
+pub(super) fn holds_variant(logged: &LoggedType) -> bool {
+    match logged {
+        LoggedType::Struct(fields) => fields.fields().any(|field| holds_variant(field.data_type())),
+        LoggedType::Array(array) => holds_variant(array.element_type()),
+        LoggedType::Map(map) => holds_variant(map.key_type()) || holds_variant(map.value_type()),
+        other => matches!(other, LoggedType::Variant(_)),
+    }
+}
+
+/// Whether a declared type has the form that Arrow gives a variant.
+pub(crate) fn is_variant(declared: &DataType) -> bool {
+    let part = |name| Field::new(name, DataType::Binary, false);
+    *declared == DataType::Struct(vec![part("metadata"), part("value")].into())
+}
+
+/// What data files hold of a column, which is all but its void parts. The error is the part that
+/// no file can hold: a void within an array or a map, or a struct of nothing else.
+pub(crate) fn without_voids(field: &FieldRef) -> Result<Option<FieldRef>, FieldRef> {
+    let has_void = all_fields(std::slice::from_ref(field)).iter().any(|field| field.data_type().is_null());
+    match field.data_type() {
+        _ if !has_void => Ok(Some(Arc::clone(field))),
+        DataType::Null => Ok(None),
+        DataType::Struct(fields) => {
+            let kept: Fields = fields
+                .iter()
+                .filter_map(|field| without_voids(field).transpose())
+                .collect::<Result<_, _>>()?;
+            match kept.is_empty() {
+                true => Err(Arc::clone(field)),
+                false => Ok(Some(Arc::new(Field::clone(field).with_data_type(DataType::Struct(kept))))),
+            }
+        }
+        _ => Err(Arc::clone(field)),
+    }
 }
 
 /// Adds columns to a schema in the log's JSON form, leaving all that is there untouched.

@@ -7,40 +7,36 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use delta_kernel::engine::arrow_conversion::TryIntoArrow;
 use delta_kernel::schema::StructType;
 use delta_kernel::table_features::ColumnMappingMode;
-use delta_kernel::table_properties::TableProperties;
 use insert_new_common::{Result, invalid, names};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::features::{lowest_protocol, unreadable_feature, unwritable_feature};
-use super::schema::{SchemaEditor, all_fields, physical_field, storable_type, working_type};
+use super::identity::{HIGH_WATER_MARK, Identity};
+use super::properties::{LAST_MAPPING_ID, Properties};
+use super::schema::{
+    SchemaEditor, all_fields, fields_at, holds_variant, path_in, physical_field, storable_type, working_type,
+};
+use super::text_types::{DECLARED_TEXT_TYPE, redeclared};
 use super::widening::unsupported_change;
 use crate::actions::{Metadata, Protocol};
 use crate::store::TableRoot;
 
-pub(crate) const LAST_MAPPING_ID: &str = "delta.columnMapping.maxColumnId";
-
 #[derive(Debug)]
 pub struct TableMetadata {
-    /// The columns as declared, with their nullability.
+    /// The columns as declared, with their nullability. They leave out high-water marks, which move with each load.
     pub columns: Fields,
     /// Indexes into `columns`.
     pub partition_columns: Vec<usize>,
     /// The columns as data files name them, in the working layout.
     pub(crate) physical: Fields,
     pub(crate) mapping: ColumnMappingMode,
-    pub(crate) properties: TableProperties,
+    pub identities: Vec<Identity>,
+    /// The columns that are variants or hold one. Arrow shows a variant as a plain struct.
+    pub(crate) variants: Vec<usize>,
+    pub properties: Properties,
     pub protocol: Protocol,
     pub action: Metadata,
-}
-
-/// A condition that every row must meet, in Spark's SQL.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Expression {
-    /// Such as `CHECK constraint small_id`.
-    pub name: String,
-    pub sql: String,
 }
 
 impl TableMetadata {
@@ -53,23 +49,33 @@ impl TableMetadata {
             |error: String| table.damaged(format!("the schema in its log cannot be read ({error})"));
         let schema: StructType =
             serde_json::from_str(&action.schema_string).map_err(|error| unreadable(error.to_string()))?;
+        let variants = schema.fields().positions(|field| holds_variant(field.data_type())).collect();
         let schema: Schema = (&schema).try_into_arrow().map_err(|error| unreadable(format!("{error}")))?;
         if let Some(change) = all_fields(&schema.fields).into_iter().find_map(unsupported_change) {
             return Err(table.unsupported(change));
         }
 
-        let properties = TableProperties::from(&action.configuration);
+        let properties = Properties::new(&action.configuration);
         let maps = protocol.min_reader_version == 2 || protocol.lists("columnMapping");
-        let mapping = properties.column_mapping_mode.filter(|_| maps).unwrap_or(ColumnMappingMode::None);
+        let mapping = if maps { properties.mapping } else { ColumnMappingMode::None };
         let partition_column = |name: &String| {
             names::position(schema.fields.iter().map(|field| field.name()), name)
                 .ok_or_else(|| unreadable(format!("it lacks the partition column {name}")))
         };
         let mapped = mapping != ColumnMappingMode::None;
+        let identities =
+            schema.fields.iter().enumerate().filter_map(|(column, field)| Identity::of(column, field));
+        let without_mark = |field: &FieldRef| {
+            let mut field = Field::clone(field);
+            field.metadata_mut().remove(HIGH_WATER_MARK);
+            field
+        };
         Ok(Self {
             partition_columns: action.partition_columns.iter().map(partition_column).try_collect()?,
             physical: schema.fields.iter().map(|field| physical_field(field, mapped)).collect(),
-            columns: schema.fields,
+            identities: identities.collect::<Result<_, _>>().map_err(unreadable)?,
+            columns: schema.fields.iter().map(without_mark).collect(),
+            variants,
             mapping,
             properties,
             protocol,
@@ -82,17 +88,13 @@ impl TableMetadata {
         if let Some(feature) = unwritable_feature(&self.protocol) {
             return Err(table.unsupported(feature));
         }
-        // Arrow shows a variant as a plain struct, so look at the log's own schema.
-        if self.action.schema_string.contains(r#"ype":"variant""#) {
-            return Err(table.unsupported("a variant column (variantType)"));
-        }
         for field in all_fields(&self.columns) {
             let name = field.name();
             let data_type = field.data_type();
-            if field.metadata().keys().any(|key| key.starts_with("delta.identity.")) {
-                return Err(table.unsupported(format!("the identity column {name} (identityColumns)")));
-            }
-            if !data_type.is_nested() && storable_type(data_type).as_ref() != Some(data_type) {
+            if !data_type.is_nested()
+                && !data_type.is_null()
+                && storable_type(data_type).as_ref() != Some(data_type)
+            {
                 return Err(table.unsupported(format!("the type {data_type} in column {name}")));
             }
         }
@@ -131,7 +133,15 @@ impl TableMetadata {
         }
         action.schema_string = schema.to_string();
         action.configuration.extend(editor.last_id.map(|id| (LAST_MAPPING_ID.to_owned(), id.to_string())));
+        let columns = Self::new(table, self.protocol.clone(), action.clone())?.columns;
+        for (at, (column, before)) in columns.iter().zip(&self.columns).enumerate() {
+            if let Some(declared) = redeclared(column).filter(|_| column != before) {
+                schema["fields"][at]["metadata"][DECLARED_TEXT_TYPE] = declared.into();
+            }
+        }
+        action.schema_string = schema.to_string();
         let extended = Self::new(table, self.protocol.clone(), action)?;
+        extended.require_usable(self)?;
         match timestamp_ntz_among(&extended.columns) {
             Some(column) if !self.protocol.lists("timestampNtz") => Err(invalid!(
                 "the new column {column} is a timestamp without a zone, which would raise the table's protocol; \
@@ -175,35 +185,6 @@ impl TableMetadata {
         self.configuration().iter().find(|(name, _)| names::same(name, wanted)).map(|(_, value)| value)
     }
 
-    /// CHECK constraints, invariants, and the lengths of CHAR and VARCHAR columns.
-    pub fn checks(&self) -> Vec<Expression> {
-        let constraints = self.configuration().iter().sorted().filter_map(|(key, sql)| {
-            let name = key.to_lowercase().strip_prefix("delta.constraints.")?.to_owned();
-            Some(Expression { name: format!("CHECK constraint {name}"), sql: sql.clone() })
-        });
-        let invariants = all_fields(&self.columns).into_iter().filter_map(|field| {
-            let stored = field.metadata().get("delta.invariants")?;
-            let parsed: Value = serde_json::from_str(stored).unwrap_or_default();
-            // If the JSON cannot be read, pass it on as SQL. It fails to parse, which refuses the table.
-            let sql = parsed["expression"]["expression"].as_str().unwrap_or(stored).to_owned();
-            Some(Expression { name: format!("invariant of column {}", field.name()), sql })
-        });
-        let lengths = self.columns.iter().filter_map(|field| {
-            let declared = field.metadata().get("__CHAR_VARCHAR_TYPE_STRING")?;
-            let length = declared.trim_start_matches("var").strip_prefix("char(")?.strip_suffix(')')?;
-            let column = format!("`{}`", field.name().replace('`', "``"));
-            let sql = format!("{column} IS NULL OR character_length({column}) <= {length}");
-            Some(Expression { name: format!("{declared} of column {}", field.name()), sql })
-        });
-        constraints.chain(invariants).chain(lengths).collect()
-    }
-
-    pub fn generation(&self, column: usize) -> Option<Expression> {
-        let field = &self.columns[column];
-        let sql = field.metadata().get("delta.generationExpression")?.clone();
-        Some(Expression { name: format!("generated column {}", field.name()), sql })
-    }
-
     /// Refuses to compare a binary partition column, since writers encode its values in different ways.
     pub fn require_comparable<'a>(
         &self,
@@ -220,8 +201,37 @@ impl TableMetadata {
         }
     }
 
-    pub fn has_default(&self, column: usize) -> bool {
-        self.columns[column].metadata().contains_key("CURRENT_DEFAULT")
+    pub fn maps_columns(&self) -> bool {
+        self.mapping != ColumnMappingMode::None
+    }
+
+    pub fn writes_deletion_vectors(&self) -> bool {
+        self.properties.deletion_vectors && self.protocol.lists("deletionVectors")
+    }
+
+    /// Whether a row that is copied or updated must keep its row id.
+    pub fn preserves_row_ids(&self) -> bool {
+        self.properties.row_id_columns.is_some() && self.protocol.lists("rowTracking")
+    }
+
+    /// The positions of a column and of the struct fields below it, and their names in the log's statistics.
+    pub fn find_path(&self, names: &[String]) -> Option<(Vec<usize>, Vec<String>)> {
+        let positions = path_in(&self.columns, names)?;
+        let physical =
+            fields_at(&self.physical, &positions).iter().map(|field| field.name().clone()).collect();
+        Some((positions, physical))
+    }
+
+    /// The inverse of [`find_path`](Self::find_path).
+    pub fn find_physical_path(&self, physical: &[String]) -> Option<(Vec<usize>, Vec<String>)> {
+        let positions = path_in(&self.physical, physical)?;
+        let names = fields_at(&self.columns, &positions).iter().map(|field| field.name().clone()).collect();
+        Some((positions, names))
+    }
+
+    /// Whether data files hold the partition columns too.
+    pub(crate) fn materializes_partitions(&self) -> bool {
+        self.protocol.lists("materializePartitionColumns") || self.properties.partitions_in_files
     }
 
     /// Whether rows that were validated and written for `other` are valid for this table too.
@@ -230,6 +240,7 @@ impl TableMetadata {
             && self.physical == other.physical
             && self.partition_columns == other.partition_columns
             && self.checks() == other.checks()
+            && self.materializes_partitions() == other.materializes_partitions()
     }
 
     /// What differs from `earlier`, in words.

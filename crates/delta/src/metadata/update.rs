@@ -6,8 +6,10 @@ use arrow::datatypes::{DataType, Fields};
 use insert_new_common::{Result, names};
 use serde_json::Value;
 
+use super::properties::{LAST_MAPPING_ID, outlives_restore};
 use super::schema::SchemaEditor;
-use super::table::{LAST_MAPPING_ID, TableMetadata};
+use super::table::TableMetadata;
+use crate::actions::Metadata;
 use crate::store::TableRoot;
 
 /// What `CREATE TABLE` or `ALTER TABLE` declares.
@@ -15,6 +17,8 @@ use crate::store::TableRoot;
 pub struct MetadataUpdate {
     /// Columns to add, with their nullability and field metadata.
     pub columns: Fields,
+    /// A column or a struct field, by its positions, to rename or, without a name, to drop.
+    pub renamed: Option<(Vec<usize>, Option<String>)>,
     /// Properties to set or, without a value, to remove.
     pub properties: Vec<(String, Option<String>)>,
     /// Table features that the protocol must have.
@@ -36,6 +40,10 @@ impl TableMetadata {
                 .retain(|stored, _| stored != name && !(ignores_case && names::same(stored, name)));
             action.configuration.extend(value.clone().map(|value| (name.clone(), value)));
         }
+        if let Some((path, name)) = &update.renamed {
+            self.rename(&mut action, path, name.as_deref())
+                .ok_or_else(|| table.damaged("its schema cannot be edited"))?;
+        }
         if update.features.contains(&"columnMapping") {
             let mut editor = SchemaEditor { last_id: Some(0) };
             action.schema_string = editor.data_type(&DataType::Struct(self.columns.clone())).to_string();
@@ -43,11 +51,40 @@ impl TableMetadata {
                 .configuration
                 .extend(editor.last_id.map(|id| (LAST_MAPPING_ID.to_owned(), id.to_string())));
         }
-        let updated = Arc::new(Self::new(table, protocol, action)?);
-        match update.columns.is_empty() {
-            true => Ok(updated),
-            false => updated.extended(table, update.columns.clone())?.annotated(table, &update.columns),
+        let mut updated = Arc::new(Self::new(table, protocol, action)?);
+        if !update.columns.is_empty() {
+            updated = updated.extended(table, update.columns.clone())?.annotated(table, &update.columns)?;
         }
+        updated.require_usable(self).map(|()| updated)
+    }
+
+    fn rename(&self, action: &mut Metadata, path: &[usize], name: Option<&str>) -> Option<()> {
+        let (&last, parents) = path.split_last()?;
+        let mut schema: Value = serde_json::from_str(&action.schema_string).ok()?;
+        let parent = parents.iter().fold(&mut schema, |parent, &at| &mut parent["fields"][at]["type"]);
+        let fields = parent["fields"].as_array_mut()?;
+        match name {
+            Some(name) => fields.get_mut(last)?["name"] = name.into(),
+            None => drop(fields.remove(last)),
+        }
+        if let Some(at) = self.partition_columns.iter().position(|column| path == [*column]) {
+            name?.clone_into(&mut action.partition_columns[at]);
+        }
+        action.schema_string = schema.to_string();
+        Some(())
+    }
+
+    /// This table with the schema and the properties that it had `earlier`. No protocol, id or high-water mark
+    /// goes back, since a later column or row would then repeat an earlier one's.
+    pub fn restored(&self, table: &TableRoot, earlier: &Self) -> Result<Arc<Self>> {
+        let mut protocol = self.protocol.clone();
+        earlier.features().iter().for_each(|feature| protocol.require(feature));
+        let mut action = earlier.action.clone();
+        action.configuration.retain(|name, _| !outlives_restore(name));
+        action
+            .configuration
+            .extend(self.configuration().clone().into_iter().filter(|(name, _)| outlives_restore(name)));
+        Arc::new(Self::new(table, protocol, action)?).with_high_water_marks_of(table, self)
     }
 
     fn annotated(&self, table: &TableRoot, columns: &Fields) -> Result<Arc<Self>> {
@@ -59,7 +96,9 @@ impl TableMetadata {
             };
             stored["nullable"] = column.is_nullable().into();
             for (key, value) in column.metadata() {
-                stored["metadata"][key] = value.as_str().into();
+                // Arrow holds all metadata as text, but these are numbers and booleans in the log.
+                let typed = serde_json::from_str(value).ok().filter(|_| key.starts_with("delta.identity."));
+                stored["metadata"][key] = typed.unwrap_or_else(|| value.as_str().into());
             }
         }
         action.schema_string = schema.to_string();

@@ -20,12 +20,12 @@ use super::file_scan::{FileRows, FileScan, ScanFile};
 use super::provider::DeltaTableProvider;
 use crate::actions::{Add, Metadata, file_id};
 use crate::log::{DataFile, LoggedCommit, Table};
-use crate::metadata::TableMetadata;
+use crate::metadata::properties::{CHANGE_DATA_FEED, Properties};
+use crate::metadata::{FEED_COLUMNS, TableMetadata};
 
-const ENABLED: &str = "delta.enableChangeDataFeed";
-const CHANGE_TYPE: &str = "_change_type";
-const COMMIT_VERSION: &str = "_commit_version";
-const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
+const CHANGE_TYPE: &str = FEED_COLUMNS[0];
+const COMMIT_VERSION: &str = FEED_COLUMNS[1];
+const COMMIT_TIMESTAMP: &str = FEED_COLUMNS[2];
 const CONCURRENT_REQUESTS: usize = 16;
 
 impl DeltaTableProvider {
@@ -37,6 +37,12 @@ impl DeltaTableProvider {
         session: &dyn Session,
     ) -> Result<Self> {
         let latest = table.snapshot(session).await?;
+        // A consumer that has seen every version polls with the next one.
+        if from == latest.version + 1 && to.is_none() {
+            require_feed(table, latest.version, &latest.metadata.action, &latest.metadata)?;
+            let scan = FileScan::with_schema(table, &latest.metadata, feed_schema(&latest.metadata));
+            return Ok(Self::of_files(scan, Vec::new(), format!("changes={from}..")));
+        }
         let to = to.unwrap_or(latest.version);
         if from > to || to > latest.version {
             return Err(invalid!(
@@ -79,9 +85,9 @@ impl DeltaTableProvider {
 
 /// Fails unless the changes of `version` were recorded, and can be read as rows of `last`.
 fn require_feed(table: &Table, version: u64, then: &Metadata, last: &TableMetadata) -> Result<()> {
-    if !then.configuration.get(ENABLED).is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+    if !Properties::new(&then.configuration).change_data_feed {
         return Err(invalid!(
-            "'{table}' recorded no changes at version {version}; set the table property {ENABLED} to true, \
+            "'{table}' recorded no changes at version {version}; set the table property {CHANGE_DATA_FEED} to true, \
              and start from a version that has it"
         ));
     }

@@ -10,11 +10,9 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::conjunction_opt;
-use datafusion::physical_expr_common::physical_expr::snapshot_generation;
 use datafusion::physical_plan::execution_plan::EmissionType;
 use datafusion::physical_plan::filter_pushdown::{
-    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation, PushedDown,
+    ChildPushdownResult, FilterPushdownPhase, FilterPushdownPropagation,
 };
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
@@ -31,8 +29,8 @@ use insert_new_common::nodes::{Plan, display_node, node_output, plan_properties}
 use itertools::Itertools;
 
 use super::file_scan::{FileRows, FileScan, ScanFile};
-use super::filter::ScanFilter;
 use super::predicate::PredicateFilter;
+use super::pushdown::PushedPredicate;
 use super::reader::ScanSplit;
 
 /// Footers that each partition fetches ahead of its reader.
@@ -45,7 +43,7 @@ pub struct DeltaScanExec {
     pub files: Arc<[ScanFile]>,
     /// What `EXPLAIN` says of where the files come from, such as `version=3`.
     source: String,
-    predicate: Option<Arc<dyn PhysicalExpr>>,
+    predicate: PushedPredicate,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -55,14 +53,14 @@ impl DeltaScanExec {
         Self {
             properties: plan_properties(scan.schema(), partitions, EmissionType::Incremental),
             files: files.into(),
-            predicate: None,
+            predicate: PushedPredicate::default(),
             metrics: ExecutionPlanMetricsSet::new(),
             scan,
             source,
         }
     }
 
-    pub(crate) fn with_predicate(self, predicate: Option<Arc<dyn PhysicalExpr>>) -> Self {
+    pub(crate) fn with_predicate(self, predicate: PushedPredicate) -> Self {
         Self { predicate, ..self }
     }
 
@@ -112,18 +110,13 @@ impl DeltaScanExec {
     fn splits(&self, partition: usize) -> BoxStream<'static, Result<ScanSplit>> {
         let files = self.divide(self.properties.partitioning.partition_count()).swap_remove(partition);
         let scan = Arc::clone(&self.scan);
-        let predicate = self.predicate.clone();
-        let mut compiled: Option<(u64, Option<Arc<dyn ScanFilter>>)> = None;
+        let compile = {
+            let scan = Arc::clone(&scan);
+            move |predicate: &_| PredicateFilter::for_scan(&scan, predicate)
+        };
+        let mut current_filter = self.predicate.clone().follow(compile);
         let open = move |part: ScanFile| {
-            // A join or a top-k narrows its part of the predicate while the query runs.
-            let filter = predicate.as_ref().and_then(|predicate| {
-                let generation = snapshot_generation(predicate);
-                compiled.take_if(|(known, _)| *known != generation);
-                let compile = || {
-                    (generation, PredicateFilter::new(&scan, predicate).map(|filter| Arc::new(filter) as _))
-                };
-                compiled.get_or_insert_with(compile).1.clone()
-            });
+            let filter = current_filter();
             let is_needed =
                 filter.as_deref().is_none_or(|filter| scan.may_match([&part.file], filter) == [true]);
             future::ready(is_needed.then(|| Arc::clone(&scan).splits(part, filter)))
@@ -137,7 +130,7 @@ impl DisplayAs for DeltaScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let columns = self.schema().fields.iter().map(|field| field.name()).join(", ");
         let mut details = format!("columns=[{columns}], {}, files={}", self.source, self.files.len());
-        details.extend(self.predicate.as_ref().map(|predicate| format!(", predicate={predicate}")));
+        details.extend(self.predicate.0.as_ref().map(|predicate| format!(", predicate={predicate}")));
         display_node(self, &details, format, f)
     }
 }
@@ -167,29 +160,18 @@ impl ExecutionPlan for DeltaScanExec {
         &self,
         visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
     ) -> DataFusionResult<TreeNodeRecursion> {
-        self.predicate.as_ref().map_or(Ok(TreeNodeRecursion::Continue), visit)
+        self.predicate.0.as_ref().map_or(Ok(TreeNodeRecursion::Continue), visit)
     }
 
-    /// Takes the dynamic filters of joins and top-k sorts for pruning. Static ones came through `scan`.
+    /// Static filters came through `scan`.
     fn handle_child_pushdown_result(
         &self,
         phase: FilterPushdownPhase,
         offered: ChildPushdownResult,
         config: &ConfigOptions,
     ) -> DataFusionResult<FilterPushdownPropagation<Plan>> {
-        let unfiltered =
-            FilterPushdownPropagation::with_parent_pushdown_result(vec![
-                PushedDown::No;
-                offered.parent_filters.len()
-            ]);
-        // An aggregate's filter can rule out rows that the aggregate needs, and looks like any other.
-        let may_be_unsound = config.optimizer.enable_aggregate_dynamic_filter_pushdown;
-        if phase == FilterPushdownPhase::Pre || offered.parent_filters.is_empty() || may_be_unsound {
-            return Ok(unfiltered);
-        }
-        let dynamic = offered.parent_filters.into_iter().map(|offer| offer.filter);
-        let predicate = conjunction_opt(self.predicate.clone().into_iter().chain(dynamic));
-        Ok(unfiltered.with_updated_node(Arc::new(self.clone().with_predicate(predicate))))
+        let rebuild = |predicate| Arc::new(self.clone().with_predicate(predicate)) as Plan;
+        Ok(self.predicate.take_dynamic(phase, offered, config, rebuild))
     }
 
     /// An exact count lets DataFusion answer `count(*)` from the log.
@@ -202,7 +184,7 @@ impl ExecutionPlan for DeltaScanExec {
             |part: &ScanFile| part.file.live_rows().filter(|_| matches!(part.rows, FileRows::Within(_)));
         let partitions = args.partition().map_or(1, |_| self.properties.partitioning.partition_count());
         let rows = match self.files.iter().map(rows).sum::<Option<u64>>() {
-            Some(rows) if self.predicate.is_none() && partitions == 1 => Precision::Exact(rows as usize),
+            Some(rows) if self.predicate.0.is_none() && partitions == 1 => Precision::Exact(rows as usize),
             Some(rows) => Precision::Inexact(rows as usize / partitions),
             None => Precision::Absent,
         };

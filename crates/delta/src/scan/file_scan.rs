@@ -9,9 +9,11 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::filter::ScanFilter;
+use super::padding::UnpaddedFilter;
+use super::positions::RowColumn;
 use crate::actions::DeletionVector;
 use crate::log::{DataFile, StoredColumn, Table};
-use crate::metadata::{TableMetadata, physical_field, working_type};
+use crate::metadata::{TableMetadata, is_padded, physical_field, working_type};
 
 #[derive(Debug)]
 pub struct FileScan {
@@ -20,6 +22,10 @@ pub struct FileScan {
     schema: SchemaRef,
     /// Where each field of `schema` is stored.
     pub(crate) columns: Vec<StoredColumn>,
+    /// The fields of `schema` whose values lose the blanks that they end in.
+    pub(super) padded: Vec<usize>,
+    /// The fields of `schema` that the reader works out.
+    pub(super) row_columns: Vec<(usize, RowColumn)>,
 }
 
 /// A file to read, and where in it. Rows that its deletion vector hides are never read.
@@ -46,28 +52,56 @@ impl ScanFile {
 }
 
 impl FileScan {
-    /// Reads the table's `columns` as a statement holds them: see [`working_type`].
-    pub fn new(table: &Arc<Table>, metadata: &Arc<TableMetadata>, columns: &[usize]) -> Arc<Self> {
+    /// Reads the table's `columns` to compare them: in their [`working_type`], and `CHAR(n)` without its padding.
+    pub fn for_comparing(table: &Arc<Table>, metadata: &Arc<TableMetadata>, columns: &[usize]) -> Arc<Self> {
         let field = |&column: &usize| {
             let declared = &metadata.columns[column];
             Field::new(declared.name(), working_type(declared.data_type()), true)
         };
-        Self::with_schema(table, metadata, Arc::new(Schema::new(columns.iter().map(field).collect_vec())))
+        let schema = Arc::new(Schema::new(columns.iter().map(field).collect_vec()));
+        let padded = columns.iter().positions(|&column| is_padded(&metadata.columns[column])).collect();
+        Arc::new(Self { padded, ..Self::new(table, metadata, schema) })
+    }
+
+    /// This scan, followed by `columns`.
+    pub fn with_row_columns(&self, columns: &[RowColumn]) -> Arc<Self> {
+        let fields = self.schema.fields.iter().cloned().chain(columns.iter().map(|column| column.field()));
+        let schema = Arc::new(Schema::new(fields.collect_vec()));
+        Arc::new(Self { padded: self.padded.clone(), ..Self::new(&self.table, &self.metadata, schema) })
     }
 
     /// Reads the columns that `schema` names, in its types. A column that the table lacks, as the
     /// change feed has, comes from a file's partition values or else from the file.
     pub fn with_schema(table: &Arc<Table>, metadata: &Arc<TableMetadata>, schema: SchemaRef) -> Arc<Self> {
+        Arc::new(Self::new(table, metadata, schema))
+    }
+
+    fn new(table: &Arc<Table>, metadata: &Arc<TableMetadata>, schema: SchemaRef) -> Self {
         let positions: HashMap<&String, usize> = metadata.names().zip(0..).collect();
         let column = |field: &FieldRef| match positions.get(field.name()) {
             Some(at) => StoredColumn {
                 physical: Arc::clone(&metadata.physical[*at]),
                 is_partition: metadata.partition_columns.contains(at),
             },
-            None => StoredColumn { physical: physical_field(field, false).into(), is_partition: false },
+            None => {
+                let stored = RowColumn::named(field.name()).and_then(|column| column.materialized(metadata));
+                let physical = physical_field(field, false).with_name(stored.unwrap_or(field.name()));
+                StoredColumn { physical: physical.into(), is_partition: false }
+            }
         };
         let columns = schema.fields.iter().map(column).collect();
-        Arc::new(Self { table: Arc::clone(table), metadata: Arc::clone(metadata), schema, columns })
+        let others =
+            schema.fields.iter().enumerate().filter(|(_, field)| !positions.contains_key(field.name()));
+        let row_columns =
+            others.filter_map(|(at, field)| Some((at, RowColumn::named(field.name())?))).collect();
+        Self {
+            table: Arc::clone(table),
+            metadata: Arc::clone(metadata),
+            schema,
+            columns,
+            row_columns,
+            padded: Vec::new(),
+        }
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -90,6 +124,7 @@ impl FileScan {
     ) -> Vec<bool> {
         let columns = self.filtered_columns(filter);
         let bounds = files.into_iter().map(|file| file.bounds(&columns)).collect_vec();
-        filter.may_match(&bounds.iter().map(|bounds| bounds.ranges()).collect_vec())
+        UnpaddedFilter { inner: filter, padded: &self.padded }
+            .may_match(&bounds.iter().map(|bounds| bounds.ranges()).collect_vec())
     }
 }

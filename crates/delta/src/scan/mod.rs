@@ -7,21 +7,36 @@
 //! ```
 
 mod adapt;
+mod calendar;
 mod catalog;
 mod change_feed;
 mod exec;
 mod file_bytes;
 mod file_scan;
 mod filter;
+mod padding;
+mod parquet_file;
+mod partitions;
+mod positions;
 mod predicate;
 mod provider;
 mod prune;
+mod pushdown;
 mod reader;
 
 pub(crate) use self::adapt::Adapter;
+pub use self::adapt::Rebaser;
+pub use self::calendar::is_ancient;
 pub use self::catalog::{DeltaFactory, table_behind};
 pub use self::exec::DeltaScanExec;
+pub use self::file_bytes::{FileBytes, ReadRanges};
 pub use self::file_scan::{FileRows, FileScan, ScanFile};
 pub use self::filter::ScanFilter;
+pub use self::padding::unpadded;
+pub use self::parquet_file::{ParquetFile, Pruning, RowGroupPart};
+pub use self::partitions::partition_batch;
+pub use self::positions::{RowColumn, RowsByFile};
+pub use self::predicate::PredicateFilter;
 pub use self::provider::DeltaTableProvider;
+pub use self::pushdown::{PushedPredicate, scan_partitions};
 pub use self::reader::{OpenFile, ScanSplit};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Decimal128Array, Int64Array, StringViewArray, UInt64Array};
 use arrow::compute::{cast, cast_with_options};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, ScalarValue};
@@ -24,7 +24,7 @@ use crate::log::ValueRange;
 use crate::metadata::STRICT;
 
 #[derive(Debug)]
-pub(crate) struct PredicateFilter {
+pub struct PredicateFilter {
     predicate: Arc<PruningPredicate>,
     columns: Vec<usize>,
     /// The name and the stored type of each of `columns`.
@@ -33,9 +33,17 @@ pub(crate) struct PredicateFilter {
 }
 
 impl PredicateFilter {
-    /// `None` if statistics can say nothing about `predicate`, which reads the scan's columns.
-    pub fn new(scan: &FileScan, predicate: &Arc<dyn PhysicalExpr>) -> Option<Self> {
-        let schema = scan.schema();
+    pub(super) fn for_scan(scan: &FileScan, predicate: &Arc<dyn PhysicalExpr>) -> Option<Self> {
+        Self::new(scan.schema(), predicate, |column| scan.stored_column(column).physical.data_type().clone())
+    }
+
+    /// `None` if statistics can say nothing about `predicate`, which reads `schema`. A column's bounds are
+    /// of its `stored_type`.
+    pub fn new(
+        schema: SchemaRef,
+        predicate: &Arc<dyn PhysicalExpr>,
+        stored_type: impl Fn(usize) -> DataType,
+    ) -> Option<Self> {
         // DataFusion casts the bounds as if every cast kept their order.
         let predicate = snapshot_physical_expr(Arc::clone(predicate)).ok()?;
         let sound =
@@ -44,12 +52,7 @@ impl PredicateFilter {
         let predicate = PruningPredicateBuilder::new().with_file_schema(schema).build(predicate)?;
         let columns =
             collect_columns(predicate.orig_expr()).iter().map(|column| column.index()).sorted().collect_vec();
-        let field = |&column: &usize| {
-            (
-                predicate.schema().field(column).name().clone(),
-                scan.stored_column(column).physical.data_type().clone(),
-            )
-        };
+        let field = |&column: &usize| (predicate.schema().field(column).name().clone(), stored_type(column));
         let fields = columns.iter().map(field).collect_vec();
         let listed = predicate.literal_guarantees().iter().filter(|listed| listed.guarantee == Guarantee::In);
         let required = listed.filter_map(|listed| {

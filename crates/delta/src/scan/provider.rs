@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::project_schema;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::datasource::physical_plan::wrap_partition_type_in_dict;
 use datafusion::error::Result as DataFusionResult;
 use datafusion::logical_expr::dml::InsertOp;
@@ -16,19 +13,17 @@ use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::conjunction_opt;
 use insert_new_common::nodes::Plan;
-use insert_new_common::rows::MAX_BATCH_ROWS;
 use insert_new_common::{Result, invalid};
-use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::exec::DeltaScanExec;
 use super::file_scan::{FileRows, FileScan, ScanFile};
+use super::partitions::{in_partitions, is_partition_filter};
+use super::positions::RowColumn;
 use super::predicate::PredicateFilter;
+use super::pushdown::{PushedPredicate, scan_partitions};
 use crate::log::{Snapshot, Table};
-use crate::metadata::{TableMetadata, parse_partition_values, with_views};
-
-/// Below this many files, and `repartition_file_min_size` bytes, another partition does not pay.
-const FILES_PER_PARTITION: usize = 16;
+use crate::metadata::{TableMetadata, with_views};
 
 #[derive(Debug)]
 pub struct DeltaTableProvider {
@@ -37,13 +32,15 @@ pub struct DeltaTableProvider {
     columns: Mutex<Arc<FileScan>>,
     /// The files and what `EXPLAIN` calls them. `None` follows the table from statement to statement.
     fixed: Option<(Vec<ScanFile>, String)>,
+    /// Whether `columns` stays as it is when the table's schema changes.
+    keeps_columns: bool,
 }
 
 impl DeltaTableProvider {
     /// The table as a catalog holds it: each statement sees its latest version.
     pub async fn latest(table: &Arc<Table>, session: &dyn Session) -> Result<Self> {
         let columns = query_scan(table, &table.snapshot(session).await?.metadata, session);
-        Ok(Self { table: Arc::clone(table), columns: columns.into(), fixed: None })
+        Ok(Self { table: Arc::clone(table), columns: columns.into(), fixed: None, keeps_columns: false })
     }
 
     /// The table at `version`. If its files are gone, the error names log clean-up or VACUUM as the cause.
@@ -56,7 +53,31 @@ impl DeltaTableProvider {
     }
 
     pub(crate) fn of_files(columns: Arc<FileScan>, files: Vec<ScanFile>, source: String) -> Self {
-        Self { table: Arc::clone(&columns.table), columns: columns.into(), fixed: Some((files, source)) }
+        Self {
+            table: Arc::clone(&columns.table),
+            columns: columns.into(),
+            fixed: Some((files, source)),
+            keeps_columns: true,
+        }
+    }
+
+    /// Some rows of `snapshot`, with the columns that say where each is stored.
+    pub fn of_rows(
+        table: &Arc<Table>,
+        snapshot: &Snapshot,
+        files: Vec<ScanFile>,
+        session: &dyn Session,
+    ) -> Self {
+        let scan = query_scan(table, &snapshot.metadata, session);
+        let scan = scan.with_row_columns(&[RowColumn::File, RowColumn::Position, RowColumn::Id]);
+        Self::of_files(scan, files, format!("version={}", snapshot.version))
+    }
+
+    /// A copy for a plan that may outlive its statement, as a view does. A plan knows columns by their positions,
+    /// so the copy keeps its columns, and finds them by name in each later version.
+    pub fn with_fixed_columns(&self) -> Self {
+        let columns = Arc::clone(&self.columns.lock()).into();
+        Self { table: Arc::clone(&self.table), columns, fixed: self.fixed.clone(), keeps_columns: true }
     }
 
     pub fn is_latest(&self) -> bool {
@@ -66,11 +87,17 @@ impl DeltaTableProvider {
     /// Updates the schema to that of the statement's snapshot, and returns the snapshot.
     pub async fn refresh(&self, session: &dyn Session) -> Result<Arc<Snapshot>> {
         let snapshot = self.table.snapshot(session).await?;
-        *self.columns.lock() = query_scan(&self.table, &snapshot.metadata, session);
+        if !self.keeps_columns {
+            *self.columns.lock() = query_scan(&self.table, &snapshot.metadata, session);
+        }
         Ok(snapshot)
     }
 
-    async fn files(&self, session: &dyn Session) -> Result<(Arc<FileScan>, Vec<ScanFile>, String)> {
+    async fn files(
+        &self,
+        session: &dyn Session,
+        read: Option<&Vec<usize>>,
+    ) -> Result<(Arc<FileScan>, Vec<ScanFile>, String)> {
         let planned = Arc::clone(&self.columns.lock());
         if let Some((files, source)) = self.fixed.clone() {
             return Ok((planned, files, source));
@@ -79,7 +106,25 @@ impl DeltaTableProvider {
         let columns = FileScan::with_schema(&self.table, &snapshot.metadata, planned.schema());
         let now = &snapshot.metadata;
         let then = &planned.metadata;
-        if now.columns != then.columns || now.partition_columns != then.partition_columns {
+        let is_lost = |&column: &usize| {
+            let planned = &then.columns[column];
+            let now = now.columns.find(planned.name()).map(|(_, field)| field);
+            now.is_none_or(|now| {
+                now.data_type() != planned.data_type() || now.is_nullable() != planned.is_nullable()
+            })
+        };
+        let lost = read
+            .map_or_else(|| (0..then.columns.len()).find(is_lost), |read| read.iter().copied().find(is_lost));
+        if let Some(column) = lost.filter(|_| self.keeps_columns) {
+            return Err(invalid!(
+                "'{}' no longer has the column {} as it was when this view or plan was made; make that again",
+                self.table,
+                then.columns[column].name()
+            ));
+        }
+        if (now.columns != then.columns && !self.keeps_columns)
+            || now.partition_names() != then.partition_names()
+        {
             return Err(self.table.changed("another writer changed its schema", None));
         }
         let (files, source) = files_of(&snapshot);
@@ -103,60 +148,6 @@ fn query_scan(table: &Arc<Table>, metadata: &Arc<TableMetadata>, session: &dyn S
     };
     let fields: Fields = metadata.columns.iter().enumerate().map(field).collect();
     FileScan::with_schema(table, metadata, Arc::new(Schema::new(fields)))
-}
-
-/// Whether `filter` can be evaluated from partition values alone.
-fn is_partition_filter(filter: &Expr, metadata: &TableMetadata) -> bool {
-    let needs_more = |expr: &Expr| {
-        Ok(match expr {
-            Expr::Column(column) => !metadata.partition_names().contains(&&column.name),
-            Expr::ScalarSubquery(_)
-            | Expr::InSubquery(_)
-            | Expr::Exists(_)
-            | Expr::OuterReferenceColumn(..)
-            | Expr::Placeholder(_)
-            | Expr::ScalarVariable(..) => true,
-            other => other.is_volatile_node(),
-        })
-    };
-    filter.any_column_refs() && matches!(filter.exists(needs_more), Ok(false))
-}
-
-/// For each of `files`, whether its partition values pass `filter`.
-fn in_partitions(
-    columns: &FileScan,
-    files: &[ScanFile],
-    filter: Expr,
-    session: &dyn Session,
-) -> Result<Vec<bool>> {
-    let schema = columns.schema();
-    let partitions =
-        (0..schema.fields.len()).filter(|&at| columns.stored_column(at).is_partition).collect_vec();
-    let schema = Arc::new(schema.project(&partitions)?);
-    let filter = session.create_physical_expr(filter, &Arc::clone(&schema).try_into()?)?;
-    let mut passes = Vec::new();
-    // In chunks, since a partition column's dictionary holds only so many values.
-    for files in files.chunks(MAX_BATCH_ROWS) {
-        let values = |(&at, field): (&usize, &FieldRef)| {
-            let name = columns.stored_column(at).physical.name();
-            let values = parse_partition_values(
-                files.iter().map(|part| part.file.add.partition_text(name)),
-                field.data_type(),
-            );
-            values.map_err(|error| {
-                columns
-                    .table
-                    .damaged(format!("a partition value of {} cannot be read ({error})", field.name()))
-            })
-        };
-        let values = RecordBatch::try_new(
-            Arc::clone(&schema),
-            partitions.iter().zip(&schema.fields).map(values).try_collect()?,
-        )?;
-        let result = cast(&filter.evaluate(&values)?.into_array(files.len())?, &DataType::Boolean)?;
-        passes.extend(result.as_boolean().iter().map(|passes| passes == Some(true)));
-    }
-    Ok(passes)
 }
 
 fn keep(files: &mut Vec<ScanFile>, wanted: Vec<bool>) {
@@ -193,7 +184,7 @@ impl TableProvider for DeltaTableProvider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> DataFusionResult<Plan> {
-        let (columns, mut files, source) = self.files(session).await?;
+        let (columns, mut files, source) = self.files(session, projection).await?;
         let (exact, inexact): (Vec<_>, Vec<_>) =
             filters.iter().cloned().partition(|filter| is_partition_filter(filter, &columns.metadata));
         if let Some(filter) = conjunction(exact) {
@@ -208,7 +199,8 @@ impl TableProvider for DeltaTableProvider {
         let predicate = conjunction_opt(
             inexact.iter().filter_map(|filter| session.create_physical_expr(filter.clone(), &schema).ok()),
         );
-        if let Some(filter) = predicate.as_ref().and_then(|predicate| PredicateFilter::new(&scan, predicate))
+        if let Some(filter) =
+            predicate.as_ref().and_then(|predicate| PredicateFilter::for_scan(&scan, predicate))
         {
             let wanted = scan.may_match(files.iter().map(|part| &part.file), &filter);
             keep(&mut files, wanted);
@@ -225,10 +217,10 @@ impl TableProvider for DeltaTableProvider {
         }
 
         let bytes: u64 = files.iter().map(|part| part.file.size()).sum();
-        let min_bytes = session.config_options().optimizer.repartition_file_min_size.max(1);
-        let worthwhile = (bytes as usize).div_ceil(min_bytes).max(files.len().div_ceil(FILES_PER_PARTITION));
-        let partitions = worthwhile.clamp(1, session.config().target_partitions());
-        Ok(Arc::new(DeltaScanExec::new(scan, files, source, partitions).with_predicate(predicate)))
+        let partitions = scan_partitions(session.config_options(), files.len(), bytes);
+        Ok(Arc::new(
+            DeltaScanExec::new(scan, files, source, partitions).with_predicate(PushedPredicate(predicate)),
+        ))
     }
 
     async fn insert_into(&self, _: &dyn Session, _: Plan, _: InsertOp) -> DataFusionResult<Plan> {

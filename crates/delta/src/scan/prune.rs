@@ -12,6 +12,7 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use insert_new_common::keys::{KeyColumn, KeyValue};
 use itertools::Itertools;
 
+use super::calendar::is_ancient;
 use super::filter::ScanFilter;
 use crate::log::ValueRange;
 
@@ -22,6 +23,8 @@ pub(crate) struct Leaf<'a> {
     /// The column as this file has it, which may be narrower than the table's.
     pub field: &'a Field,
     pub table_type: &'a DataType,
+    /// Whether its values, and so its statistics, are in Spark's legacy calendar.
+    pub is_legacy: bool,
 }
 
 /// The statistics of one column for consecutive row ranges: a row group, or its pages.
@@ -98,14 +101,17 @@ impl Pruner<'_> {
         let chunk = self.metadata.row_group(group).column(leaf.index);
         let ordered = match chunk.column_type() {
             PhysicalType::INT96 => false,
-            // Old writers compared these as signed bytes.
-            PhysicalType::BYTE_ARRAY | PhysicalType::FIXED_LEN_BYTE_ARRAY => {
+            // Old writers compared bytes and unsigned integers as signed.
+            physical
+                if matches!(physical, PhysicalType::BYTE_ARRAY | PhysicalType::FIXED_LEN_BYTE_ARRAY)
+                    || leaf.field.data_type().is_unsigned_integer() =>
+            {
                 matches!(
                     file.column_order(leaf.index),
                     ColumnOrder::TYPE_DEFINED_ORDER(SortOrder::SIGNED | SortOrder::UNSIGNED)
                 ) && !chunk.statistics()?.is_min_max_deprecated()
             }
-            _ => !leaf.field.data_type().is_unsigned_integer(),
+            _ => true,
         };
         let converter =
             StatisticsConverter::from_column_index(leaf.index, leaf.field, file.schema_descr()).ok()?;
@@ -122,16 +128,13 @@ impl Containers {
         nulls: UInt64Array,
     ) -> Option<Self> {
         let canonical = |ends: ArrayRef| KeyColumn::new(&cast(&ends, leaf.table_type).ok()?).ok();
+        let (mins, maxes) = (canonical(mins)?, canonical(maxes)?);
+        let is_sound =
+            !leaf.is_legacy || (0..mins.len()).all(|at| !is_ancient(mins.value(at), leaf.table_type));
         let complete =
             first_rows.first() == Some(&0) && [mins.len(), maxes.len(), nulls.len()] == [first_rows.len(); 3];
         let is_float = leaf.table_type.is_floating();
-        complete.then_some(Self {
-            first_rows,
-            mins: canonical(mins)?,
-            maxes: canonical(maxes)?,
-            nulls,
-            is_float,
-        })
+        (complete && is_sound).then_some(Self { first_rows, mins, maxes, nulls, is_float })
     }
 
     /// The value range of the row group or page that holds `row`.
@@ -152,6 +155,7 @@ impl Leaf<'_> {
     pub fn suits_bloom_filter(&self) -> bool {
         use DataType::*;
         self.field.data_type() == self.table_type
+            && !self.is_legacy
             && matches!(self.table_type, Int8 | Int16 | Int32 | Int64 | Date32 | Utf8View | BinaryView)
     }
 

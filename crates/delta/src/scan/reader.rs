@@ -1,45 +1,43 @@
-//! Opens a data file, cuts the rows that are needed into splits, and reads each.
+//! Opens a data file, cuts the rows that are needed into splits, and reads each as the table's columns.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array, new_null_array};
 use arrow::compute::take;
-use arrow::datatypes::{Field, FieldRef};
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::object_store;
-use datafusion::parquet::arrow::arrow_reader::{
-    ArrowReaderBuilder, ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection,
-};
-use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use datafusion::object_store::path::Path;
+use datafusion::parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
-use futures::stream::{self, BoxStream};
+use datafusion::parquet::file::metadata::PageIndexPolicy;
+use futures::stream;
 use futures::{StreamExt, TryStreamExt};
 use insert_new_common::memory::MemoryShare;
 use insert_new_common::spill::Batches;
-use insert_new_common::{Error, Result, find_cause};
+use insert_new_common::{Error, Result, find_cause, tasks};
 use itertools::{Itertools, izip};
 
 use super::adapt::Adapter;
 use super::file_bytes::FileBytes;
 use super::file_scan::{FileRows, FileScan, ScanFile};
 use super::filter::ScanFilter;
-use super::prune::{Leaf, Pruner};
+use super::padding::{UnpaddedFilter, unpadded};
+use super::parquet_file::{ParquetFile, Pruning, RowGroupPart};
 use crate::log::{DataFile, StoredColumn, reader_metadata};
-use crate::metadata::{as_view, parse_partition_values};
+use crate::metadata::{FEED_COLUMNS, all_fields, as_view, parse_partition_values};
 
-const BATCH_ROWS: usize = 8192;
-/// Larger row groups are read in parts, where the file has a page index.
-const SPLIT_BYTES: usize = 32 << 20;
-/// With more values than this, a false positive is all but certain.
-const MAX_VALUES_FOR_BLOOM_FILTERS: usize = 1024;
+/// Footers that are fetched ahead of the reader.
+const FILES_AHEAD: usize = 8;
 
 /// A data file whose footer has been read.
 #[derive(Debug)]
 pub struct OpenFile {
     scan: Arc<FileScan>,
     file: Arc<DataFile>,
-    bytes: FileBytes,
-    parquet: ArrowReaderMetadata,
+    path: Path,
+    parquet: ParquetFile,
     adapter: Adapter,
     /// For each column of the scan, its top-level field in this file.
     fields: Vec<Option<usize>>,
@@ -49,9 +47,7 @@ pub struct OpenFile {
 #[derive(Debug)]
 pub struct ScanSplit {
     file: Arc<OpenFile>,
-    group: usize,
-    rows: RowSelection,
-    batch_rows: usize,
+    part: RowGroupPart,
     /// About how many bytes reading it holds in memory.
     pub bytes: usize,
 }
@@ -69,10 +65,12 @@ impl FileScan {
         };
         let open = self.open(&part.file).await?;
         match part.rows {
-            FileRows::Within(bytes) => open
-                .splits_within(bytes, filter.as_deref(), &deleted)
-                .await
-                .map_err(|error| self.read_error(&part.file, error)),
+            FileRows::Within(bytes) => {
+                let filter = filter.as_deref().map(|inner| UnpaddedFilter { inner, padded: &self.padded });
+                let splits =
+                    open.splits_within(bytes, filter.as_ref().map(|filter| filter as _), &deleted).await;
+                splits.map_err(|error| self.read_error(&part.file, error))
+            }
             FileRows::At(rows) => Ok(open.splits_at(&rows, &deleted)),
             FileRows::DeletedBy(vector) => {
                 let rows = self.table.deleted_rows(vector).await?.into_iter().map(|row| row..row + 1);
@@ -81,24 +79,37 @@ impl FileScan {
         }
     }
 
+    /// The rows of `files`, one file after another.
+    pub fn read_in_order(self: Arc<Self>, files: Vec<ScanFile>) -> Batches {
+        let splits = stream::iter(files)
+            .map(move |part| tasks::join(SpawnedTask::spawn(Arc::clone(&self).splits(part, None))));
+        let splits = splits.buffered(FILES_AHEAD);
+        splits.map_ok(|splits| stream::iter(splits).map(ScanSplit::read).try_flatten()).try_flatten().boxed()
+    }
+
     pub async fn open(self: &Arc<Self>, file: &Arc<DataFile>) -> Result<Arc<OpenFile>> {
         let path = self.table.file_path(&file.add.path)?;
-        let opened = FileBytes::open(Arc::clone(&self.table.store.objects), path, file.add.size).await;
-        let (bytes, footer) = opened.map_err(|error| self.read_error(file, error))?;
+        let opened = async {
+            let store = Arc::clone(&self.table.store.objects);
+            let mut bytes = FileBytes::open_logged(store, path.clone(), file.add.size).await?;
+            bytes.footer(PageIndexPolicy::Optional).await.map(|footer| (bytes, footer))
+        };
+        let (bytes, footer) = opened.await.map_err(|error| self.read_error(file, error))?;
         let viewed =
             |field: &FieldRef| Field::clone(field).with_data_type(as_view(field.data_type().clone())).into();
         let parquet = reader_metadata(footer, viewed).map_err(|error| self.read_error(file, error))?;
-        let adapter = Adapter::for_files_of(&self.metadata);
+        let adapter = Adapter::for_file(&self.metadata, parquet.metadata().file_metadata());
         let field = |column: &StoredColumn| {
             let is_constant =
                 column.is_partition || file.add.partition_values.contains_key(column.physical.name());
             adapter.find(&parquet.schema().fields, &column.physical).filter(|_| !is_constant)
         };
-        let fields = self.columns.iter().map(field).collect();
+        let fields = self.columns.iter().map(field).collect_vec();
+        let parquet = ParquetFile::new(bytes, parquet, fields.iter().flatten().copied());
         Ok(Arc::new(OpenFile {
             scan: Arc::clone(self),
             file: Arc::clone(file),
-            bytes,
+            path,
             parquet,
             adapter,
             fields,
@@ -121,7 +132,24 @@ impl FileScan {
 impl OpenFile {
     /// All rows, even those that a deletion vector hides.
     pub fn count(&self) -> u64 {
-        self.row_groups().map(|(_, rows)| rows.end - rows.start).sum()
+        self.parquet.count()
+    }
+
+    /// Whether it holds a column or a field that has been dropped. Only a table that maps its columns can drop one.
+    pub fn has_dropped_columns(&self) -> bool {
+        let metadata = &self.scan.metadata;
+        let known = all_fields(&metadata.physical).into_iter().map(Field::name);
+        let known = known.chain(metadata.properties.row_id_columns.iter().flatten()).collect_vec();
+        // Writers name the parts of arrays and maps as they like.
+        let is_dropped = |field: &FieldRef| !known.contains(&field.name()) && field.name() != FEED_COLUMNS[0];
+        let fields = &self.parquet.metadata.schema().fields;
+        let structs = all_fields(fields)
+            .into_iter()
+            .filter(|field| field.metadata().contains_key(PARQUET_FIELD_ID_META_KEY));
+        let nested = structs.filter_map(|field| {
+            if let DataType::Struct(nested) = field.data_type() { Some(nested) } else { None }
+        });
+        metadata.maps_columns() && nested.chain([fields]).flatten().any(is_dropped)
     }
 
     /// The error for a file that gave fewer rows than [`count`](Self::count).
@@ -131,146 +159,40 @@ impl OpenFile {
             .damaged(format!("its data file {} lacks rows that its footer counts", self.file.add.path))
     }
 
-    /// Each row group's number, and the positions of its rows.
-    fn row_groups(&self) -> impl Iterator<Item = (usize, Range<u64>)> {
-        let rows = self.parquet.metadata().row_groups().iter().scan(0, |end, group| {
-            let start = std::mem::replace(end, *end + group.num_rows() as u64);
-            Some(start..*end)
-        });
-        rows.enumerate()
-    }
-
     async fn splits_within(
         self: &Arc<Self>,
         bytes: Range<u64>,
         filter: Option<&dyn ScanFilter>,
         deleted: &[u64],
     ) -> ParquetResult<Vec<ScanSplit>> {
-        let all_rows = u128::from(self.count());
-        let leaves = filter.map(|filter| self.leaves(filter)).unwrap_or_default();
-        let pruning = filter.map(|filter| {
-            let pruner = Pruner { metadata: self.parquet.metadata(), leaves: &leaves, filter };
-            (pruner, self.file.bounds(&self.scan.filtered_columns(filter)))
+        let logged = filter.map(|filter| self.file.bounds(&self.scan.filtered_columns(filter)));
+        let column =
+            |&column: &usize| Some((self.fields[column]?, self.scan.columns[column].physical.data_type()));
+        let pruning = filter.zip(logged.as_ref()).map(|(filter, logged)| Pruning {
+            filter,
+            columns: filter.columns().iter().map(column).collect(),
+            known: logged.ranges(),
         });
-        let mut splits = Vec::new();
-        for (group, rows) in self.row_groups().collect_vec() {
-            let first_byte = || (u128::from(rows.start) * u128::from(self.file.size()) / all_rows) as u64;
-            if rows.is_empty() || !bytes.contains(&first_byte()) {
-                continue;
-            }
-            let mut selection = live_rows(deleted, &rows);
-            if let Some((pruner, logged)) = &pruning {
-                let needed = pruner.rows_to_read(group, &logged.ranges());
-                if needed.is_empty() || !self.passes_bloom_filters(group, &leaves, pruner.filter).await? {
-                    continue;
-                }
-                let needed = RowSelection::from_consecutive_ranges(
-                    needed.into_iter(),
-                    (rows.end - rows.start) as usize,
-                );
-                selection = needed.intersection(&selection);
-            }
-            splits.extend(self.split(group, selection));
-        }
-        Ok(splits)
+        Ok(self.splits(self.parquet.parts_within(bytes, pruning, deleted).await?))
     }
 
     /// The splits that give the `wanted` row positions less the `deleted` ones, in order. Both are ascending.
     pub fn splits_at(self: &Arc<Self>, wanted: &[Range<u64>], deleted: &[u64]) -> Vec<ScanSplit> {
-        let mut splits = Vec::new();
-        for (group, rows) in self.row_groups() {
-            let from_first = &wanted[wanted.partition_point(|range| range.end <= rows.start)..];
-            let within = from_first.iter().take_while(|range| range.start < rows.end).map(|range| {
-                range.start.saturating_sub(rows.start) as usize
-                    ..(range.end.min(rows.end) - rows.start) as usize
-            });
-            let selection = RowSelection::from_consecutive_ranges(within, (rows.end - rows.start) as usize);
-            if selection.selects_any() {
-                splits.extend(self.split(group, selection.intersection(&live_rows(deleted, &rows))));
-            }
-        }
-        // String views keep their pages in memory, so use smaller batches where the rows are scattered.
-        for split in &mut splits {
-            let from_first = split.rows.iter().skip_while(|selector| selector.skip).collect_vec();
-            let spanned = from_first.iter().rev().skip_while(|selector| selector.skip).map(|s| s.row_count);
-            split.batch_rows = (BATCH_ROWS * split.rows.row_count()).div_ceil(spanned.sum());
-        }
-        splits
+        self.splits(self.parquet.parts_at(wanted, deleted))
     }
 
-    fn leaves(&self, filter: &dyn ScanFilter) -> Vec<Option<Leaf<'_>>> {
-        let schema = self.parquet.parquet_schema();
-        let leaf = |&column: &usize| {
-            let root = self.fields[column]?;
-            let field = self.parquet.schema().field(root);
-            let index = (0..schema.num_columns()).find(|&leaf| schema.get_column_root_idx(leaf) == root)?;
-            let table_type = self.scan.columns[column].physical.data_type();
-            (!field.data_type().is_nested()).then_some(Leaf { index, field, table_type })
-        };
-        filter.columns().iter().map(leaf).collect()
+    fn splits(self: &Arc<Self>, parts: Vec<RowGroupPart>) -> Vec<ScanSplit> {
+        parts.into_iter().map(|part| ScanSplit { file: Arc::clone(self), bytes: part.bytes, part }).collect()
     }
 
-    async fn passes_bloom_filters(
-        &self,
-        group: usize,
-        leaves: &[Option<Leaf<'_>>],
-        filter: &dyn ScanFilter,
-    ) -> ParquetResult<bool> {
-        for (first, values) in filter.required_values() {
-            if values.len() > MAX_VALUES_FOR_BLOOM_FILTERS {
-                continue;
-            }
-            let mut rows = (0..values.len()).collect_vec();
-            for (leaf, values) in leaves[first..].iter().zip(&values.columns) {
-                if let Some(leaf) = leaf.as_ref().filter(|leaf| leaf.suits_bloom_filter())
-                    && let Some(bloom) =
-                        self.builder().get_row_group_column_bloom_filter(group, leaf.index).await?
-                {
-                    rows.retain(|&row| leaf.passes(&bloom, values.value(row)));
-                }
-            }
-            if rows.is_empty() {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    }
-
-    fn split(self: &Arc<Self>, group: usize, mut selection: RowSelection) -> Vec<ScanSplit> {
-        let footer = self.parquet.metadata();
-        let mask = self.mask();
-        let chunks = footer.row_group(group).columns().iter().enumerate();
-        let bytes: usize = chunks
-            .filter(|(leaf, _)| mask.leaf_included(*leaf))
-            .map(|(_, chunk)| chunk.compressed_size() as usize)
-            .sum();
-        let rows = footer.row_group(group).num_rows() as usize;
-        let parts = if footer.offset_index().is_some() { bytes.div_ceil(SPLIT_BYTES).max(1) } else { 1 };
-        let split = |start: usize| {
-            let before = RowSelection::from_consecutive_ranges(std::iter::empty::<Range<usize>>(), start);
-            let part = selection.split_off(rows.div_ceil(parts));
-            let rows = before.iter().chain(part.iter()).copied().collect();
-            ScanSplit { file: Arc::clone(self), group, rows, batch_rows: BATCH_ROWS, bytes: bytes / parts }
-        };
-        (0..rows).step_by(rows.div_ceil(parts)).map(split).filter(|split| split.rows.selects_any()).collect()
-    }
-
-    fn builder(&self) -> ParquetRecordBatchStreamBuilder<FileBytes> {
-        ParquetRecordBatchStreamBuilder::new_with_metadata(self.bytes.clone(), self.parquet.clone())
-    }
-
-    fn mask(&self) -> ProjectionMask {
-        ProjectionMask::roots(self.parquet.parquet_schema(), self.fields.iter().flatten().copied())
-    }
-
-    /// The scan's columns, in its types, from what the file gave.
-    fn assemble(&self, read: &RecordBatch) -> ParquetResult<RecordBatch> {
+    /// The scan's columns, in its types, from what the file gave. Only a scan with row columns needs `positions`.
+    fn assemble(&self, read: &RecordBatch, positions: &[i64]) -> ParquetResult<RecordBatch> {
         let rows = read.num_rows();
         let schema = self.scan.schema();
-        let roots = self.fields.iter().flatten().sorted().collect_vec();
+        let roots = self.parquet.roots();
         let column = |(stored, field, root): (&StoredColumn, &FieldRef, &Option<usize>)| match root {
             Some(root) => {
-                let array = read.column(roots.partition_point(|other| *other < root));
+                let array = read.column(roots.partition_point(|other| other < root));
                 self.adapter.adapt(array, stored.physical.data_type(), field.data_type())
             }
             None => match self.file.add.partition_text(stored.physical.name()) {
@@ -283,7 +205,12 @@ impl OpenFile {
                 None => Ok(new_null_array(field.data_type(), rows)),
             },
         };
-        let columns = izip!(&self.scan.columns, &schema.fields, &self.fields).map(column).try_collect()?;
+        let mut columns: Vec<_> =
+            izip!(&self.scan.columns, &schema.fields, &self.fields).map(column).try_collect()?;
+        for &(at, column) in &self.scan.row_columns {
+            columns[at] = column.values(&self.file, positions, &columns[at]);
+        }
+        self.scan.padded.iter().for_each(|&at| columns[at] = unpadded(&columns[at]));
         Ok(RecordBatch::try_new_with_options(
             schema,
             columns,
@@ -298,30 +225,36 @@ impl ScanSplit {
     }
 
     pub fn rows(&self) -> usize {
-        self.rows.row_count()
+        self.part.rows.row_count()
     }
 
     /// The row positions that it reads.
     pub fn positions(&self) -> impl Iterator<Item = Range<u64>> {
-        let mut next = self.file.row_groups().nth(self.group).map_or(0, |(_, rows)| rows.start);
-        self.rows.iter().filter_map(move |selector| {
-            next += selector.row_count as u64;
-            (!selector.skip).then(|| next - selector.row_count as u64..next)
-        })
+        self.file.parquet.positions(&self.part)
     }
 
     /// These rows' proportional share of the file's size.
     pub fn stored_bytes(&self) -> u64 {
-        let all = self.file.parquet.metadata().file_metadata().num_rows().max(1);
+        let all = self.file.parquet.metadata.metadata().file_metadata().num_rows().max(1);
         (self.file.file.size() as f64 * self.rows() as f64 / all as f64) as u64
     }
 
     pub fn read(self) -> Result<Batches> {
         let open = Arc::clone(&self.file);
-        let batches = self.batches().map_err(|error| open.scan.read_error(&open.file, error))?;
+        let ranges =
+            if open.scan.row_columns.is_empty() { Vec::new() } else { self.positions().collect_vec() };
+        let mut positions = ranges.into_iter().flatten().map(u64::cast_signed);
+        // A local file that fails to open is fetched like any other, to get the store's error.
+        let on_disk = open.scan.table.store.open_on_disk(&open.path);
+        let batches = open
+            .parquet
+            .batches(self.part, on_disk)
+            .map_err(|error| open.scan.read_error(&open.file, error))?;
         let assemble = move |read: ParquetResult<RecordBatch>| {
-            read.and_then(|read| open.assemble(&read))
-                .map_err(|error| open.scan.read_error(&open.file, error))
+            read.and_then(|read| {
+                open.assemble(&read, &positions.by_ref().take(read.num_rows()).collect_vec())
+            })
+            .map_err(|error| open.scan.read_error(&open.file, error))
         };
         Ok(batches.map(assemble).boxed())
     }
@@ -330,35 +263,4 @@ impl ScanSplit {
     pub fn read_within(self, memory: &MemoryShare) -> Result<Batches> {
         Ok(memory.require(self.bytes)?.hold_for(self.read()?))
     }
-
-    fn batches(self) -> ParquetResult<BoxStream<'static, ParquetResult<RecordBatch>>> {
-        let open = Arc::clone(&self.file);
-        // From a local disk, decode each page as it is read, while it is in the CPU cache. Otherwise
-        // fetch all pages first, also if a local file fails to open, to get the store's error.
-        match open.scan.table.store.open_on_disk(open.bytes.path()) {
-            Some(file) => {
-                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, open.parquet.clone());
-                Ok(stream::iter(self.narrow(builder).build()?).err_into().boxed())
-            }
-            None => Ok(self.narrow(open.builder()).build()?.boxed()),
-        }
-    }
-
-    fn narrow<T>(self, builder: ArrowReaderBuilder<T>) -> ArrowReaderBuilder<T> {
-        builder
-            .with_projection(self.file.mask())
-            .with_batch_size(self.batch_rows)
-            .with_row_groups(vec![self.group])
-            .with_row_selection(self.rows)
-    }
-}
-
-/// The rows of a row group that no deletion vector hides.
-fn live_rows(deleted: &[u64], group: &Range<u64>) -> RowSelection {
-    let rows = (group.end - group.start) as usize;
-    let from_first = &deleted[deleted.partition_point(|&row| row < group.start)..];
-    let deleted = from_first.iter().map(|row| (row - group.start) as usize).take_while(|&row| row < rows);
-    let mut next = 0;
-    let gaps = deleted.chain([rows]).map(|row| std::mem::replace(&mut next, row + 1)..row);
-    RowSelection::from_consecutive_ranges(gaps, rows)
 }

@@ -36,7 +36,7 @@ impl Store {
         }
     }
 
-    /// Connects as delta-rs would, from `options` and then the environment.
+    /// Connects from `options`, which are named as in delta-rs, and then the environment.
     pub fn connect(url: &Url, options: &BTreeMap<String, String>) -> Result<Arc<dyn ObjectStore>> {
         let scheme = url.scheme();
         let factory = Url::parse(&format!("{scheme}://"))
@@ -55,7 +55,12 @@ impl Store {
         };
         let config = StorageConfig::parse_options(options).map_err(unusable)?;
         check_names(scheme, &config)?;
-        let (store, _) = factory.parse_url_opts(url, &config).map_err(unusable)?;
+        let store = match scheme {
+            #[cfg(feature = "s3")]
+            "s3" | "s3a" => super::s3::connect(url, &config),
+            _ => factory.parse_url_opts(url, &config).map(|(store, _)| store),
+        };
+        let store = store.map_err(unusable)?;
         Ok(Arc::new(Redacted::new(store, secrets)))
     }
 

@@ -6,6 +6,8 @@ mod location;
 mod options;
 mod redacted;
 mod root;
+#[cfg(feature = "s3")]
+mod s3;
 mod upload;
 
 pub use self::connection::Store;

@@ -4,7 +4,7 @@
 use deltalake::logstore::StorageConfig;
 use insert_new_common::{Result, invalid};
 
-/// Read by delta-rs itself, for credentials and connections.
+/// delta-rs's options for credentials and connections, which object_store does not know.
 const AWS_PREFIXES: [&str; 7] = [
     "aws_profile",
     "aws_iam_role_",

@@ -114,14 +114,15 @@ impl Transaction {
         let table = Arc::clone(&self.staging.table);
         match (result, self.in_doubt) {
             (Ok(Ending::Committed(version, changes)), _) => {
-                self.clean_up(&changes.adds.iter().map(|(add, _)| add).collect_vec()).await;
+                self.clean_up(&changes.staged().collect_vec()).await;
                 table.checkpoint(&changes.metadata, version, &self.notices).await;
                 let earlier = operation.snapshot();
-                if let Some(notice) = changes
-                    .metadata
-                    .protocol_notice(&table, earlier.as_ref().map(|earlier| &*earlier.metadata))
-                {
+                let earlier = earlier.as_ref().map(|earlier| &*earlier.metadata);
+                if let Some(notice) = changes.metadata.protocol_notice(&table, earlier) {
                     self.notices.warn(NoticeKind::Protocol, notice);
+                }
+                if let Some(notice) = changes.metadata.names_notice(&table, earlier) {
+                    self.notices.warn(NoticeKind::Compatibility, notice);
                 }
                 Ok(CommitOutcome { version: Some(version), attempts: self.attempts })
             }
@@ -169,7 +170,7 @@ impl Transaction {
             self.attempts += 1;
             // Not under the cancellation's guard: once the PUT is sent, we must learn how it ended.
             match table.publish(&file, &mut Backoff::new(self.timeout, cancellation.clone())).await? {
-                PublishResult::Committed => return Ok(Ending::Committed(version, ready)),
+                PublishResult::Committed => return Ok(Ending::Committed(version, Box::new(ready))),
                 PublishResult::Lost => {}
                 PublishResult::Untraceable if operation.is_idempotent() => {
                     self.in_doubt = Some((version, rows_added(&ready)))
@@ -207,7 +208,7 @@ impl Transaction {
     ) -> Result<Option<Changes>> {
         let table = Arc::clone(&self.staging.table);
         for round in self.attempts.. {
-            let Some(Changes { adds, .. }) = &changes else { break };
+            let Some(ready) = &changes else { break };
             if round >= STARVING_ROUNDS && backoff.elapsed() >= STARVING_TIME {
                 self.lease.claim(self.longest_round).await;
             }
@@ -228,7 +229,7 @@ impl Transaction {
             let Some(latest) = latest else { break };
             latest.metadata.require_writable(&table)?;
             let started = Instant::now();
-            let staged = adds.iter().map(|(add, _)| add.path.clone()).collect();
+            let staged = ready.staged().map(|add| add.path.clone()).collect();
             let vanished = self.staging.vanished(staged, self.started_at, &latest).await?;
 
             let took_work = operation.rebase(&latest, vanished).await?;
@@ -262,7 +263,7 @@ impl Transaction {
 }
 
 enum Ending {
-    Committed(u64, Changes),
+    Committed(u64, Box<Changes>),
     NothingToDo,
     /// The version in doubt, and why.
     Unknown(u64, String),

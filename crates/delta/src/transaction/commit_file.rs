@@ -17,8 +17,37 @@ pub struct Changes {
     pub metadata: Arc<TableMetadata>,
     /// Staged files, each with its number of rows.
     pub adds: Vec<(Add, u64)>,
+    /// Files that the table has or had, which return as they were or with another deletion vector.
+    pub returning: Vec<(Add, u64)>,
     pub removes: Vec<Remove>,
+    /// Staged change files.
+    pub change_files: Vec<Add>,
+    /// Staged files of deletion vectors. Only their paths are set.
+    pub vector_files: Vec<Add>,
+    /// Metadata domains to set or, without a configuration, to remove.
+    pub domains: Vec<(&'static str, Option<String>)>,
     pub info: CommitInfo,
+}
+
+impl Changes {
+    /// A commit that as yet has no files.
+    pub fn new(metadata: Arc<TableMetadata>, info: CommitInfo) -> Self {
+        Self {
+            metadata,
+            adds: Vec::new(),
+            returning: Vec::new(),
+            removes: Vec::new(),
+            change_files: Vec::new(),
+            vector_files: Vec::new(),
+            domains: Vec::new(),
+            info,
+        }
+    }
+
+    /// Every file that was written for it.
+    pub(crate) fn staged(&self) -> impl Iterator<Item = &Add> {
+        self.adds.iter().map(|(add, _)| add).chain(&self.change_files).chain(&self.vector_files)
+    }
 }
 
 /// What `commitInfo` says of the statement.
@@ -69,19 +98,19 @@ impl<'a> CommitFile<'a> {
         if base.is_none_or(|base| base.metadata != changes.metadata) {
             actions.push(json!({ "metaData": metadata }));
         }
-        if protocol.lists("inCommitTimestamp") && properties.enable_in_commit_timestamps == Some(true) {
+        if protocol.lists("inCommitTimestamp") && properties.in_commit_timestamps {
             let previous = base.and_then(|base| base.history.in_commit_timestamp);
             let timestamp = previous.map_or(now, |previous| now.max(previous.saturating_add(1)));
             info["inCommitTimestamp"] = timestamp.into();
             info["timestamp"] = timestamp.into();
         }
 
-        let tracks_rows = protocol.lists("rowTracking") && properties.row_tracking_suspended != Some(true);
+        let tracks_rows = protocol.lists("rowTracking") && !properties.row_tracking_suspended;
         let mut last_row_id = base.and_then(high_water_mark).unwrap_or(-1);
-        for (file, rows) in &changes.adds {
+        for (file, rows) in changes.adds.iter().chain(&changes.returning) {
             let mut add = json!(file);
             add["modificationTime"] = file.modification_time.unwrap_or(now).into();
-            if tracks_rows {
+            if tracks_rows && !file.rest.contains_key("baseRowId") {
                 add["baseRowId"] = (last_row_id + 1).into();
                 add["defaultRowCommitVersion"] = version.into();
                 last_row_id += rows.cast_signed();
@@ -93,8 +122,17 @@ impl<'a> CommitFile<'a> {
             let domain =
                 json!({ "domain": ROW_TRACKING_DOMAIN, "configuration": configuration, "removed": false });
             actions.push(json!({ "domainMetadata": domain }));
-            info["tags"] = json!({ "delta.rowTracking.preserved": "true" });
+            let is_preserved = changes.metadata.preserves_row_ids() || changes.removes.is_empty();
+            info["tags"] = json!({ "delta.rowTracking.preserved": is_preserved.to_string() });
         }
+        for (domain, configuration) in &changes.domains {
+            let (removed, configuration) =
+                (configuration.is_none(), configuration.as_deref().unwrap_or("{}"));
+            actions.push(json!({ "domainMetadata": { "domain": domain, "configuration": configuration, "removed": removed } }));
+        }
+        actions.extend(changes.change_files.iter().map(|Add { path, partition_values, size, .. }| {
+            json!({ "cdc": { "path": path, "partitionValues": partition_values, "size": size, "dataChange": false } })
+        }));
         actions.extend(changes.removes.iter().map(|remove| json!({ "remove": remove })));
 
         let lines = std::iter::once(json!({ "commitInfo": info })).chain(actions);

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::timezone::Tz;
+use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::physical_plan::PhysicalExpr;
@@ -12,8 +12,11 @@ use insert_new_common::names;
 use insert_new_common::{Error, Result, invalid};
 use itertools::Itertools;
 
-use super::convert::{check_conversion, session_zone};
-use crate::metadata::{Expression, RowExpressions, TableMetadata};
+use super::convert::check_conversion;
+use super::stored::{Planned, default_value, plan_checks};
+use crate::expression::Context;
+use crate::log::{Snapshot, Table};
+use crate::metadata::{Expression, Identity, TableMetadata};
 use crate::store::TableRoot;
 
 /// How rows are converted and checked. Expressions read [`TableMetadata::row_schema`].
@@ -23,10 +26,13 @@ pub struct ConformSpec {
     pub source: SchemaRef,
     /// For each of the table's columns, the source column that fills it.
     pub filled_by: Vec<Option<usize>>,
-    pub generated: Vec<(usize, Expression, Arc<dyn PhysicalExpr>)>,
-    pub checks: Vec<(Expression, Arc<dyn PhysicalExpr>)>,
-    /// The session's zone; `None` is UTC.
-    pub zone: Option<Tz>,
+    /// The value for each column that is left out and has a default.
+    pub defaults: Vec<(usize, ArrayRef)>,
+    /// The identity columns that are left out.
+    pub identities: Vec<Identity>,
+    pub generated: Vec<(usize, Planned)>,
+    pub checks: Vec<Planned>,
+    pub context: Context,
     /// Columns whose values may not be rounded.
     pub exact: Vec<usize>,
     /// Columns in which the statement forbids NULL although the table allows it, each with the reason.
@@ -37,41 +43,88 @@ pub struct ConformSpec {
 }
 
 impl ConformSpec {
-    /// The table's own rules. `source` comes from [`name_columns`].
-    pub fn new(
+    /// The table's own rules. `metadata` was made from `base`, and `source` comes from [`name_columns`].
+    pub async fn new(
         state: &SessionState,
-        table: &TableRoot,
+        table: &Table,
+        base: Option<&Arc<Snapshot>>,
         metadata: &TableMetadata,
         source: Schema,
         verb: &str,
     ) -> Result<Self> {
-        let expressions = RowExpressions::new(state, metadata)?;
-        let planned = |rule: &Expression| {
-            expressions.stored(&rule.sql).map_err(|error| {
-                let cause = error.to_string();
-                let cause = cause.lines().next().unwrap_or_default();
-                table.unsupported(format!("an expression in its {} ({}: {cause})", rule.name, rule.sql))
-            })
+        let filled_by = filled_by(metadata, &source, source.fields.len(), verb)?;
+        let spec = Self::without_checks(table, metadata, Arc::new(source), filled_by, Context::of(state)?)?;
+        Ok(Self { checks: plan_checks(state, table, base, metadata).await?, ..spec })
+    }
+
+    /// Like [`new`](Self::new), for updated rows. All but the first `assigned` columns of `source` hold stored
+    /// values, which may be of a kind that no statement can give, such as an identity's or a variant's.
+    pub async fn for_update(
+        state: &SessionState,
+        table: &Table,
+        base: &Arc<Snapshot>,
+        source: Schema,
+        assigned: usize,
+    ) -> Result<Self> {
+        let metadata = &base.metadata;
+        let filled_by = filled_by(metadata, &source, assigned, "UPDATE")?;
+        let spec = Self::without_checks(table, metadata, Arc::new(source), filled_by, Context::of(state)?)?;
+        Ok(Self { checks: plan_checks(state, table, Some(base), metadata).await?, ..spec })
+    }
+
+    /// The rules that follow from the metadata alone.
+    pub fn without_checks(
+        table: &TableRoot,
+        metadata: &TableMetadata,
+        source: SchemaRef,
+        filled_by: Vec<Option<usize>>,
+        context: Context,
+    ) -> Result<Self> {
+        let identities = metadata.identities.iter().filter(|identity| filled_by[identity.column].is_none());
+        let mut spec = Self {
+            identities: identities.copied().collect(),
+            ..Self::converting(source, filled_by, context)
         };
-        let generated =
-            (0..metadata.columns.len()).filter_map(|column| Some((column, metadata.generation(column)?)));
-        Ok(Self {
-            filled_by: filled_by(metadata, &source, verb)?,
-            source: Arc::new(source),
-            generated: generated
-                .map(|(column, rule)| planned(&rule).map(|expr| (column, rule, expr)))
-                .try_collect()?,
-            checks: metadata
-                .checks()
-                .into_iter()
-                .map(|rule| planned(&rule).map(|expr| (rule, expr)))
-                .try_collect()?,
-            zone: session_zone(state.config_options())?,
+        for (column, field) in metadata.columns.iter().enumerate() {
+            if let Some(stored) = metadata.generation(column) {
+                let planned = Planned::spark(table, &metadata.row_schema().fields, stored, context)?;
+                if spec.reads_identity(&planned) {
+                    return Err(
+                        table.unsupported(format!("an identity column in its {}", planned.stored.name))
+                    );
+                }
+                spec.generated.push((column, planned));
+            } else if spec.filled_by[column].is_none() {
+                spec.defaults.extend(default_value(field, context)?.map(|value| (column, value)));
+            }
+        }
+        Ok(spec)
+    }
+
+    /// No rule but the columns' types and their NOT NULL.
+    pub fn converting(source: SchemaRef, filled_by: Vec<Option<usize>>, context: Context) -> Self {
+        Self {
+            source,
+            filled_by,
+            context,
+            defaults: Vec::new(),
+            identities: Vec::new(),
+            generated: Vec::new(),
+            checks: Vec::new(),
             exact: Vec::new(),
             required: Vec::new(),
             sequence: Vec::new(),
             ranks_descending: false,
-        })
+        }
+    }
+
+    /// Whether `column` gets its values only when the rows are written.
+    pub(super) fn is_numbered(&self, column: usize) -> bool {
+        self.identities.iter().any(|identity| identity.column == column)
+    }
+
+    pub(super) fn reads_identity(&self, planned: &Planned) -> bool {
+        planned.columns().into_iter().any(|column| self.is_numbered(column))
     }
 }
 
@@ -125,7 +178,13 @@ fn unplaced(index: usize, table_columns: usize) -> Error {
     )
 }
 
-fn filled_by(metadata: &TableMetadata, source: &Schema, verb: &str) -> Result<Vec<Option<usize>>> {
+/// Only the first `given` columns of `source` are checked.
+fn filled_by(
+    metadata: &TableMetadata,
+    source: &Schema,
+    given: usize,
+    verb: &str,
+) -> Result<Vec<Option<usize>>> {
     let mut filled_by = vec![None; metadata.columns.len()];
     for (index, field) in source.fields.iter().enumerate() {
         let name = field.name();
@@ -136,20 +195,29 @@ fn filled_by(metadata: &TableMetadata, source: &Schema, verb: &str) -> Result<Ve
                 names::choices(name, metadata.names())
             )
         })?;
+        filled_by[column] = Some(index);
+        if index >= given {
+            continue;
+        }
+        if metadata.identities.iter().any(|identity| identity.column == column && !identity.allows_explicit) {
+            return Err(invalid!(
+                "column {name} is GENERATED ALWAYS AS IDENTITY; list the other columns after the target, and leave it out"
+            ));
+        }
+        if metadata.variants.contains(&column) && !field.data_type().is_null() {
+            return Err(invalid!("column {name} holds a variant, which {verb} cannot write; leave it out"));
+        }
         check_conversion(field.data_type(), metadata.columns[column].data_type())
             .map_err(|problem| invalid!("column {name}: {problem}"))?;
-        filled_by[column] = Some(index);
     }
     for (column, field) in
         metadata.columns.iter().enumerate().filter(|(column, _)| filled_by[*column].is_none())
     {
         let name = field.name();
-        if metadata.has_default(column) {
-            return Err(invalid!(
-                "column {name} has a default (allowColumnDefaults), which {verb} does not apply; supply it"
-            ));
-        }
-        if !field.is_nullable() && metadata.generation(column).is_none() {
+        let has_values = metadata.generation(column).is_some()
+            || Expression::default_of(field).is_some()
+            || metadata.identities.iter().any(|identity| identity.column == column);
+        if !field.is_nullable() && !has_values {
             return Err(invalid!("column {name} is NOT NULL, and the query leaves it out; supply it"));
         }
     }

@@ -4,7 +4,7 @@
 //! shown or quarantined. The output, called a held batch, has these columns:
 //!
 //! ```text
-//! the table's columns | source columns that conversion changed | rank, if asked for | broken rule
+//! the table's columns | CHAR columns unpadded | source columns that conversion changed | rank, if asked for | broken rule
 //! ```
 
 use std::sync::{Arc, LazyLock};
@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::eq;
-use arrow::compute::{SortOptions, cast, concat, nullif};
+use arrow::compute::{SortOptions, cast, concat, nullif, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use datafusion::physical_plan::PhysicalExpr;
@@ -24,7 +24,8 @@ use itertools::Itertools;
 use super::columns::ConformSpec;
 use super::convert::{Conversion, beyond_calendar, forbidden_nulls, plain_type, validity};
 use super::rules::{RowRule, Test, row_rules};
-use crate::metadata::TableMetadata;
+use crate::metadata::{TableMetadata, is_padded};
+use crate::scan::unpadded;
 
 /// Shared by every batch without an invalid row, so that marking costs those no memory.
 static NONE_BROKEN: LazyLock<UInt32Array> = LazyLock::new(|| UInt32Array::new_null(MAX_BATCH_ROWS));
@@ -32,6 +33,7 @@ static NONE_BROKEN: LazyLock<UInt32Array> = LazyLock::new(|| UInt32Array::new_nu
 #[derive(Debug)]
 struct Column {
     source: Option<usize>,
+    default: Option<ArrayRef>,
     generated: Option<Arc<dyn PhysicalExpr>>,
     conversion: Conversion,
     is_partition: bool,
@@ -49,6 +51,8 @@ pub struct Conformer {
     pub rules: Vec<RowRule>,
     row_schema: SchemaRef,
     columns: Vec<Column>,
+    /// The table's CHAR columns.
+    padded: Vec<usize>,
     /// What this was made from, for a worker to make it again.
     pub spec: ConformSpec,
     order: SortOptions,
@@ -59,8 +63,13 @@ impl Conformer {
         let row_schema = metadata.row_schema();
         let column = |(index, &source): (usize, &Option<usize>)| Column {
             source,
-            generated: spec.generated.iter().find(|(at, ..)| *at == index).map(|(.., expr)| Arc::clone(expr)),
-            conversion: Conversion { zone: spec.zone, exact: spec.exact.contains(&index) },
+            default: spec.defaults.iter().find(|(at, _)| *at == index).map(|(_, value)| Arc::clone(value)),
+            generated: spec
+                .generated
+                .iter()
+                .find(|(at, _)| *at == index)
+                .map(|(_, planned)| Arc::clone(&planned.expr)),
+            conversion: Conversion { zone: spec.context.zone, exact: spec.exact.contains(&index) },
             is_partition: metadata.partition_columns.contains(&index),
         };
         let columns = spec.filled_by.iter().enumerate().map(column).collect_vec();
@@ -68,6 +77,10 @@ impl Conformer {
         let plain = |field: &FieldRef| Field::new(field.name(), plain_type(field.data_type()), true);
         let source = spec.source.fields.iter().map(plain).collect_vec();
         let mut fields = row_schema.fields.iter().map(|field| Field::clone(field)).collect_vec();
+        let padded = metadata.columns.iter().positions(|field| is_padded(field)).collect_vec();
+        fields.extend(
+            padded.iter().map(|&at| row_schema.field(at).clone().with_name(format!("unpadded {at}"))),
+        );
         let mut source_at = Vec::new();
         for (index, field) in source.iter().enumerate() {
             let filled = columns.iter().position(|column| column.source == Some(index));
@@ -93,7 +106,13 @@ impl Conformer {
             rank_at,
             row_schema,
             columns,
+            padded,
         }
+    }
+
+    /// The position in a held batch of a table column's value as it is compared with stored ones.
+    pub fn compared_at(&self, column: usize) -> usize {
+        self.padded.iter().position(|&padded| padded == column).map_or(column, |at| self.columns.len() + at)
     }
 
     pub fn violation_at(&self) -> usize {
@@ -116,7 +135,13 @@ impl Conformer {
         let source: Vec<ArrayRef> = plain.try_collect()?;
         let nothing = new_null_array(&DataType::Null, len);
         let filled = self.columns.iter().zip(&self.row_schema.fields).map(|(column, field)| {
-            column.convert(column.source.map_or(&nothing, |index| &source[index]), field.data_type())
+            match (column.source, &column.default) {
+                (Some(index), _) => column.convert(&source[index], field.data_type()),
+                (None, Some(value)) => {
+                    column.convert(&take(value, &UInt32Array::from_value(0, len), None)?, field.data_type())
+                }
+                (None, None) => column.convert(&nothing, field.data_type()),
+            }
         });
         let (mut arrays, mut unfit): (Vec<_>, Vec<_>) = filled.process_results(|pairs| pairs.unzip())?;
         let supplied = RecordBatch::try_new(Arc::clone(&self.row_schema), arrays.clone())?;
@@ -127,6 +152,7 @@ impl Conformer {
         }
         let rows = RecordBatch::try_new(Arc::clone(&self.row_schema), arrays.clone())?;
 
+        arrays.extend(self.padded.iter().map(|&at| unpadded(rows.column(at))));
         let changed = source.iter().zip(&self.source_at).filter(|(_, at)| **at >= self.columns.len());
         arrays.extend(changed.map(|(array, _)| Arc::clone(array)));
         let broken = self.first_broken(&rows, &unfit)?;
@@ -147,6 +173,7 @@ impl Conformer {
         let column = &self.columns[index];
         let rounding = Column {
             conversion: Conversion { exact: false, ..column.conversion },
+            default: None,
             generated: None,
             ..*column
         };
@@ -169,11 +196,7 @@ impl Conformer {
                             !given.same(row, &expected, row)
                         })
                 }
-                // In Delta, a constraint that evaluates to NULL is violated.
-                Test::Holds(expr) => {
-                    let holds = cast(&evaluate(expr, rows)?.0, &DataType::Boolean)?;
-                    !&(holds.as_boolean().values() & &validity(&holds))
-                }
+                Test::Holds(expr) => !&holds(expr, rows)?,
             };
             for row in breaks.set_indices() {
                 broken.get_or_insert_with(|| vec![None; rows.num_rows()])[row] = Some(index as u32);
@@ -222,6 +245,12 @@ impl Column {
         let empty = eq(&cast(&converted, &DataType::BinaryView)?, &BinaryViewArray::new_scalar([]))?;
         Ok((nullif(&converted, &empty)?, unfit))
     }
+}
+
+/// The rows that meet a constraint. In Delta, one that evaluates to NULL is violated.
+pub(super) fn holds(constraint: &Arc<dyn PhysicalExpr>, rows: &RecordBatch) -> Result<BooleanBuffer> {
+    let holds = cast(&evaluate(constraint, rows)?.0, &DataType::Boolean)?;
+    Ok(holds.as_boolean().values() & &validity(&holds))
 }
 
 /// The values of `expr`, and the rows on which it fails, such as by dividing by zero.

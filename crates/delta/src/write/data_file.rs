@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Float32Type, Float64Type, Schema, SchemaRef};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::{
@@ -15,57 +15,102 @@ use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use datafusion::parquet::schema::types::ColumnPath;
 use insert_new_common::keys::{KeyTable, Keys};
-use insert_new_common::{Error, Result, tasks};
+use insert_new_common::{Error, Result, invalid, tasks};
 use itertools::Itertools;
 
 use super::staging::Staging;
 use super::statistics::{Tracked, stats_json, tracked_columns};
 use crate::actions::Add;
 use crate::log::Snapshot;
-use crate::metadata::{PartitionValues, TableMetadata, partition_folder, to_uri};
-use crate::scan::Adapter;
+use crate::metadata::{
+    FEED_COLUMNS, PartitionValues, TableMetadata, partition_folder, to_uri, without_voids,
+};
+use crate::scan::{Adapter, RowColumn};
 use crate::store::Upload;
 
-const DEFAULT_FILE_BYTES: u64 = 128 << 20;
 /// Rows sampled to decide whether dictionary encoding is worthwhile.
 const DICTIONARY_SAMPLE: usize = 2048;
+
+/// What a file holds besides the table's columns. A batch has those values right after the table's.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum FileKind {
+    Data,
+    /// Rows that were in the table before, with their row ids and row commit versions.
+    Rewritten,
+    /// A change file, with `_change_type`.
+    Changes,
+}
+
+impl FileKind {
+    pub fn extra_fields(self) -> Vec<FieldRef> {
+        match self {
+            Self::Data => Vec::new(),
+            Self::Rewritten => vec![RowColumn::Id.field(), RowColumn::CommitVersion.field()],
+            Self::Changes => vec![Arc::new(Field::new(FEED_COLUMNS[0], DataType::Utf8View, true))],
+        }
+    }
+}
 
 /// What all files of one statement have in common.
 #[derive(Debug)]
 pub struct FileLayout {
     metadata: Arc<TableMetadata>,
-    /// The table's columns that files hold: all but the partition columns.
-    columns: Vec<usize>,
+    /// The table's columns that files hold, and the type of each in a batch, less its void parts.
+    columns: Vec<(usize, DataType)>,
     schema: SchemaRef,
     tracked: Vec<Tracked>,
+    kind: FileKind,
 }
 
 impl FileLayout {
-    pub fn new(metadata: &Arc<TableMetadata>, base: Option<&Snapshot>, with_stats: &[usize]) -> Arc<Self> {
-        let columns =
-            (0..metadata.columns.len()).filter(|c| !metadata.partition_columns.contains(c)).collect_vec();
-        let fields = columns.iter().map(|&column| Arc::clone(&metadata.physical[column])).collect_vec();
+    pub fn new(
+        metadata: &Arc<TableMetadata>,
+        base: Option<&Snapshot>,
+        with_stats: &[usize],
+        kind: FileKind,
+    ) -> Result<Arc<Self>> {
+        let partitions = &metadata.partition_columns;
+        let data = (0..metadata.columns.len()).filter(|column| !partitions.contains(column));
+        let rows = metadata.row_schema();
+        let mut columns = Vec::new();
+        let mut fields = Vec::new();
+        for column in data.chain(partitions.iter().copied().filter(|_| metadata.materializes_partitions())) {
+            let held = without_voids(&rows.fields[column]).map_err(|part| void_refusal(part.name()))?;
+            columns.extend(held.map(|held| (column, held.data_type().clone())));
+            fields.extend(without_voids(&metadata.physical[column]).ok().flatten());
+        }
+        if columns.is_empty() {
+            return Err(void_refusal(metadata.columns[0].name()));
+        }
+        for (at, field) in (rows.fields.len()..).zip(kind.extra_fields()) {
+            let name = match RowColumn::named(field.name()) {
+                Some(column) => column.materialized(metadata).filter(|_| metadata.preserves_row_ids()),
+                None => Some(field.name()),
+            };
+            columns.extend(name.map(|_| (at, field.data_type().clone())));
+            fields.extend(name.map(|name| Arc::new(Field::clone(&field).with_name(name))));
+        }
         let tracked = tracked_columns(metadata, base, with_stats);
-        Arc::new(Self {
+        Ok(Arc::new(Self {
             metadata: Arc::clone(metadata),
             columns,
             schema: Arc::new(Schema::new(fields)),
             tracked,
-        })
+            kind,
+        }))
     }
 
     /// The size at which a file is ended.
     pub fn file_bytes(&self) -> usize {
-        self.metadata.properties.target_file_size.map_or(DEFAULT_FILE_BYTES, u64::from) as usize
+        self.metadata.properties.target_file_bytes as usize
     }
 
     fn compression(&self) -> (Compression, &'static str) {
-        let codec = self.metadata.configuration().get("delta.parquet.compression.codec");
-        match codec.map(|codec| codec.to_lowercase()).as_deref() {
-            Some("uncompressed" | "none") => (Compression::UNCOMPRESSED, "parquet"),
-            Some("gzip") => (Compression::GZIP(GzipLevel::default()), "gz.parquet"),
-            Some("zstd") => (Compression::ZSTD(ZstdLevel::default()), "zstd.parquet"),
-            Some("lz4_raw") => (Compression::LZ4_RAW, "lz4raw.parquet"),
+        match self.metadata.properties.codec.as_str() {
+            "uncompressed" | "none" => (Compression::UNCOMPRESSED, "parquet"),
+            "gzip" => (Compression::GZIP(GzipLevel::default()), "gz.parquet"),
+            "zstd" => (Compression::ZSTD(ZstdLevel::default()), "zstd.parquet"),
+            "lz4_raw" => (Compression::LZ4_RAW, "lz4raw.parquet"),
             _ => (Compression::SNAPPY, "snappy.parquet"),
         }
     }
@@ -73,7 +118,7 @@ impl FileLayout {
     fn properties(&self, sample: &RecordBatch) -> Result<WriterProperties> {
         let mut properties = WriterProperties::builder().set_compression(self.compression().0);
         let sample = sample.slice(0, sample.num_rows().min(DICTIONARY_SAMPLE));
-        for (&column, field) in self.columns.iter().zip(&self.schema.fields) {
+        for (&(column, _), field) in self.columns.iter().zip(&self.schema.fields) {
             // Parquet would give up the dictionary too, but only after hashing 1 MB in every row group.
             let distinct =
                 || Ok::<_, Error>(KeyTable::new(Keys::new([sample.column(column)])?, None).distinct());
@@ -84,6 +129,12 @@ impl FileLayout {
         }
         Ok(properties.build())
     }
+}
+
+fn void_refusal(name: &str) -> Error {
+    invalid!(
+        "no data file can hold {name}, which is all void or has void elements; give it a type with Spark"
+    )
 }
 
 /// The chunks of one top-level column.
@@ -111,6 +162,7 @@ impl FileWriter {
         let names = metadata.partition_columns.iter().map(|&column| metadata.physical[column].name().clone());
         let partition = names.zip(partition.iter().cloned()).collect_vec();
         let folder = partition.iter().map(|(name, value)| partition_folder(name, value.as_deref())).join("");
+        let folder = if layout.kind == FileKind::Changes { format!("_change_data/{folder}") } else { folder };
         // Readers take types from the log; an Arrow schema would only force our views on them.
         let options = ArrowWriterOptions::new()
             .with_skip_arrow_metadata(true)
@@ -132,13 +184,14 @@ impl FileWriter {
         let number = self.file.flushed_row_groups().len() + self.in_flight.len();
         let mut encoders = self.encoders.create_column_writers(number)?.into_iter();
         let schema = self.file.schema_descr();
-        let encode = |(root, (&column, field)): (usize, (&usize, &FieldRef))| {
+        let encode = |(root, ((column, held), field)): (usize, (&(usize, DataType), &FieldRef))| {
             let leaves =
                 (0..schema.num_columns()).filter(|&leaf| schema.get_column_root_idx(leaf) == root).count();
             let field = Arc::clone(field);
             let encoders = encoders.by_ref().take(leaves).collect();
-            let arrays = batches.iter().map(|batch| Arc::clone(batch.column(column))).collect();
-            SpawnedTask::spawn(async move { encode_column(&field, arrays, encoders) })
+            let arrays = batches.iter().map(|batch| Arc::clone(batch.column(*column))).collect();
+            let held = held.clone();
+            SpawnedTask::spawn(async move { encode_column(&field, &held, arrays, encoders) })
         };
         let encodings =
             self.layout.columns.iter().zip(&self.layout.schema.fields).enumerate().map(encode).collect();
@@ -182,13 +235,14 @@ impl FileWriter {
 
 fn encode_column(
     field: &FieldRef,
+    held: &DataType,
     arrays: Vec<ArrayRef>,
     mut encoders: Vec<ArrowColumnWriter>,
 ) -> Result<Vec<ArrowColumnChunk>> {
     let mut holds_nan = false;
     for array in arrays {
         holds_nan |= has_nan(&array);
-        let array = Adapter::ByName.adapt(&array, array.data_type(), field.data_type())?;
+        let array = Adapter::default().adapt(&array, held, field.data_type())?;
         for (encoder, leaf) in encoders.iter_mut().zip(compute_leaves(field, &array)?) {
             encoder.write(&leaf)?;
         }

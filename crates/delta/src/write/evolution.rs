@@ -6,7 +6,8 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use insert_new_common::{Result, invalid, names};
 use itertools::Itertools;
 
-use super::convert::{check_conversion, type_name};
+use super::convert::check_conversion;
+use crate::expression::type_name;
 use crate::metadata::{TableMetadata, all_fields, storable_type};
 use crate::store::TableRoot;
 

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::PhysicalExpr;
 use insert_new_common::Rule;
-use itertools::Itertools;
 
 use super::columns::ConformSpec;
-use super::convert::{pair, type_name};
+use super::convert::pair;
+use crate::expression::type_name;
 use crate::metadata::{Expression, TableMetadata};
 
 #[derive(Debug)]
@@ -44,7 +43,7 @@ fn required_parts(field: &Field, path: &str) -> Vec<String> {
 /// In the order in which they are reported: a value that did not convert also looks like a NULL.
 pub(crate) fn row_rules(metadata: &TableMetadata, spec: &ConformSpec) -> Vec<RowRule> {
     let rule = |rule, reason, columns, test| RowRule { rule, reason, columns, test };
-    let read_by = |expr| collect_columns(expr).into_iter().map(|column| column.index()).sorted();
+
     let columns = || metadata.columns.iter().enumerate();
     let mut rules = Vec::new();
     for (index, field) in columns().filter(|(index, _)| spec.filled_by[*index].is_some()) {
@@ -53,19 +52,22 @@ pub(crate) fn row_rules(metadata: &TableMetadata, spec: &ConformSpec) -> Vec<Row
         let reason = if has_calendar { reason + ", in the years 1 to 9999" } else { reason };
         rules.push(rule(Rule::Conversion, reason, vec![index], Test::Converts(index)));
     }
-    for (index, Expression { name, sql }, expr) in &spec.generated {
+    for (index, planned) in &spec.generated {
+        let Expression { name, sql, .. } = &planned.stored;
         let (reason, test) = match spec.filled_by[*index] {
-            Some(_) => (format!("{name} must equal {sql}"), Test::Equals(*index, Arc::clone(expr))),
+            Some(_) => (format!("{name} must equal {sql}"), Test::Equals(*index, Arc::clone(&planned.expr))),
             None => (format!("{name} cannot hold the result of {sql}"), Test::Converts(*index)),
         };
         rules.push(rule(
             Rule::Generated,
             reason,
-            spec.filled_by[*index].map(|_| *index).into_iter().chain(read_by(expr)).collect(),
+            spec.filled_by[*index].map(|_| *index).into_iter().chain(planned.columns()).collect(),
             test,
         ));
     }
-    for (index, field) in columns().filter(|(_, field)| !required_parts(field, "").is_empty()) {
+    for (index, field) in
+        columns().filter(|(index, field)| !required_parts(field, "").is_empty() && !spec.is_numbered(*index))
+    {
         let reason = format!("column {} is NOT NULL", required_parts(field, field.name()).join(" or "));
         rules.push(rule(Rule::NotNull, reason, vec![index], Test::NotNull(index, Arc::clone(field))));
     }
@@ -73,9 +75,9 @@ pub(crate) fn row_rules(metadata: &TableMetadata, spec: &ConformSpec) -> Vec<Row
         let required = Arc::new(Field::clone(&metadata.columns[*index]).with_nullable(false));
         rules.push(rule(Rule::NullKeys, reason.clone(), Vec::new(), Test::NotNull(*index, required)));
     }
-    for (Expression { name, sql }, expr) in &spec.checks {
-        let reason = format!("{name} requires {sql}");
-        rules.push(rule(Rule::Check, reason, read_by(expr).collect(), Test::Holds(Arc::clone(expr))));
+    for check in spec.checks.iter().filter(|check| !spec.reads_identity(check)) {
+        let reason = format!("{} requires {}", check.stored.name, check.stored.sql);
+        rules.push(rule(Rule::Check, reason, check.columns(), Test::Holds(Arc::clone(&check.expr))));
     }
     rules
 }

@@ -7,7 +7,6 @@ use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::object_store::path::Path;
@@ -27,7 +26,6 @@ use crate::store::Upload;
 
 const CONCURRENT_REQUESTS: usize = 16;
 const NUMBERS_PER_REMOTE: u64 = 1_000_000_000_000;
-const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Debug)]
 pub struct Staging {
@@ -137,9 +135,13 @@ impl Staging {
 
     /// Starts a data file in `folder`, which is empty or ends in a slash.
     pub(crate) async fn upload(self: &Arc<Self>, folder: &str, extension: &str) -> Result<Upload> {
-        self.prepare().await?;
         let number = self.next_number.fetch_add(self.writers, Ordering::Relaxed);
-        let name = format!("{folder}part-{number:05}-{}.{extension}", self.run);
+        self.upload_as(format!("{folder}part-{number:05}-{}.{extension}", self.run)).await
+    }
+
+    /// Starts a file whose `name`, relative to the table, is unique.
+    pub(crate) async fn upload_as(self: &Arc<Self>, name: String) -> Result<Upload> {
+        self.prepare().await?;
         let path = Path::parse(format!("{}/{name}", self.table.prefix))
             .map_err(|error| self.table.failed("name a file in", &error.into()))?;
         self.paths.lock().insert(path.clone());
@@ -183,8 +185,7 @@ impl Staging {
         since: Option<u64>,
         latest: &Snapshot,
     ) -> Result<Vec<String>> {
-        let retention =
-            latest.metadata.properties.deleted_file_retention_duration.unwrap_or(DEFAULT_RETENTION);
+        let retention = latest.metadata.properties.file_retention.unwrap_or_default();
         // Not every VACUUM is logged, so also check after the retention, and on a disk, where it is cheap.
         if !(latest.history.last_vacuum > since
             || self.started.elapsed() >= retention

@@ -10,16 +10,12 @@ use arrow::util::display::array_value_to_string;
 use chrono::{DateTime, Datelike};
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::file::metadata::ParquetMetaData;
-use delta_kernel::table_properties::DataSkippingNumIndexedCols;
 use insert_new_common::names;
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::actions::CLUSTERING_DOMAIN;
 use crate::log::Snapshot;
-use crate::metadata::TableMetadata;
-
-const DEFAULT_INDEXED_COLUMNS: usize = 32;
+use crate::metadata::{TableMetadata, is_variant};
 
 /// A primitive column that gets statistics.
 #[derive(Debug)]
@@ -41,25 +37,12 @@ pub(crate) fn tracked_columns(
             collect_leaves(declared, physical, (&[], &[]), &mut leaves);
         }
     }
-    let clustering = base.and_then(|base| base.history.domains.get(CLUSTERING_DOMAIN));
-    let clustering: Value = clustering.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    // Spark logs each column as a path, and the protocol's example as a name.
-    let path = |column: &Value| match column {
-        Value::String(name) => vec![name.clone()],
-        path => serde_json::from_value(path.clone()).unwrap_or_default(),
-    };
-    let mut required: Vec<Vec<String>> =
-        clustering["clusteringColumns"].as_array().into_iter().flatten().map(path).collect();
+    let mut required = base.map(Snapshot::clustering).unwrap_or_default();
     required.extend(also.iter().map(|&column| vec![metadata.physical[column].name().clone()]));
     let properties = &metadata.properties;
-    let asked_for = |position: usize, logical: &[String]| match (
-        &properties.data_skipping_stats_columns,
-        properties.data_skipping_num_indexed_cols,
-    ) {
-        (Some(named), _) => named.iter().any(|name| name.iter().zip(logical).all(|(a, b)| names::same(a, b))),
-        (_, Some(DataSkippingNumIndexedCols::AllColumns)) => true,
-        (_, Some(DataSkippingNumIndexedCols::NumColumns(count))) => (position as u64) < count,
-        (_, None) => position < DEFAULT_INDEXED_COLUMNS,
+    let asked_for = |position: usize, logical: &[String]| match &properties.stats_columns {
+        Some(named) => named.iter().any(|name| name.iter().zip(logical).all(|(a, b)| names::same(a, b))),
+        None => position < properties.indexed_columns,
     };
     let leaves = leaves.into_iter().enumerate();
     let tracked =
@@ -76,7 +59,7 @@ fn collect_leaves(
     let logical = [logical_parent, std::slice::from_ref(declared.name())].concat();
     let path = [physical_parent, std::slice::from_ref(physical.name())].concat();
     match (declared.data_type(), physical.data_type()) {
-        (DataType::Struct(declared), DataType::Struct(physical)) => {
+        (whole @ DataType::Struct(declared), DataType::Struct(physical)) if !is_variant(whole) => {
             declared.iter().zip(physical).for_each(|(d, p)| collect_leaves(d, p, (&logical, &path), leaves));
         }
         _ => leaves.push((logical, Tracked { path, field: physical.clone() })),

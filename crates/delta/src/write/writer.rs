@@ -9,7 +9,7 @@ use insert_new_common::memory::{MemoryShare, Reservation, own_bytes};
 use insert_new_common::rows::{RowSet, positions};
 use insert_new_common::spill::Batches;
 
-use super::data_file::{FileLayout, FileWriter};
+use super::data_file::{FileKind, FileLayout, FileWriter};
 use super::staging::Staging;
 use crate::actions::Add;
 use crate::log::Snapshot;
@@ -42,13 +42,24 @@ impl Writer {
         with_stats: &[usize],
         staging: &Arc<Staging>,
         memory: &MemoryShare,
-    ) -> Self {
-        Self {
-            layout: FileLayout::new(metadata, base, with_stats),
+    ) -> Result<Self> {
+        Self::of_kind(FileKind::Data, metadata, base, with_stats, staging, memory)
+    }
+
+    pub fn of_kind(
+        kind: FileKind,
+        metadata: &Arc<TableMetadata>,
+        base: Option<&Snapshot>,
+        with_stats: &[usize],
+        staging: &Arc<Staging>,
+        memory: &MemoryShare,
+    ) -> Result<Self> {
+        Ok(Self {
+            layout: FileLayout::new(metadata, base, with_stats, kind)?,
             partition_columns: metadata.partition_columns.clone(),
             staging: Arc::clone(staging),
             memory: memory.clone(),
-        }
+        })
     }
 
     /// Writes one partition's rows in order, in about `memory` bytes.

@@ -26,7 +26,7 @@ use super::cluster::{Cluster, uses_workers};
 use super::ordering::{in_order_for, keeping_order, sorted};
 use crate::nodes::{OnCoordinatorExec, WorkerScanExec};
 use crate::plan::{scan_of, survives_round_trip};
-use crate::protocol::{Blob, PortableInsert, RowSource};
+use crate::protocol::{Blob, PortableInsert, RowSource, pack_expression};
 
 /// `query` as the workers run it, or `None` if the statement stays on the coordinator.
 pub fn place(
@@ -97,7 +97,7 @@ fn forwarded(plan: &Plan) -> Option<Plan> {
     Some(node)
 }
 
-/// Divides a Delta or text scan among the workers, since datafusion-distributed does not know these nodes.
+/// Divides a scan of a Delta table or of source files among the workers, since datafusion-distributed does not know these nodes.
 fn splits(cluster: &Cluster, plan: &Plan) -> Option<WorkerScanExec> {
     let workers = cluster.addresses().len();
     let partitions = plan.output_partitioning().partition_count();
@@ -114,10 +114,11 @@ fn splits(cluster: &Cluster, plan: &Plan) -> Option<WorkerScanExec> {
             };
             delta.divide(partitions * workers).into_iter().map(split).collect()
         }
-        None => readers::divide(plan.as_ref(), workers)?
-            .into_iter()
-            .map(|work| vec![RowSource::Text(Blob(work))])
-            .collect(),
+        None => {
+            let filter = readers::filter_of(plan.as_ref()).and_then(pack_expression);
+            let split = |work| vec![RowSource::Files { work: Blob(work), filter: filter.clone().map(Blob) }];
+            readers::divide(plan.as_ref(), partitions * workers)?.into_iter().map(split).collect()
+        }
     };
     let details = displayable(plan.as_ref()).one_line().to_string();
     let details = details.split_once(": ").map_or("", |(_, details)| details.trim_end());

@@ -18,6 +18,7 @@ use insert_new_common::nodes::with_extension;
 use insert_new_common::spill::Batches;
 use insert_new_delta::actions::Add;
 use insert_new_delta::log::{DataFile, PortableSnapshot, Snapshot};
+use insert_new_delta::metadata::Identity;
 use insert_new_delta::write::Staging;
 use itertools::Itertools;
 
@@ -285,7 +286,7 @@ impl StagedWrite for DistributedWrite {
     async fn advance(&mut self, latest: &Arc<Snapshot>) -> Result<()> {
         let mut current = Arc::clone(latest);
         while let Err(error) = self.check(&current.files_since(self.checked.as_deref())).await {
-            current = newer_snapshot(&self.insert, &current, error).await?;
+            current = newer_snapshot(&self.insert.table, &current, error).await?;
         }
         self.checked = Some(current);
         self.classify().await
@@ -337,6 +338,17 @@ impl StagedWrite for DistributedWrite {
     async fn mark_quarantined(&mut self) -> Result<()> {
         self.group.ask_all::<()>(&WorkerRequest::MarkQuarantined).await?;
         self.shard_counts.iter_mut().for_each(|counts| counts.needs_quarantine = false);
+        Ok(())
+    }
+
+    /// Each shard takes the values that follow those of the shards before it.
+    async fn number_from(&mut self, identities: &[Identity]) -> Result<()> {
+        let mut next = identities.to_vec();
+        for (worker, counts) in self.shard_counts.iter().enumerate() {
+            self.group.ask::<()>(worker, &WorkerRequest::NumberFrom(next.clone()), None).await?;
+            next.iter_mut().for_each(|identity| *identity = identity.after(counts.inserted));
+        }
+        self.files.iter_mut().for_each(Vec::clear);
         Ok(())
     }
 

@@ -5,6 +5,7 @@ use datafusion_insert_new::join::Violation;
 use datafusion_insert_new::resolved::Pass;
 use insert_new_delta::actions::Add;
 use insert_new_delta::log::{PortableMetadata, PortableSnapshot};
+use insert_new_delta::metadata::Identity;
 use insert_new_delta::scan::FileRows;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,7 @@ use super::spec::ShardSpec;
 
 /// Raise this with any change to what the two sides send each other, here or in the file readers,
 /// or to what a worker makes of it.
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 4;
 
 /// Coordinator and workers must agree on all of it.
 pub fn version() -> String {
@@ -58,6 +59,8 @@ pub enum WorkerRequest {
     Classify {
         check: u32,
     },
+    /// Sets where the identity values of the shard's new rows begin, and forgets its files.
+    NumberFrom(Vec<Identity>),
     /// Stages the shard's new rows that no file holds. Gives all of its [`Files`].
     Write {
         vanished: Vec<String>,
@@ -128,8 +131,8 @@ pub struct ShardReport {
 pub enum RowSource {
     /// Parts of a Delta table's files, by their bytes.
     Delta { url: String, metadata: PortableMetadata, files: Vec<(Add, FileRows)> },
-    /// Files of text, as their readers describe them.
-    Text(Blob),
+    /// Source files as their readers describe them, and the filter that prunes them.
+    Files { work: Blob, filter: Option<Blob> },
     /// Physical rows of one of the target's files.
     Stored { pass: Pass, file: Add, rows: Blob },
     /// What the coordinator sent to this worker.

@@ -8,7 +8,7 @@ mod spec;
 
 pub use self::blob::{Blob, invalid_message};
 pub use self::errors::{attribute_to_worker, decode_error, encode_error, worker_failed};
-pub use self::expressions::{Builtins, WORKER_CONTEXT};
+pub use self::expressions::{Builtins, WORKER_CONTEXT, pack_expression, unpack_expression};
 pub use self::messages::{
     ChosenRows, Files, HoldReport, IndexState, ReceivedCounts, Route, RowSource, ShardReport, WorkerRequest,
     version,

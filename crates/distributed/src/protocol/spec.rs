@@ -9,9 +9,10 @@ use datafusion_insert_new::Result;
 use datafusion_insert_new::policy::Policy;
 use datafusion_insert_new::resolved::ResolvedInsert;
 use insert_new_common::{Notices, invalid};
+use insert_new_delta::expression::{Context, Dialect};
 use insert_new_delta::log::{PortableMetadata, PortableSnapshot, Snapshot, TableCache};
 use insert_new_delta::metadata::Expression;
-use insert_new_delta::write::{ConformSpec, Conformer};
+use insert_new_delta::write::{ConformSpec, Conformer, Planned};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -41,10 +42,11 @@ pub struct PortableInsert {
     policy: Vec<(String, String)>,
     source: Blob,
     filled_by: Vec<Option<usize>>,
-    generated: Vec<(usize, Expression, Blob)>,
-    checks: Vec<(Expression, Blob)>,
+    /// A worker plans Spark SQL by itself. Any other check comes with its plan.
+    checks: Vec<(Expression, Option<Blob>)>,
     sequence: Vec<Blob>,
     zone: Option<String>,
+    now: Option<i64>,
     required: Vec<(usize, String)>,
     ranks_descending: bool,
 }
@@ -58,12 +60,10 @@ impl PortableInsert {
                 invalid!("workers cannot evaluate {name}, since they have only DataFusion's own functions")
             })
         };
-        let generated = spec
-            .generated
-            .iter()
-            .map(|(at, rule, expr)| pack(&rule.name, expr).map(|expr| (*at, rule.clone(), expr)));
-        let checks =
-            spec.checks.iter().map(|(rule, expr)| pack(&rule.name, expr).map(|expr| (rule.clone(), expr)));
+        let checks = spec.checks.iter().map(|Planned { stored, dialect, expr }| {
+            let plan = (*dialect != Dialect::Spark).then(|| pack(&stored.name, expr));
+            plan.transpose().map(|plan| (stored.clone(), plan))
+        });
         Ok(Self {
             url: insert.table.url.to_string(),
             base: base.map(PortableSnapshot::without_files),
@@ -73,10 +73,10 @@ impl PortableInsert {
             policy: insert.policy.entries().map(|(name, value)| (name.to_owned(), value)).collect(),
             source: Blob::of_schema(&spec.source)?,
             filled_by: spec.filled_by.clone(),
-            generated: generated.try_collect()?,
             checks: checks.try_collect()?,
             sequence: spec.sequence.iter().map(|expr| pack("SEQUENCE BY", expr)).try_collect()?,
-            zone: spec.zone.map(|zone| zone.to_string()),
+            zone: spec.context.zone.map(|zone| zone.to_string()),
+            now: spec.context.now,
             required: spec.required.clone(),
             ranks_descending: spec.ranks_descending,
         })
@@ -93,22 +93,18 @@ impl PortableInsert {
         self.policy.iter().try_for_each(|(name, value)| policy.set(name, value))?;
         let rows = metadata.row_schema();
         let unpack = |expression: Blob| unpack_expression(&expression.0, &rows, context);
-        let generated =
-            self.generated.into_iter().map(|(at, rule, expr)| unpack(expr).map(|expr| (at, rule, expr)));
+        let session = Context { zone: self.zone.map(|zone| zone.parse()).transpose()?, now: self.now };
+        let check = |(stored, plan)| match plan {
+            Some(plan) => Ok(Planned { stored, dialect: Dialect::FirstRelease, expr: unpack(plan)? }),
+            None => Planned::check(&table, &metadata, stored, session),
+        };
         let spec = ConformSpec {
-            source: self.source.schema()?,
-            filled_by: self.filled_by,
-            generated: generated.try_collect()?,
-            checks: self
-                .checks
-                .into_iter()
-                .map(|(rule, expr)| unpack(expr).map(|expr| (rule, expr)))
-                .try_collect()?,
+            checks: self.checks.into_iter().map(check).try_collect()?,
             sequence: self.sequence.into_iter().map(unpack).try_collect()?,
-            zone: self.zone.map(|zone| zone.parse()).transpose()?,
             exact: self.keys.clone(),
             required: self.required,
             ranks_descending: self.ranks_descending,
+            ..ConformSpec::without_checks(&table, &metadata, self.source.schema()?, self.filled_by, session)?
         };
         Ok(Arc::new(ResolvedInsert {
             base: self.base.map(|base| base.restore(&table)).transpose()?,

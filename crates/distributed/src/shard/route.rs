@@ -88,7 +88,9 @@ impl Shard {
     fn buckets(&self, route: Route, batch: &RecordBatch) -> Result<ArrayRef> {
         let keys = &self.insert.keys;
         let hashes = match route {
-            Route::Batch => self.keys.hashes(&Keys::new(keys.iter().map(|&key| batch.column(key)))?),
+            Route::Batch => self.keys.hashes(&Keys::new(
+                keys.iter().map(|&key| batch.column(self.insert.conformer.compared_at(key))),
+            )?),
             Route::Stored => self.keys.hashes(&Keys::new(&batch.columns()[..keys.len()])?),
             Route::MalformedRows => {
                 let text = Keys::new([batch.column(1)])?;

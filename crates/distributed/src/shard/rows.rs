@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::TaskContext;
 use datafusion_insert_new::Result;
+use datafusion_insert_new::physical::LocalWrite;
 use datafusion_insert_new::resolved::ResolvedInsert;
 use futures::{StreamExt, TryStreamExt, stream};
 use insert_new_common::memory::MemoryShare;
@@ -18,7 +19,8 @@ use itertools::Itertools;
 
 use super::route::place_field;
 use super::task::WorkerTask;
-use crate::protocol::{RowSource, invalid_message};
+use crate::protocol::{RowSource, invalid_message, unpack_expression};
+use crate::same_files::require_listed;
 
 /// How many files' footers are fetched ahead of a split's reader.
 const FILES_AHEAD: usize = 4;
@@ -60,12 +62,20 @@ impl WorkerTask {
                 let opened = stream::iter(files).map(open).buffered(FILES_AHEAD);
                 opened.map_ok(move |splits| read(splits, memory.clone())).try_flatten().boxed()
             }
-            RowSource::Text(work) => {
+            RowSource::Files { work, filter } => {
+                require_listed(
+                    datafusion_file_readers::workers::columnar_files(&work.0)?,
+                    context.runtime_env(),
+                )
+                .await?;
                 let context = shard
                     .malformed
                     .clone()
                     .map_or(Arc::clone(&context), |malformed| with_extension(&context, malformed));
-                datafusion_file_readers::workers::read(&work.0, context)?
+                let filter = |columns: &_| {
+                    Ok(filter.map(|sent| unpack_expression(&sent.0, columns, &context)).transpose()?)
+                };
+                datafusion_file_readers::workers::read(&work.0, filter, Arc::clone(&context))?
             }
             RowSource::Stored { pass, file, rows } => {
                 let mut rows = rows.rows()?.into_iter();
@@ -85,10 +95,11 @@ impl WorkerTask {
             RowSource::MalformedRows => std::mem::take(&mut *shard.set_aside.lock()).read(),
             RowSource::New => {
                 let mut state = shard.state.lock().await;
-                let join = &state.local_write()?.join;
+                let LocalWrite { join, identities, .. } = state.local_write()?;
                 let width = schema.fields.len();
                 let columns = (0..width - 1).chain([insert.conformer.schema.fields.len()]).collect();
                 let rows = select(&join.held, join.classification.inserted.clone(), columns);
+                let rows = insert.conformer.with_identities(rows, identities);
                 rows.map(move |batch| Ok(batch?.project(&(0..width).collect_vec())?)).boxed()
             }
             RowSource::Rejected { of } => {

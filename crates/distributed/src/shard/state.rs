@@ -140,6 +140,9 @@ impl Shard {
             WorkerRequest::Choose { check, pass, files } => json!(self.choose(check, pass, files).await?),
             WorkerRequest::Probe { check, pass } => json!(self.probe(check, pass, input).await?),
             WorkerRequest::Classify { check } => json!(self.classify(check).await?),
+            WorkerRequest::NumberFrom(identities) => {
+                json!(self.state.lock().await.local_write()?.number_from(&identities).await?)
+            }
             WorkerRequest::Write { vanished } => json!(self.write(&vanished).await?),
             WorkerRequest::WriteGathered => json!(self.write_gathered(input).await?),
             WorkerRequest::MarkQuarantined => {
@@ -303,7 +306,7 @@ impl Shard {
     async fn write_gathered(&self, input: Batches) -> Result<Files> {
         let files = self
             .insert
-            .writer(&self.staging, &self.budget.files)
+            .writer(&self.staging, &self.budget.files)?
             .write(numbered(input, self.insert.metadata.columns.len()))
             .await?;
         self.staging.sync().await?;

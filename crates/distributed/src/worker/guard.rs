@@ -12,7 +12,9 @@ use std::sync::Arc;
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::object_store::ObjectMeta;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
@@ -22,9 +24,10 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use insert_new_common::nodes::Plan;
 use parking_lot::Mutex;
 
-use super::same_files::require_same_files;
 use crate::nodes::RequestExec;
+use crate::plan::scan_of;
 use crate::protocol::{encode_error, worker_failed};
+use crate::same_files::require_listed;
 use crate::shard::WorkerTask;
 
 pub fn guard_task(event: WorkerPlanRewriteEvent<'_>) -> Result<WorkerPlanRewriteEventResponse> {
@@ -76,7 +79,7 @@ impl GuardExec {
         let (plan, waiting) = held.take().ok_or_else(stopped)?;
         *held = (waiting > 1).then(|| (Arc::clone(&plan), waiting - 1));
         drop(held);
-        let checked = require_same_files(plan.as_ref(), partition, context.runtime_env());
+        let checked = require_listed(scanned_files(plan.as_ref(), partition), context.runtime_env());
         let rows = plan.execute(partition, context)?;
         let rows = stream::once(async move { checked.await.map(|()| rows) }).try_flatten();
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
@@ -141,4 +144,11 @@ impl ExecutionPlan for GuardExec {
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), guarded)))
     }
+}
+
+/// The files of one partition, if `node` is DataFusion's scan.
+fn scanned_files(node: &dyn ExecutionPlan, partition: usize) -> Vec<(ObjectStoreUrl, ObjectMeta)> {
+    let Some(scan) = scan_of(node) else { return Vec::new() };
+    let files = scan.file_groups.get(partition).into_iter().flat_map(|group| group.iter());
+    files.map(|file| (scan.object_store_url.clone(), file.object_meta.clone())).collect()
 }

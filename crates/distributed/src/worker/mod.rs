@@ -2,7 +2,6 @@
 
 mod auth;
 mod guard;
-mod same_files;
 mod sessions;
 mod stores;
 

@@ -150,7 +150,7 @@ fn label_in(text: &str) -> Option<Label> {
 
 fn is_unit(text: &str) -> bool {
     let text = text.trim_ascii();
-    text.starts_with(['(', '['])
+    (text.starts_with(['(', '[']) && !crate::values::debit(text).is_some_and(crate::values::is_typed))
         || (text.contains(['°', '%', '€', '$', '£', '/', '²', '³'])
             && !text.contains(|c: char| c.is_ascii_digit()))
         || UNITS.iter().any(|unit| unit.eq_ignore_ascii_case(text))

@@ -34,7 +34,10 @@ pub fn decompress(raw: Reader) -> Result<Reader, FileError> {
             "this is an Excel workbook or a zip archive, which cannot be read; save the sheet as CSV, or unzip it"
         }
         [b'P', b'A', b'R', b'1', 0x15, ..] => {
-            "this is a Parquet file; read it from a path that ends in .parquet"
+            "this is a Parquet file; read it with read_parquet, uncompressed"
+        }
+        [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0] | [0xff, 0xff, 0xff, 0xff, ..] => {
+            "this is an Arrow file; read it with read_arrow, uncompressed"
         }
         [0x1f, 0x8b, ..] => "this file was compressed twice; unpack it once",
         _ => return Ok(reader),

@@ -1,16 +1,24 @@
 //! One file to read, in an object store or copied from a pipe.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
+use ::bytes::Bytes;
+use async_trait::async_trait;
+use chrono::DateTime;
 use datafusion::error::DataFusionError;
 use datafusion::execution::TaskContext;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::object_store::path::Path;
-use datafusion::object_store::{self, GetOptions, GetResultPayload, ObjectMeta, ObjectStore};
+use datafusion::object_store::{
+    self, GetOptions, GetResultPayload, OBJECT_STORE_COALESCE_DEFAULT, ObjectMeta, ObjectStore,
+    coalesce_ranges,
+};
 use datafusion_insert_new::Result;
 use encoding_rs::Encoding;
 use futures::{StreamExt, TryStreamExt};
+use insert_new_delta::scan::ReadRanges;
 use insert_new_listing::{ListedFile, Listing};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
@@ -21,8 +29,8 @@ use super::text::{Text, blocking};
 use super::{bytes, encoding};
 use crate::error::FileError;
 
-pub const CHANGED: &str =
-    "the file changed while it was being read; wait until it is complete, and run the statement again";
+/// On a local disk, reading across a larger gap costs more than another call.
+const LOCAL_GAP_BYTES: u64 = 16 << 10;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Input {
@@ -43,7 +51,14 @@ struct Address {
     store: String,
     path: String,
     size: u64,
+    modified_millis: i64,
     e_tag: Option<String>,
+}
+
+impl Address {
+    fn is_local(&self) -> bool {
+        self.store.starts_with("file:")
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -53,26 +68,30 @@ enum Storage {
 }
 
 impl Input {
-    pub fn listed(listing: &Listing) -> Vec<Self> {
+    pub fn all_listed(listing: &Listing) -> Vec<Self> {
+        listing.files.iter().map(|file| Self::listed(listing, file)).collect()
+    }
+
+    pub fn listed(listing: &Listing, file: &ListedFile) -> Self {
         let pair = |folder: &String| {
             let (name, value) = folder.split_once('=')?;
             let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
             Some((
-                name.to_owned(),
+                percent_decode_str(name).decode_utf8_lossy().into_owned(),
                 Some(value).filter(|value| !matches!(value.as_str(), "" | "__HIVE_DEFAULT_PARTITION__")),
             ))
         };
-        let input = |file: &ListedFile| Self {
+        Self {
             partition: file.parts.iter().rev().skip(1).rev().filter_map(pair).collect(),
             address: Some(Address {
                 store: listing.store_url(),
                 path: file.meta.location.to_string(),
                 size: file.meta.size,
+                modified_millis: file.meta.last_modified.timestamp_millis(),
                 e_tag: file.meta.e_tag.clone(),
             }),
             ..Self::stored(&file.name, Arc::clone(&listing.store), file.meta.clone())
-        };
-        listing.files.iter().map(input).collect()
+        }
     }
 
     pub fn stored(name: &str, store: Arc<dyn ObjectStore>, meta: ObjectMeta) -> Self {
@@ -93,18 +112,74 @@ impl Input {
         }
     }
 
+    pub fn size(&self) -> u64 {
+        match &self.storage {
+            Some(Storage::Stored(_, meta)) => meta.size,
+            Some(Storage::TempCopy(copy)) => copy.size,
+            None => self.shared_size().unwrap_or(0),
+        }
+    }
+
+    /// The first eight bytes, or all of a shorter file.
+    pub async fn head(&self) -> Result<Bytes, FileError> {
+        match self.size().min(8) {
+            0 => Ok(Bytes::new()),
+            end => Ok(self.read_range(0..end).await?),
+        }
+    }
+
+    /// Like [`raw`](Self::raw), this fails if the file has changed.
+    pub async fn read_range(&self, range: Range<u64>) -> object_store::Result<Bytes> {
+        let failed = |source| object_store::Error::Generic { store: "temporary file", source };
+        match &self.storage {
+            Some(Storage::Stored(store, meta)) => {
+                let options = GetOptions {
+                    if_match: meta.e_tag.clone(),
+                    range: Some(range.into()),
+                    ..GetOptions::default()
+                };
+                store.get_opts(&meta.location, options).await?.bytes().await
+            }
+            Some(Storage::TempCopy(copy)) => {
+                let mut part = copy.starting_at(range.start).take(range.end.saturating_sub(range.start));
+                let read = blocking(move || {
+                    let mut bytes = Vec::new();
+                    part.read_to_end(&mut bytes).map(|_| bytes).map_err(DataFusionError::from)
+                });
+                read.await.map(Bytes::from).map_err(|error| failed(error.into()))
+            }
+            None => Err(failed("a worker cannot read it".into())),
+        }
+    }
+
     /// `None` if no other machine can read it.
     pub fn shared_size(&self) -> Option<u64> {
         self.address.as_ref().map(|address| address.size)
     }
 
+    /// `None` for a pipe.
+    pub fn as_listed(&self) -> Result<Option<(ObjectStoreUrl, ObjectMeta)>> {
+        let Some(Address { store, path, size, modified_millis, e_tag }) = self.address.clone() else {
+            return Ok(None);
+        };
+        let location = Path::parse(path).map_err(DataFusionError::from)?;
+        let last_modified = DateTime::from_timestamp_millis(modified_millis).unwrap_or_default();
+        Ok(Some((
+            ObjectStoreUrl::parse(store)?,
+            ObjectMeta { location, size, e_tag, last_modified, version: None },
+        )))
+    }
+
+    /// A local file's tag holds its inode, which differs between two mounts of it.
+    pub fn forget_local_tag(&mut self) {
+        self.address.iter_mut().filter(|address| address.is_local()).for_each(|address| address.e_tag = None);
+    }
+
     /// On a worker, looks up the object store that holds the file.
     pub fn connect(&mut self, context: &TaskContext) -> Result<()> {
-        let Some(Address { store, path, size, e_tag }) = self.address.clone() else { return Ok(()) };
-        let store = context.runtime_env().object_store(ObjectStoreUrl::parse(store)?)?;
-        let location = Path::parse(path).map_err(DataFusionError::from)?;
-        let meta = ObjectMeta { location, size, e_tag, last_modified: Default::default(), version: None };
-        self.storage = Some(Storage::Stored(store, meta));
+        if let Some((store, meta)) = self.as_listed()? {
+            self.storage = Some(Storage::Stored(context.runtime_env().object_store(store)?, meta));
+        }
         Ok(())
     }
 
@@ -121,22 +196,29 @@ impl Input {
     }
 
     /// Opens the version that was listed, and fails if it has changed: the profile holds for no other.
-    async fn raw(&self) -> Result<bytes::Reader, FileError> {
+    pub async fn raw(&self) -> Result<bytes::Reader, FileError> {
         let (store, meta) = match &self.storage {
             Some(Storage::Stored(store, meta)) => (store, meta),
             Some(Storage::TempCopy(copy)) => return Ok(Box::new(copy.clone())),
             None => return Err(FileError::new("a worker cannot read it")),
         };
         let options = GetOptions { if_match: meta.e_tag.clone(), ..GetOptions::default() };
-        match store.get_opts(&meta.location, options).await.map(|result| result.payload) {
-            Ok(GetResultPayload::File(file, _)) => Ok(Box::new(file.take(meta.size))),
-            Ok(GetResultPayload::Stream(stream)) => {
+        Ok(match store.get_opts(&meta.location, options).await?.payload {
+            GetResultPayload::File(file, _) => Box::new(file.take(meta.size)),
+            GetResultPayload::Stream(stream) => {
                 // Fused, because decompressors read again after the end.
                 let stream = stream.map_err(io::Error::other).fuse();
-                Ok(Box::new(SyncIoBridge::new(StreamReader::new(stream))))
+                Box::new(SyncIoBridge::new(StreamReader::new(stream)))
             }
-            Err(object_store::Error::Precondition { .. }) => Err(FileError::new(CHANGED)),
-            Err(error) => Err(io::Error::other(error).into()),
-        }
+        })
+    }
+}
+
+#[async_trait]
+impl ReadRanges for Input {
+    async fn read_ranges(&self, ranges: &[Range<u64>]) -> object_store::Result<Vec<Bytes>> {
+        let is_remote = self.address.as_ref().is_some_and(|address| !address.is_local());
+        let gap = if is_remote { OBJECT_STORE_COALESCE_DEFAULT } else { LOCAL_GAP_BYTES };
+        coalesce_ranges(ranges, |range| self.read_range(range), gap).await
     }
 }

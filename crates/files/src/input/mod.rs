@@ -1,6 +1,6 @@
-//! From a file or a pipe to chunks of UTF-8 that hold whole records.
+//! From a file or a pipe to ranges of bytes, or to chunks of UTF-8 that hold whole records.
 //!
-//! A file is read, decompressed, decoded and split sequentially, which is cheap. The chunks are then parsed
+//! Text is read, decompressed, decoded and split sequentially, which is cheap. The chunks are then parsed
 //! in parallel.
 
 mod bytes;
@@ -11,7 +11,7 @@ mod pipes;
 mod text;
 
 pub use self::bytes::WORKBOOK;
-pub use self::file::{CHANGED, Input};
+pub use self::file::Input;
 pub use self::lines::{count_lines, last_line_end, line_end};
 pub use self::pipes::Pipes;
 pub use self::text::{CHUNK_BYTES, Chunk, MAX_SAMPLE_BYTES, Sample, Text, blocking};

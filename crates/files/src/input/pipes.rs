@@ -71,7 +71,11 @@ fn copy_to_disk<R: Read>(
     let (sender, receiver) = tokio::sync::oneshot::channel();
     let copy = move || {
         let mut file = tempfile::tempfile_in(folder)?;
-        io::copy(&mut open()?, &mut file).map(|_| TempCopy { file: Arc::new(file.into()), position: 0 })
+        io::copy(&mut open()?, &mut file).map(|size| TempCopy {
+            file: Arc::new(file.into()),
+            size,
+            position: 0,
+        })
     };
     let started = std::thread::Builder::new().spawn(move || drop(sender.send(copy())));
     let path = path.to_owned();
@@ -89,7 +93,14 @@ fn copy_to_disk<R: Read>(
 #[derive(Debug, Clone)]
 pub struct TempCopy {
     file: Arc<Mutex<File>>,
+    pub(super) size: u64,
     position: u64,
+}
+
+impl TempCopy {
+    pub(super) fn starting_at(&self, position: u64) -> Self {
+        Self { position, ..self.clone() }
+    }
 }
 
 impl Read for TempCopy {

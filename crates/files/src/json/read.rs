@@ -3,8 +3,9 @@
 use serde_json::value::RawValue;
 
 use super::records::Layout;
+use crate::error::CHANGED;
 use crate::error::FileError;
-use crate::input::{CHANGED, Chunk};
+use crate::input::Chunk;
 use crate::rows::{RowError, RowsBuilder};
 use crate::values::json::{Members, Value};
 

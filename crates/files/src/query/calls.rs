@@ -1,16 +1,18 @@
 //! What the text of a statement says about the files that it reads.
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::execution::SessionState;
-use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::parser::Statement;
+use datafusion_insert_new::sql::{for_each_expression, visit_statement};
 use datafusion_insert_new::{Error, Result};
 use insert_new_common::invalid;
 use sqlparser::ast::{
     BinaryOperator, Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableAlias, TableFactor, Value,
-    VisitMut, VisitorMut,
+    VisitorMut,
 };
+
+use crate::source::Mentions;
 
 /// A call such as `read_csv(path, skip => 2)`, without its path.
 pub struct Call {
@@ -57,7 +59,7 @@ pub fn take_calls(
     // The session's own function of that name wins, so that no existing SQL changes its meaning.
     let ours = functions.iter().copied().filter(|name| !state.table_functions().contains_key(*name));
     let mut calls = Calls(ours.collect(), Vec::new());
-    visit(statement, &mut calls).break_value().map_or(Ok(calls.1), Err)
+    visit_statement(statement, &mut calls).break_value().map_or(Ok(calls.1), Err)
 }
 
 fn call(function: &str, args: &[FunctionArg]) -> Result<(String, Call)> {
@@ -105,39 +107,36 @@ fn literal(function: &str, expr: &Expr) -> Result<String> {
     })
 }
 
-/// The names of columns in `statement`, as the planner will look them up.
-pub fn column_spellings(state: &SessionState, statement: &mut Statement) -> HashSet<String> {
-    struct Names(bool, HashSet<String>);
-
-    impl VisitorMut for Names {
-        type Break = ();
-
-        fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-            let names = match expr {
-                Expr::Identifier(name) => std::slice::from_ref(name),
-                Expr::CompoundIdentifier(names) => names,
-                _ => &[],
-            };
-            self.1.extend(names.iter().map(|name| match name.quote_style {
-                None if self.0 => name.value.to_ascii_lowercase(),
-                _ => name.value.clone(),
-            }));
-            ControlFlow::Continue(())
+pub fn column_mentions(state: &SessionState, statement: &mut Statement) -> Mentions {
+    use BinaryOperator::{Arrow, HashArrow, HashLongArrow, LongArrow};
+    let normalizes = state.config_options().sql_parser.enable_ident_normalization;
+    let mut mentions = Mentions::default();
+    for_each_expression(statement, &mut |expr| {
+        mentions.spellings.extend(names(expr).iter().map(|name| match name.quote_style {
+            None if normalizes => name.value.to_ascii_lowercase(),
+            _ => name.value.clone(),
+        }));
+        if let Expr::BinaryOp { left, op: Arrow | LongArrow | HashArrow | HashLongArrow, .. } = expr {
+            mentions.json_operands.extend(names(left).last().map(|name| name.value.to_lowercase()));
         }
-    }
-    let mut names = Names(state.config_options().sql_parser.enable_ident_normalization, HashSet::new());
-    let _ = visit(statement, &mut names);
-    names.1
+    });
+    mentions
 }
 
-fn visit<V: VisitorMut>(statement: &mut Statement, visitor: &mut V) -> ControlFlow<V::Break> {
-    match statement {
-        Statement::Explain(explain) => visit(&mut explain.statement, visitor),
-        Statement::Statement(statement) => statement.visit(visitor),
-        Statement::CopyTo(copy) => match &mut copy.source {
-            CopyToSource::Query(query) => query.visit(visitor),
-            CopyToSource::Relation(_) => ControlFlow::Continue(()),
-        },
-        _ => ControlFlow::Continue(()),
+fn names(expr: &Expr) -> &[Ident] {
+    match expr {
+        Expr::Identifier(name) => std::slice::from_ref(name),
+        Expr::CompoundIdentifier(names) => names,
+        _ => &[],
     }
+}
+
+/// Whether it calls a function that only DataFusion's own readers can answer.
+pub fn asks_datafusion_about_files(statement: &mut Statement) -> bool {
+    let mut asks = false;
+    for_each_expression(statement, &mut |expr| {
+        asks |= matches!(expr, Expr::Function(call)
+            if matches!(call.name.to_string().to_lowercase().as_str(), "input_file_name" | "file_row_index"));
+    });
+    asks
 }

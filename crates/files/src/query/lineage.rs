@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, TableReference};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, LogicalPlan, Operator};
@@ -36,6 +37,8 @@ pub struct ColumnOrigin {
     /// The path to the nested field or list item that is meant, outermost first.
     pub path: Vec<Step>,
     pub usage: ColumnUse,
+    /// Whether the query gives something else where it is NULL, as `coalesce` does.
+    pub has_fallback: bool,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -83,6 +86,7 @@ impl Lineage {
                     column,
                     path: Vec::new(),
                     usage: ColumnUse::Unchanged,
+                    has_fallback: false,
                 }];
             }
             LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) | LogicalPlan::RecursiveQuery(_) => {
@@ -125,7 +129,7 @@ impl Lineage {
         self.expr_origins(&plan.inputs(), made_by.unwrap_or(&own))
     }
 
-    fn expr_origins(&self, inputs: &[&LogicalPlan], expr: &Expr) -> Vec<ColumnOrigin> {
+    pub fn expr_origins(&self, inputs: &[&LogicalPlan], expr: &Expr) -> Vec<ColumnOrigin> {
         let columns: Vec<Expr>;
         let (parts, usage): (Vec<&Expr>, _) = match expr {
             Expr::Column(column) => {
@@ -174,11 +178,23 @@ impl Lineage {
                 (columns.iter().collect(), ColumnUse::Computed)
             }
         };
-        let pass = |origin: ColumnOrigin| {
-            if origin.usage == ColumnUse::Unchanged { ColumnOrigin { usage, ..origin } } else { origin }
+        // The columns of a computation are traced without the expressions between.
+        let has_fallback = match usage {
+            ColumnUse::Computed => expr.exists(|part| Ok(falls_back(part))).unwrap_or(true),
+            _ => falls_back(expr),
+        };
+        let pass = |origin: ColumnOrigin| ColumnOrigin {
+            usage: if origin.usage == ColumnUse::Unchanged { usage } else { origin.usage },
+            has_fallback: origin.has_fallback || has_fallback,
+            ..origin
         };
         parts.into_iter().flat_map(|part| self.expr_origins(inputs, part)).map(pass).unique().collect()
     }
+}
+
+fn falls_back(expr: &Expr) -> bool {
+    matches!(expr, Expr::Case(_))
+        || matches!(expr, Expr::ScalarFunction(call) if ["coalesce", "nvl", "ifnull"].contains(&call.name()))
 }
 
 /// `whole.field` or `whole[1]`.

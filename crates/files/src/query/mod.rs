@@ -3,6 +3,7 @@
 mod calls;
 mod lineage;
 mod sources;
+mod text_uses;
 mod typing;
 
 pub use self::sources::Sources;

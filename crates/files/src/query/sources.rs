@@ -7,21 +7,23 @@ use datafusion::sql::parser::Statement;
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::FileQuery;
 use datafusion_insert_new::overlay::overlay;
+use datafusion_insert_new::sql::plan_statement;
 use insert_new_listing::{Listing, open_with_datafusion};
 use itertools::Itertools;
 
-use super::calls::{column_spellings, take_calls};
+use super::calls::{asks_datafusion_about_files, column_mentions, take_calls};
 use crate::file_set::Origin;
-use crate::format::Format;
+use crate::format::{Format, READER_FUNCTIONS};
 use crate::input::{Input, Pipes};
 use crate::options::Options;
 use crate::source::{Source, Wants};
 
 /// The tables of one statement.
+#[derive(Clone)]
 pub struct Sources {
     /// The session, with every table but `files` in its catalog.
     pub state: SessionState,
-    /// Text files, whose types are not chosen yet, each under the name that the statement gives it.
+    /// The files, whose types are not chosen yet, each under the name that the statement gives it.
     pub files: Vec<(TableReference, Source)>,
 }
 
@@ -29,9 +31,9 @@ impl Sources {
     /// Replaces each call of a reader's function in the statement by a table's name.
     pub async fn open(query: &mut FileQuery<'_>, pipes: &Pipes) -> Result<Self> {
         let mut state = query.state.clone();
-        let calls =
-            take_calls(&state, &mut query.statement, &[Format::Csv.function(), Format::Json.function()])?;
-        let spellings = column_spellings(&state, &mut query.statement);
+        let calls = take_calls(&state, &mut query.statement, &READER_FUNCTIONS)?;
+        let needs_stock_reader = asks_datafusion_about_files(&mut query.statement);
+        let mentions = column_mentions(&state, &mut query.statement);
         let called = calls.iter().map(|(schema, path, call)| {
             (TableReference::partial(schema.as_str(), call.function.as_str()), path.as_str(), Some(call))
         });
@@ -49,7 +51,13 @@ impl Sources {
             options.may_use_workers = query.is_insert_new;
             let (origin, format) = match listing {
                 Some(listing) => {
-                    match called.map_or_else(|| Format::of_files(&listing), |format| Ok(Some(format)))? {
+                    let format = match called {
+                        Some(format) => Some(format),
+                        None => Format::of_files(&listing)
+                            .await?
+                            .filter(|format| format.is_text() || !needs_stock_reader),
+                    };
+                    match format {
                         Some(format) => (Origin::Listed(Box::new(listing)), format),
                         None => {
                             stock.push((name, open_with_datafusion(&state, listing).await?));
@@ -66,7 +74,7 @@ impl Sources {
                     (Origin::One(Box::new(input)), format)
                 }
             };
-            files.push((name, Source::open(&state, origin, format, options, &spellings).await?));
+            files.push((name, Source::open(&state, origin, format, options, &mentions).await?));
         }
         overlay(&mut state, stock);
         Ok(Self { state, files })
@@ -80,7 +88,7 @@ impl Sources {
         }
         let mut state = self.state.clone();
         overlay(&mut state, tables);
-        Ok(state.statement_to_plan(statement).await?)
+        plan_statement(&state, statement).await
     }
 
     /// Which of `files` goes by the name `table`.

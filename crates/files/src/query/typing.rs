@@ -1,27 +1,31 @@
-//! Lets the table that a query fills decide how the text of its files is read.
+//! Lets a query, and the table that it fills, decide how its files are read.
 //!
-//! The query is planned twice. The first plan, on guessed types, shows which column of a file
-//! reaches which column of the table. The second reads each such column as the table's type.
+//! The query is planned twice. The first plan, the draft, shows which column of a file reaches which column
+//! of the table, and which are used as text. The second reads each such column as that type. Either plan may
+//! take several attempts at the types of the other columns.
 
 use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::SchemaError;
+use datafusion::error::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::sql::parser::Statement;
 use datafusion_insert_new::extension::{Destination, Guess, TypeInference};
 use datafusion_insert_new::logical::named_columns;
-use datafusion_insert_new::{NoticeKind, Result};
+use datafusion_insert_new::{Error, NoticeKind, Result};
 use insert_new_common::{Notices, invalid, names};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::lineage::{ColumnOrigin, ColumnUse, Lineage, Step};
 use super::sources::Sources;
+use super::text_uses::{refuse_text_order, text_uses};
 use crate::source::{Source, Wanted, Wants};
 
 fn wanted(destination: &Destination, name: &str) -> Wanted {
     let column = destination.columns.iter().find(|column| names::same(column.name(), name));
     let data_type = column.map(|column| column.data_type().clone());
-    Wanted { data_type, is_key: names::position(&destination.keys, name).is_some() }
+    Wanted { data_type, is_key: names::position(&destination.keys, name).is_some(), ..Wanted::default() }
 }
 
 /// As if each column of a file went to the column of its name.
@@ -47,44 +51,129 @@ fn wanted_of_output(
 
 /// The plan, and those of its columns whose types were guessed because the table does not fix them.
 pub async fn plan_typed(
-    sources: &Sources,
+    mut sources: Sources,
     query: Statement,
-    destination: &Destination,
+    destination: Option<&Destination>,
 ) -> Result<(LogicalPlan, Vec<Guess>)> {
-    // A guessed type can make planning fail: `upper(code)`, in a file whose codes are all digits.
-    let as_text = |(_, source): &(_, Source)| {
-        let columns =
-            source.table(&Wants::new()).map(|table| table.schema().fields.clone()).unwrap_or_default();
-        let text = Wanted { data_type: Some(DataType::Utf8), is_key: false };
-        columns.iter().map(|column| (column.name().to_lowercase(), text.clone())).collect()
+    let Some(destination) = destination else { return Ok((plan_query(&sources, query).await?, Vec::new())) };
+    let draft = loop {
+        match first_plan(&sources, &query, &attempts(&sources, destination)).await {
+            Err(errors) if add_absent_member(&mut sources, &query, &errors, destination).await => {}
+            Err(mut errors) => return Err(errors.swap_remove(0)),
+            Ok(draft) => break draft,
+        }
     };
-    let starts = [
-        vec![Wants::new(); sources.files.len()],
-        vec![wants_by_name(destination); sources.files.len()],
-        sources.files.iter().map(as_text).collect(),
-    ];
-    let draft = first_plan(sources, &query, starts.clone()).await?;
-    let Traced { settled, guesses } = trace(sources, &draft, destination)?;
-    let finals = starts.map(|mut wants| {
-        wants.iter_mut().zip(&settled).for_each(|(wants, settled)| wants.extend(settled.clone()));
+    let text_uses = text_uses(&sources, &draft)?;
+    let Traced { settled, required, guesses } = trace(&sources, &draft, destination, &text_uses)?;
+    let informed = attempts(&sources, destination).map(|mut wants| {
+        for (wants, settled, text_uses) in izip!(&mut wants, &settled, &text_uses) {
+            wants.extend(settled.clone());
+            for (column, text_use) in text_uses {
+                let wanted = wants.entry(column.clone()).or_default();
+                wanted.data_type = text_use.data_type.clone().or(wanted.data_type.take());
+                wanted.compared_with.clone_from(&text_use.compared_with);
+            }
+        }
+        for (file, column) in &required {
+            wants[*file].entry(column.clone()).or_default().is_required = true;
+        }
         wants
     });
-    Ok((first_plan(sources, &query, finals).await?, guesses))
+    let plan = first_plan(&sources, &query, &informed).await.map_err(|mut errors| errors.swap_remove(0))?;
+    refuse_text_order(&sources, &plan, &informed[0]).map(|()| (plan, guesses))
+}
+
+/// The types to plan with, in order: guessed, those of the table's columns of the same names, and text.
+fn attempts(sources: &Sources, destination: &Destination) -> [Vec<Wants>; 3] {
+    let for_each_file = |wants: Wants| vec![wants; sources.files.len()];
+    [for_each_file(Wants::new()), for_each_file(wants_by_name(destination)), all_text(sources)]
+}
+
+/// Plans a statement that fills no table.
+async fn plan_query(sources: &Sources, query: Statement) -> Result<LogicalPlan> {
+    if !sources.files.iter().any(|(_, source)| source.is_text()) {
+        return sources.plan(query, &[]).await;
+    }
+    let guessed = sources.plan(query.clone(), &[]).await;
+    let wants = match &guessed {
+        Ok(draft) => text_uses(sources, draft)?,
+        Err(_) => match sources.plan(query.clone(), &all_text(sources)).await {
+            Ok(draft) => text_uses(sources, &draft)?,
+            Err(_) => Vec::new(),
+        },
+    };
+    if wants.iter().all(Wants::is_empty) {
+        return guessed;
+    }
+    let plan = sources.plan(query, &wants).await?;
+    refuse_text_order(sources, &plan, &wants).map(|()| plan)
+}
+
+/// A guessed type can make planning fail: `upper(code)`, in a file whose codes are all digits.
+fn all_text(sources: &Sources) -> Vec<Wants> {
+    let as_text = |(_, source): &(_, Source)| {
+        let text = Wanted { data_type: Some(DataType::Utf8), ..Wanted::default() };
+        source.keys().filter(|_| source.is_text()).map(|key| (key.clone(), text.clone())).collect()
+    };
+    sources.files.iter().map(as_text).collect()
+}
+
+/// If the query names a column of the table that this batch of JSON happens to lack, adds it as NULL.
+async fn add_absent_member(
+    sources: &mut Sources,
+    query: &Statement,
+    errors: &[Error],
+    destination: &Destination,
+) -> bool {
+    let is_optional = |name: &String| {
+        let wanted = wanted(destination, name);
+        wanted.data_type.is_some() && !wanted.is_key
+    };
+    let Some(name) = errors.iter().filter_map(unknown_column).find(is_optional) else { return false };
+    for file in 0..sources.files.len() {
+        let mut tried = sources.clone();
+        if tried.files[file].1.add_absent_member(&name) {
+            let plan = tried.plan(query.clone(), &all_text(&tried)).await;
+            if plan.err().and_then(|error| unknown_column(&error)).as_ref() != Some(&name) {
+                *sources = tried;
+                return true;
+            }
+        }
+    }
+    false
+}
+
+fn unknown_column(error: &Error) -> Option<String> {
+    let Error::Query(cause) = error else { return None };
+    let DataFusionError::SchemaError(problem, _) = cause.find_root() else { return None };
+    if let SchemaError::FieldNotFound { field, .. } = problem.as_ref() {
+        Some(field.name.clone())
+    } else {
+        None
+    }
 }
 
 struct Traced {
     /// For each of the files, the columns that reach the table.
     settled: Vec<Wants>,
+    /// The files and columns without which a key would be NULL.
+    required: Vec<(usize, String)>,
     guesses: Vec<Guess>,
 }
 
-fn trace(sources: &Sources, draft: &LogicalPlan, destination: &Destination) -> Result<Traced> {
+fn trace(
+    sources: &Sources,
+    draft: &LogicalPlan,
+    destination: &Destination,
+    text_uses: &[Wants],
+) -> Result<Traced> {
     let (lineage, mut uses) = (Lineage::default(), HashMap::<(usize, String), Vec<Wanted>>::new());
-    let (mut guesses, mut computed) = (Vec::new(), Vec::new());
+    let (mut guesses, mut computed, mut required) = (Vec::new(), Vec::new(), Vec::new());
     for (index, is_named) in named_columns(draft).into_iter().enumerate() {
         let Some(wanted) = wanted_of_output(destination, draft, index, is_named) else { continue };
-        for ColumnOrigin { table, column, path, usage } in lineage.origins(draft, index) {
+        for ColumnOrigin { table, column, path, usage, has_fallback } in lineage.origins(draft, index) {
             let Some(file) = sources.file_behind(&table) else { continue };
+            required.extend((wanted.is_key && !has_fallback).then(|| (file, column.to_lowercase())));
             let data_type =
                 if usage == ColumnUse::AsText { Some(DataType::Utf8) } else { wanted.data_type.clone() };
             if data_type.is_none() {
@@ -95,7 +184,7 @@ fn trace(sources: &Sources, draft: &LogicalPlan, destination: &Destination) -> R
                 let data_type = data_type.map(|part| path.iter().rfold(part, nest));
                 uses.entry((file, column.to_lowercase()))
                     .or_default()
-                    .push(Wanted { data_type, is_key: wanted.is_key });
+                    .push(Wanted { data_type, ..wanted.clone() });
             } else if data_type.is_some_and(|data_type| data_type.is_string()) {
                 computed.push((
                     file,
@@ -111,12 +200,16 @@ fn trace(sources: &Sources, draft: &LogicalPlan, destination: &Destination) -> R
         let mut types = uses.iter().filter_map(|wanted| wanted.data_type.clone());
         let data_type =
             types.next().and_then(|first| types.try_fold(first, |all, next| common_type(&all, &next)));
-        settled[file].insert(column, Wanted { data_type, is_key: uses.iter().any(|wanted| wanted.is_key) });
+        settled[file].insert(
+            column,
+            Wanted { data_type, is_key: uses.iter().any(|wanted| wanted.is_key), ..Wanted::default() },
+        );
     }
     for (file, column, is_key, is_text) in computed {
-        let is_settled = settled[file]
-            .get(&column.to_lowercase())
-            .is_some_and(|wanted| wanted.data_type.as_ref().is_some_and(|to| !to.is_nested()));
+        let mut wanted = [&settled[file], &text_uses[file]]
+            .into_iter()
+            .filter_map(|wants| wants.get(&column.to_lowercase()));
+        let is_settled = wanted.any(|wanted| wanted.data_type.as_ref().is_some_and(|to| !to.is_nested()));
         let inference = sources.files[file]
             .1
             .inference_of(&column)
@@ -132,7 +225,7 @@ fn trace(sources: &Sources, draft: &LogicalPlan, destination: &Destination) -> R
             _ => Notices::of(sources.state.config()).warn(NoticeKind::File, doubt),
         }
     }
-    Ok(Traced { settled, guesses })
+    Ok(Traced { settled, required, guesses })
 }
 
 /// The nested type that has `part` at `step`. Its other fields are left to be guessed.
@@ -166,17 +259,18 @@ fn common_type(one: &DataType, other: &DataType) -> Option<DataType> {
     }
 }
 
-/// The plan under the first of `attempts` that gives one, or else the first error.
+/// The plan under the first of `attempts` that gives one, or else the error of each.
 async fn first_plan(
     sources: &Sources,
     query: &Statement,
-    [first, others @ ..]: [Vec<Wants>; 3],
-) -> Result<LogicalPlan> {
-    let mut plan = sources.plan(query.clone(), &first).await;
-    for wants in others {
-        if plan.is_err() {
-            plan = sources.plan(query.clone(), &wants).await.or(plan);
+    attempts: &[Vec<Wants>; 3],
+) -> Result<LogicalPlan, Vec<Error>> {
+    let mut errors = Vec::new();
+    for wants in attempts {
+        match sources.plan(query.clone(), wants).await {
+            Ok(plan) => return Ok(plan),
+            Err(error) => errors.push(error),
         }
     }
-    plan
+    Err(errors)
 }

@@ -20,6 +20,6 @@ pub use self::column_stats::{ColumnStats, type_of};
 pub use self::date::DateOrder;
 pub use self::guess::FormatHints;
 pub use self::keywords::is_missing;
-pub use self::number::DecimalMark;
+pub use self::number::{DecimalMark, debit};
 pub use self::spec::{ColumnOptions, ParseSpec};
 pub use self::value_stats::{ValueStats, is_typed};

@@ -208,6 +208,13 @@ impl Number {
     }
 }
 
+/// The amount of a debit as ledgers write it: `(30.50)` or `30.50-`.
+pub fn debit(text: &str) -> Option<&str> {
+    let amount =
+        text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).or_else(|| text.strip_suffix('-'))?;
+    amount.starts_with(|c: char| c.is_ascii_digit() || c == '.' || c == ',').then_some(amount)
+}
+
 /// Parses eight ASCII digits at once, by combining neighbours into pairs, then fours, then all eight.
 #[inline(always)]
 fn eight_digits(bytes: &[u8; 8]) -> Option<u64> {

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BooleanBuilder, Date32Builder, Float64Builder, Int64Builder, StringViewBuilder,
-    TimestampMicrosecondBuilder,
+    Array, ArrayRef, AsArray, BooleanBuilder, Date32Builder, Float64Builder, Int64Builder, StringViewArray,
+    StringViewBuilder, TimestampMicrosecondBuilder,
 };
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimeUnit};
@@ -15,7 +15,7 @@ use insert_new_delta::write::Conversion;
 
 use super::date::ParsedDate;
 use super::keywords::{Keyword, is_missing};
-use super::number::{DecimalMark, Number};
+use super::number::{DecimalMark, Number, debit};
 use super::spec::ScalarSpec;
 
 pub struct ScalarBuilder<'a> {
@@ -23,6 +23,8 @@ pub struct ScalarBuilder<'a> {
     values: Values,
     /// The rows whose value did not fit.
     bad_rows: Vec<u32>,
+    /// The rows that hold one of the spec's placeholders.
+    placeholders: Vec<(u32, &'a str)>,
 }
 
 enum Values {
@@ -49,7 +51,7 @@ impl<'a> ScalarBuilder<'a> {
             }
             _ => Values::Normalized(StringViewBuilder::with_capacity(rows), Vec::with_capacity(rows)),
         };
-        Self { spec, values, bad_rows: Vec::new() }
+        Self { spec, values, bad_rows: Vec::new(), placeholders: Vec::new() }
     }
 
     pub fn takes_text(&self) -> bool {
@@ -64,7 +66,20 @@ impl<'a> ScalarBuilder<'a> {
     #[inline]
     pub fn push_marked(&mut self, text: Option<&str>, mark: DecimalMark, row: u32) {
         let Some(text) = text else { return self.push_null(row) };
+        if let Some(placeholder) = self.spec.placeholders.iter().find(|known| *known == text.trim_ascii()) {
+            self.placeholders.push((row, placeholder));
+            return self.push_null(row);
+        }
         if self.try_push(text, mark, row).is_none() {
+            self.push_unusual(text, mark, row);
+        }
+    }
+
+    /// A debit, a spelling of NULL, or a bad value.
+    #[cold]
+    fn push_unusual(&mut self, text: &str, mark: DecimalMark, row: u32) {
+        let amount = debit(text.trim_ascii()).filter(|_| self.spec.data_type.is_numeric());
+        if amount.and_then(|amount| self.try_push(&format!("-{amount}"), mark, row)).is_none() {
             if !is_missing(text) {
                 self.bad_rows.push(row);
             }
@@ -131,7 +146,18 @@ impl<'a> ScalarBuilder<'a> {
     }
 
     /// Adds the rows that did not fit to `bad_rows`.
-    pub fn finish(self, bad_rows: &mut Vec<u32>) -> Result<ArrayRef> {
+    pub fn finish(mut self, bad_rows: &mut Vec<u32>) -> Result<ArrayRef> {
+        if self.spec.placeholders.is_empty() {
+            return self.finish_typed(bad_rows);
+        }
+        let placeholders = std::mem::take(&mut self.placeholders);
+        let texts = cast(&self.finish_typed(bad_rows)?, &DataType::Utf8View)?;
+        let mut texts: Vec<_> = texts.as_string_view().iter().collect();
+        placeholders.into_iter().for_each(|(row, text)| texts[row as usize] = Some(text));
+        Ok(Arc::new(StringViewArray::from(texts)))
+    }
+
+    fn finish_typed(self, bad_rows: &mut Vec<u32>) -> Result<ArrayRef> {
         let ScalarSpec { data_type, zone, is_key, .. } = self.spec;
         bad_rows.extend(self.bad_rows);
         Ok(match self.values {

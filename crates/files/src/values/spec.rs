@@ -28,6 +28,9 @@ pub struct ScalarSpec {
     /// Whether values can be built directly. Rounding and time zones need `INSERT NEW`'s conversion rules.
     pub is_simple: bool,
     pub is_key: bool,
+    /// Texts that the query cleans up itself. If there are any, the column is given as text: those as they
+    /// stand, and every other value in standard notation.
+    pub placeholders: Vec<String>,
     #[serde(with = "crate::serde_helpers::zone")]
     pub zone: Option<Tz>,
 }
@@ -69,7 +72,7 @@ impl ParseSpec {
             }
             _ => {
                 let ColumnOptions { hints, zone, is_key, is_declared } = options;
-                let column = &stats.scalars;
+                let column = &*stats.scalars.with_debits();
                 let is_simple = match data_type {
                     DataType::Date32 => !column.dates.has_time,
                     DataType::Timestamp(unit, _) => {
@@ -92,6 +95,7 @@ impl ParseSpec {
                     data_type: data_type.clone(),
                     is_simple,
                     is_key,
+                    placeholders: Vec::new(),
                     zone,
                 })
             }

@@ -1,12 +1,14 @@
 //! Statistics on the scalar values of one column of one file.
 
+use std::borrow::Cow;
+
 use chrono::Timelike;
 use memchr::memchr2;
 use serde::{Deserialize, Serialize};
 
 use super::date::{DateOrder, ParsedDate};
 use super::keywords::Keyword;
-use super::number::{DecimalMark, Number};
+use super::number::{DecimalMark, Number, debit};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ValueStats {
@@ -26,6 +28,8 @@ pub struct ValueStats {
     /// The first text with a space before or after it.
     pub padded: Option<Example>,
     pub(super) numbers: NumberStats,
+    /// The amounts of `(30.50)` and `30.50-`, which are text unless a number is declared.
+    debits: Option<Box<NumberStats>>,
     pub(super) dates: DateStats,
 }
 
@@ -117,6 +121,9 @@ impl ValueStats {
                 Some(Keyword::FormulaError) => self.invalid += 1,
                 None => {
                     self.texts += 1;
+                    if let Some(amount) = debit(text) {
+                        self.debits.get_or_insert_default().add(amount, line);
+                    }
                     if text.len() < written.len() {
                         keep_first(&mut self.padded, line, written);
                     }
@@ -142,6 +149,14 @@ impl ValueStats {
             }
             None => self.texts += 1,
         }
+    }
+
+    /// These statistics, with the debits counted as numbers.
+    pub(super) fn with_debits(&self) -> Cow<'_, Self> {
+        let Some(debits) = &self.debits else { return Cow::Borrowed(self) };
+        let mut all = self.clone();
+        all.numbers.merge(debits);
+        Cow::Owned(all)
     }
 
     /// Values that are not text.
@@ -191,6 +206,7 @@ impl ValueStats {
         self.is_quoted |= other.is_quoted;
         keep_earlier(&mut self.padded, &other.padded);
         self.numbers.merge(&other.numbers);
+        other.debits.iter().for_each(|debits| self.debits.get_or_insert_default().merge(debits));
         self.dates.merge(&other.dates);
     }
 }

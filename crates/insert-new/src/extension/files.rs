@@ -1,4 +1,4 @@
-//! The interface to the CSV and JSON readers, which take column types from the destination table.
+//! The interface to the file readers, which take column types from the destination table.
 
 use arrow::datatypes::Fields;
 use async_trait::async_trait;

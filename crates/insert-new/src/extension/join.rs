@@ -12,6 +12,7 @@ use insert_new_common::nodes::Plan;
 use insert_new_common::spill::Batches;
 use insert_new_delta::actions::Add;
 use insert_new_delta::log::Snapshot;
+use insert_new_delta::metadata::Identity;
 use insert_new_delta::scan::DeltaScanExec;
 use insert_new_delta::write::Staging;
 use serde::{Deserialize, Serialize};
@@ -89,6 +90,9 @@ pub trait StagedWrite: Send + Sync {
 
     /// Records that the rejected rows have been committed to the quarantine table.
     async fn mark_quarantined(&mut self) -> Result<()>;
+
+    /// Gives the new rows their identity values from `identities` on, and forgets all staged files.
+    async fn number_from(&mut self, identities: &[Identity]) -> Result<()>;
 
     /// The new rows in their order, starting with the table's columns.
     fn new_rows(&self) -> Batches;

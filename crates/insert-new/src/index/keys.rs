@@ -3,7 +3,8 @@
 use arrow::datatypes::DataType;
 use insert_new_common::keys::Keys;
 use insert_new_delta::log::DataFile;
-use insert_new_delta::metadata::{SchemaEditor, TableMetadata, widens};
+use insert_new_delta::metadata::{SchemaEditor, TableMetadata, is_padded, widens};
+use insert_new_delta::scan::is_ancient;
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,7 @@ struct Key {
     position: usize,
     data_type: DataType,
     is_partition: bool,
+    is_padded: bool,
 }
 
 impl IndexKeys {
@@ -43,6 +45,7 @@ impl IndexKeys {
             Key {
                 column: IndexedColumn { name: name.to_owned(), data_type: logged.to_owned() },
                 is_partition: metadata.partition_columns.contains(&column),
+                is_padded: is_padded(&metadata.columns[column]),
                 position,
                 data_type,
             }
@@ -57,6 +60,15 @@ impl IndexKeys {
     /// `keys` are in the order of `KEYS`.
     pub fn hashes(&self, keys: &Keys) -> Vec<u64> {
         stable_hashes(keys.len(), self.0.iter().map(|key| (&keys.columns[key.position], &key.data_type)))
+    }
+
+    /// Whether the index can answer for `keys`. The first release hashed a date in Spark's legacy calendar
+    /// as the file had it, so a key from the centuries in which the calendars differ could be missed.
+    pub fn can_find(&self, keys: &Keys) -> bool {
+        let mut times = self.0.iter().filter(|key| key.data_type.is_temporal());
+        !times.any(|key| {
+            (0..keys.len()).any(|row| is_ancient(keys.columns[key.position].value(row), &key.data_type))
+        })
     }
 
     /// Whether hashes taken when these columns had the `earlier` types still hold.
@@ -79,7 +91,9 @@ impl IndexKeys {
         let partition = self.0.iter().filter(|key| key.is_partition).flat_map(|key| {
             [key.column.data_type.as_str(), file.add.partition_text(&key.column.name).unwrap_or_default()]
         });
-        digest([path.as_ref(), size.as_str()].into_iter().chain(partition))
+        // The first release hashed a CHAR with its padding. Under another digest, its entries go unused.
+        let unpadded = self.0.iter().filter(|key| key.is_padded).map(|_| "unpadded");
+        digest([path.as_ref(), size.as_str()].into_iter().chain(partition).chain(unpadded))
     }
 }
 

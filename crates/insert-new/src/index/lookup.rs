@@ -32,7 +32,9 @@ impl Index {
     /// Leaves out the files that cannot hold one of `keys`, and keeps the order of the others.
     pub async fn narrow(&self, files: Vec<Arc<DataFile>>, keys: &Keys) -> Vec<ScanFile> {
         let mut rows = vec![None; files.len()];
-        if let Ok(_reservation) = self.context.budget.files.require(keys.len() * size_of::<u64>()) {
+        if self.context.keys.can_find(keys)
+            && let Ok(_reservation) = self.context.budget.files.require(keys.len() * size_of::<u64>())
+        {
             for attempt in 1.. {
                 let is_stable = self.look_up(&files, keys, &mut rows).await;
                 if is_stable || attempt == ATTEMPTS || self.refresh().await.is_err() {

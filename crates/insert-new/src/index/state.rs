@@ -62,7 +62,7 @@ impl Index {
             folder: IndexFolder::new(table, &index_keys),
             table_id: base.metadata.table_id().to_owned(),
             keys: index_keys,
-            scan: FileScan::new(table, metadata, keys),
+            scan: FileScan::for_comparing(table, metadata, keys),
             budget: budget.clone(),
             cores: context.session_config().target_partitions().clamp(1, budget.readers),
             bytes_read: 0.into(),

@@ -20,7 +20,7 @@ use insert_new_common::invalid;
 use insert_new_common::memory::MemoryBudget;
 use insert_new_common::rows::{RowSet, select};
 use insert_new_common::spill::{Batches, SpillBuffer};
-use insert_new_delta::log::{DataFile, Snapshot};
+use insert_new_delta::log::{DataFile, Snapshot, Table};
 use insert_new_delta::scan::DeltaScanExec;
 
 use super::examples::{conflict_violation, duplicate_violation, row_violations};
@@ -82,19 +82,15 @@ pub async fn validate(insert: &ResolvedInsert, held: &SpillBuffer) -> Result<(Ro
 
 /// The version to check instead of `failed`, if `error` came from a file that it no longer has.
 /// OPTIMIZE and VACUUM may take a file while we read it, and its rows are then in newer files.
-pub async fn newer_snapshot(
-    insert: &ResolvedInsert,
-    failed: &Snapshot,
-    error: Error,
-) -> Result<Arc<Snapshot>> {
+pub async fn newer_snapshot(table: &Table, failed: &Snapshot, error: Error) -> Result<Arc<Snapshot>> {
     if !matches!(error, Error::DamagedTable { .. }) {
         return Err(error);
     }
-    match insert.table.refresh().await?.snapshot {
+    match table.refresh().await?.snapshot {
         Some(latest) if latest.metadata.table_id() == failed.metadata.table_id() => {
             if failed.files_since(Some(&latest)).is_empty() { Err(error) } else { Ok(latest) }
         }
-        _ => Err(insert.table.dropped()),
+        _ => Err(table.dropped()),
     }
 }
 
@@ -116,8 +112,12 @@ impl AntiJoin {
         let compares = insert.checks_conflicts()
             || (policy.duplicates == Duplicates::Distinct && !insert.compared.is_empty());
         let share = || budget.keys.part(if compares { 2 } else { 1 });
-        let by_key = Grouping { columns: insert.keys.clone(), key_count, rank_at: insert.conformer.rank_at };
-        let by_value = Grouping { columns: insert.columns(Pass::Values), key_count, rank_at: None };
+        let by_key = Grouping {
+            columns: insert.held_columns(Pass::Keys),
+            key_count,
+            rank_at: insert.conformer.rank_at,
+        };
+        let by_value = Grouping { columns: insert.held_columns(Pass::Values), key_count, rank_at: None };
         Ok(Self {
             by_key: Groups::new(&held, valid.clone(), by_key, share()).await?,
             by_value: if compares {
@@ -153,7 +153,7 @@ impl AntiJoin {
             found = loop {
                 match self.check(&current.files_since(self.checked.as_deref())).await {
                     Ok(found) => break found,
-                    Err(error) => current = newer_snapshot(&self.insert, &current, error).await?,
+                    Err(error) => current = newer_snapshot(&self.insert.table, &current, error).await?,
                 }
             };
             self.checked = Some(current);

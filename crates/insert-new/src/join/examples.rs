@@ -76,7 +76,8 @@ pub async fn conflict_violation(
     files: &[Arc<DataFile>],
 ) -> Result<Violation> {
     let sample = sample(insert, held, &rows).await?;
-    let wanted = Keys::new(insert.keys.iter().map(|&key| sample.column(key)))?;
+    let as_compared = |column| sample.column(insert.conformer.compared_at(column));
+    let wanted = Keys::new(insert.keys.iter().map(|&key| as_compared(key)))?;
     let found = Arc::new(Mutex::new(BTreeMap::<usize, RecordBatch>::new()));
     let filter = Arc::new(KeyFilter::new(wanted.clone()));
     let finding = Arc::clone(&found);
@@ -101,7 +102,7 @@ pub async fn conflict_violation(
         let mut example = example(insert, &sample, row);
         let stored = found.lock().get(&row).map(|stored| stored.columns()[key_count..].to_vec());
         for (&column, stored) in insert.compared.iter().zip(stored.iter().flatten()) {
-            if !Keys::new([stored])?.same(0, &Keys::new([sample.column(column)])?, row) {
+            if !Keys::new([stored])?.same(0, &Keys::new([as_compared(column)])?, row) {
                 example.incoming.push(value(insert, column, sample.column(column), row));
                 example.stored.push(value(insert, column, stored, 0));
             }

@@ -4,9 +4,11 @@ mod anti_join;
 mod examples;
 mod filter;
 mod groups;
+mod lookup;
 mod shuffled;
 mod snapshot_side;
 mod violation;
 
 pub use self::anti_join::{AntiJoin, Matches, newer_snapshot, validate};
+pub use self::lookup::KeyLookup;
 pub use self::violation::{Violation, conflict_reason, refuse, refuse_empty};

@@ -9,8 +9,9 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::PhysicalExpr;
 use insert_new_common::invalid;
 use insert_new_common::names;
+use insert_new_delta::expression::RowExpressions;
 use insert_new_delta::log::Table;
-use insert_new_delta::metadata::{RowExpressions, TableMetadata};
+use insert_new_delta::metadata::TableMetadata;
 use insert_new_delta::write::{ConformSpec, evolved_metadata, new_metadata};
 use itertools::Itertools;
 

@@ -2,8 +2,8 @@
 
 use arrow::datatypes::Schema;
 use insert_new_common::{invalid, names};
+use insert_new_delta::expression::type_name;
 use insert_new_delta::metadata::TableMetadata;
-use insert_new_delta::write::type_name;
 use itertools::Itertools;
 
 use crate::Result;

@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::Expr;
 use insert_new_common::{Notices, invalid, names};
+use insert_new_delta::expression::RowExpressions;
 use insert_new_delta::log::{Snapshot, Table};
-use insert_new_delta::metadata::{RowExpressions, TableMetadata};
+use insert_new_delta::metadata::TableMetadata;
 use insert_new_delta::write::{ConformSpec, Conformer, name_columns};
 use itertools::Itertools;
 use url::Position;
@@ -199,8 +200,10 @@ impl Resolve for Resolver {
         let metadata = resulting_metadata(request, &self.table, existing, &source, policy.schema_evolution)?;
         let guessed = self.guessed(&source, existing)?;
 
-        let expressions = RowExpressions::new(&self.state, &metadata)?;
-        let mut spec = ConformSpec::new(&self.state, &self.table, &metadata, source, "INSERT NEW")?;
+        let expressions = RowExpressions::new(&self.state, metadata.row_schema())?;
+        let mut spec =
+            ConformSpec::new(&self.state, &self.table, base.as_ref(), &metadata, source, "INSERT NEW")
+                .await?;
         spec.sequence = sequence_by(request, &metadata, &spec, &expressions)?;
         let keys = requested_keys(request, &metadata, &spec)?;
         let compared = compared_columns(request, &metadata, &policy, &keys, &spec)?;

@@ -19,6 +19,7 @@ use insert_new_common::spill::{Batches, SpillBuffer, SpillBufferWriter};
 use insert_new_common::tasks;
 use insert_new_delta::actions::Add;
 use insert_new_delta::log::Snapshot;
+use insert_new_delta::metadata::Identity;
 use insert_new_delta::write::{StagedFile, Staging};
 use itertools::Itertools;
 
@@ -122,6 +123,8 @@ pub struct LocalWrite {
     /// Malformed rows of source files, which never reached the query.
     pub malformed: SpillBuffer,
     files: Vec<StagedFile>,
+    /// Where the identity values of the new rows begin.
+    pub identities: Vec<Identity>,
     /// The rows that the quarantine table is known to hold. Once set, it holds `malformed` too.
     quarantined: Option<RowSet>,
     staging: Arc<Staging>,
@@ -139,6 +142,7 @@ impl LocalWrite {
             join,
             malformed,
             files: Vec::new(),
+            identities: Vec::new(),
             quarantined: None,
             staging: Arc::clone(staging),
             memory: budget.files.clone(),
@@ -204,8 +208,8 @@ impl StagedWrite for LocalWrite {
         let unstaged =
             self.files.iter().fold(self.join.classification.inserted.clone(), |rows, file| rows - &file.rows);
         if !unstaged.is_empty() {
-            let written =
-                insert.writer(&self.staging, &self.memory).write(self.join.table_rows(unstaged)).await?;
+            let rows = insert.conformer.with_identities(self.join.table_rows(unstaged), &self.identities);
+            let written = insert.writer(&self.staging, &self.memory)?.write(rows).await?;
             count_written(metrics, 0, written.iter().map(|file| (&file.add, file.rows.len())));
             self.files.extend(written);
         }
@@ -228,8 +232,15 @@ impl StagedWrite for LocalWrite {
         Ok(())
     }
 
+    async fn number_from(&mut self, identities: &[Identity]) -> Result<()> {
+        self.identities = identities.to_vec();
+        self.files.clear();
+        Ok(())
+    }
+
     fn new_rows(&self) -> Batches {
-        self.join.table_rows(self.join.classification.inserted.clone())
+        let rows = self.join.table_rows(self.join.classification.inserted.clone());
+        self.join.insert.conformer.with_identities(rows, &self.identities)
     }
 
     async fn update_index(

@@ -24,3 +24,5 @@ pub use self::conform::ConformExec;
 pub use self::local::{LocalEngine, LocalWrite, count_written};
 pub use self::quarantine::{QUARANTINE_KEYS, quarantine_schema};
 pub use self::sink::InsertNewExec;
+
+pub use self::stream_source::stream_source;

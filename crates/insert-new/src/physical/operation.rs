@@ -4,7 +4,7 @@
 //!
 //! 1. If the table's metadata changed, the statement is resolved again.
 //! 2. The rival's files are checked, and rows whose keys they hold are no longer new.
-//! 3. Just the staged files that hold such rows are written again.
+//! 3. Just the staged files that hold such rows are written again. All are, if identity values have to change.
 //!
 //! Each key is stored once because version N+1 is only ever sent after every live file of version N
 //! has been checked.
@@ -23,6 +23,7 @@ use insert_new_common::spill::Batches;
 use insert_new_common::{Notices, tasks};
 use insert_new_delta::actions::Add;
 use insert_new_delta::log::Snapshot;
+use insert_new_delta::metadata::Identity;
 use insert_new_delta::transaction::{Changes, CommitInfo, CommitOutcome, Operation, Transaction};
 use insert_new_delta::write::Staging;
 use itertools::Itertools;
@@ -83,6 +84,7 @@ impl Execution {
         let mut operation = InsertNewOperation {
             execution: self,
             vanished: Vec::new(),
+            numbered: None,
             has_tried_returning: false,
             quarantining: None,
             insert,
@@ -109,6 +111,8 @@ struct InsertNewOperation {
     started_at: Option<u64>,
     /// Staged files that a VACUUM has taken, and that are yet to be written again.
     vanished: Vec<String>,
+    /// Where the staged rows' identity values begin, and how many rows took one.
+    numbered: Option<(Vec<Identity>, u64)>,
     has_tried_returning: bool,
     /// The nested statement that stores rejected rows, while it runs.
     quarantining: Option<JoinHandle<Result<Finished>>>,
@@ -126,6 +130,14 @@ impl Operation for InsertNewOperation {
             return Ok(None);
         }
         let vanished = std::mem::take(&mut self.vanished);
+        let identities = self.insert.conformer.spec.identities.clone();
+        let inserted = self.write.counts().inserted;
+        let numbered = Some((identities.clone(), inserted));
+        if !identities.is_empty() && (self.numbered != numbered || !vanished.is_empty()) {
+            self.write.number_from(&identities).await?;
+            self.numbered = numbered;
+            self.has_tried_returning = false;
+        }
         self.write.write_files(&self.insert, &vanished, &self.execution.metrics).await?;
         self.quarantine().await?;
         if self.write.counts().inserted == 0 && self.write.checked().is_some() {
@@ -136,12 +148,10 @@ impl Operation for InsertNewOperation {
             self.has_tried_returning = true;
         }
         let adds = self.write.files();
-        Ok(Some(Changes {
-            metadata: Arc::clone(&self.insert.metadata),
-            info: self.commit_info(&adds),
-            adds,
-            removes: Vec::new(),
-        }))
+        let metadata =
+            self.insert.metadata.with_high_water_marks(&self.insert.table, &identities, inserted)?;
+        let changes = Changes::new(metadata, self.commit_info(&adds));
+        Ok(Some(Changes { adds, ..changes }))
     }
 
     async fn rebase(&mut self, latest: &Arc<Snapshot>, vanished: Vec<String>) -> Result<bool> {
@@ -154,6 +164,7 @@ impl Operation for InsertNewOperation {
         }
         let progress = |write: &dyn StagedWrite| (write.scanned().files, write.counts().inserted);
         let before = progress(self.write.as_ref());
+        let identities = self.insert.conformer.spec.identities.clone();
         let rejoined = !self.insert.has_same_metadata(Some(latest)) && self.resolve_again(latest).await?;
         if !rejoined && self.write.checked().is_none_or(|checked| !Arc::ptr_eq(checked, latest)) {
             self.write.advance(latest).await?;
@@ -161,7 +172,12 @@ impl Operation for InsertNewOperation {
         // If a file vanished during the check, the join moved to a newer version, whose metadata may differ.
         let is_past_latest = self.write.checked().is_some_and(|checked| !Arc::ptr_eq(checked, latest));
         self.vanished = vanished;
-        Ok(is_past_latest || rejoined || !self.vanished.is_empty() || before != progress(self.write.as_ref()))
+        let renumbers = identities != self.insert.conformer.spec.identities;
+        Ok(is_past_latest
+            || rejoined
+            || renumbers
+            || !self.vanished.is_empty()
+            || before != progress(self.write.as_ref()))
     }
 
     fn is_idempotent(&self) -> bool {
@@ -193,6 +209,7 @@ impl InsertNewOperation {
         let join = AntiJoinExec::over(&self.insert, self.write.source_rows()?, context.session_config());
         self.write =
             join.join(Some(Arc::clone(latest)), &self.staging, context, budget).await.map_err(explain)?;
+        self.numbered = None;
         self.has_tried_returning = false;
         Ok(true)
     }

@@ -8,21 +8,15 @@ use std::collections::HashMap;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
-};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema, SchemaRef, TimeUnit, UInt32Type};
-use arrow::error::ArrowError;
-use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimeUnit, UInt32Type};
 use foldhash::quality::FixedState;
 use futures::{StreamExt, stream};
+use insert_new_common::json::json_members;
 use insert_new_common::memory::MemoryShare;
 use insert_new_common::rows::select;
 use insert_new_common::spill::{Batches, SpillBuffer};
 use itertools::Itertools;
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::Result;
@@ -92,28 +86,14 @@ impl CopyCounter {
         let insert = Arc::clone(&self.insert);
         let fields = &insert.conformer.source.fields;
         let policy = &insert.policy;
-        let options =
-            EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsText));
-        let encoders =
-            fields.iter().zip(batch.columns()).map(|(field, column)| make_encoder(field, column, &options));
-        let mut encoders: Vec<_> = encoders.try_collect()?;
-        let names = fields.iter().map(|field| Value::from(field.name().as_str()).to_string()).collect_vec();
+        let mut members_of = json_members(fields, batch.columns())?;
         let compared = (0..fields.len()).filter(|&column| !policy.ignores(fields[column].name()));
         let compared = compared.sorted_by_key(|&column| fields[column].name()).collect_vec();
 
         let conflict = conflict_reason(&self.insert);
         let mut entries = Vec::new();
         for (row, broken) in batch.column(fields.len()).as_primitive::<UInt32Type>().iter().enumerate() {
-            let member = |(name, encoder): (&String, &mut NullableEncoder<'_>)| {
-                let mut json = format!("{name}:").into_bytes();
-                if encoder.is_null(row) {
-                    json.extend(b"null")
-                } else {
-                    encoder.encode(row, &mut json)
-                }
-                String::from_utf8_lossy(&json).into_owned()
-            };
-            let members = names.iter().zip(&mut encoders).map(member).collect_vec();
+            let members = members_of(row);
             entries.push(RejectedEntry {
                 reason: broken
                     .map_or(conflict.as_str(), |rule| &insert.conformer.rules[rule as usize].reason),
@@ -161,48 +141,5 @@ impl CopyCounter {
             Arc::new(entries.iter().map(|entry| entry.place.map(|(_, line)| line)).collect::<Int64Array>()),
         ];
         Ok(RecordBatch::try_new(quarantine_schema(), columns)?)
-    }
-}
-
-/// Writes what Arrow's JSON would lose: NaN, infinity, times beyond the calendar, and maps whose
-/// keys are not text.
-#[derive(Debug)]
-struct AsText;
-
-struct TextEncoder<'a> {
-    formatter: ArrayFormatter<'a>,
-    is_float: bool,
-    /// The integers behind a date or a timestamp, written if it cannot be formatted.
-    counts: Option<ArrayRef>,
-}
-
-impl EncoderFactory for AsText {
-    fn make_default_encoder<'a>(
-        &self,
-        _: &'a FieldRef,
-        array: &'a dyn Array,
-        _: &'a EncoderOptions,
-    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
-        let is_float = array.data_type().is_floating();
-        let is_time =
-            matches!(array.data_type(), DataType::Date32 | DataType::Date64 | DataType::Timestamp(..));
-        if !is_float && !is_time && array.as_map_opt().is_none_or(|map| map.key_type().is_string()) {
-            return Ok(None);
-        }
-        const FORMAT: FormatOptions<'static> = FormatOptions::new().with_null("NULL");
-        let counts = is_time.then(|| cast(array, &DataType::Int64)).transpose()?;
-        let encoder = TextEncoder { formatter: ArrayFormatter::try_new(array, &FORMAT)?, is_float, counts };
-        Ok(Some(NullableEncoder::new(Box::new(encoder), array.logical_nulls())))
-    }
-}
-
-impl Encoder for TextEncoder<'_> {
-    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let text = self.formatter.value(row).try_to_string().unwrap_or_else(|error| match &self.counts {
-            Some(counts) => counts.as_primitive::<Int64Type>().value(row).to_string(),
-            None => error.to_string(),
-        });
-        let is_number = self.is_float && text.parse().is_ok_and(f64::is_finite);
-        out.extend(if is_number { text } else { Value::from(text).to_string() }.bytes());
     }
 }

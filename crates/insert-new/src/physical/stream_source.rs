@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use crate::{Error, Result};
 
 /// A source that gives `rows`, once.
-pub(super) fn stream_source(schema: &SchemaRef, rows: Batches) -> Result<Plan> {
+pub fn stream_source(schema: &SchemaRef, rows: Batches) -> Result<Plan> {
     let partition = Arc::new(OneShot { schema: Arc::clone(schema), rows: Mutex::new(Some(rows)) });
     Ok(Arc::new(StreamingTableExec::try_new(Arc::clone(schema), vec![partition], None, [], false, None)?))
 }

@@ -85,8 +85,13 @@ impl ResolvedInsert {
         }
     }
 
+    /// Where a held batch has the values that a pass compares.
+    pub fn held_columns(&self, pass: Pass) -> Vec<usize> {
+        self.columns(pass).into_iter().map(|column| self.conformer.compared_at(column)).collect()
+    }
+
     pub fn scan(&self, pass: Pass) -> Arc<FileScan> {
-        FileScan::new(&self.table, &self.metadata, &self.columns(pass))
+        FileScan::for_comparing(&self.table, &self.metadata, &self.columns(pass))
     }
 
     /// The passes over the table that the policy needs.
@@ -95,7 +100,7 @@ impl ResolvedInsert {
     }
 
     /// The key columns always get statistics, since later loads skip files by them.
-    pub fn writer(&self, staging: &Arc<Staging>, memory: &MemoryShare) -> Writer {
+    pub fn writer(&self, staging: &Arc<Staging>, memory: &MemoryShare) -> Result<Writer> {
         Writer::new(&self.metadata, self.base.as_deref(), &self.keys, staging, memory)
     }
 

@@ -8,7 +8,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use itertools::Itertools;
-use sqlparser::ast::ObjectName;
+use sqlparser::ast::{ObjectName, Query};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -16,7 +16,7 @@ use super::index::index_command;
 use super::statement::{Source, plan_source, plan_tokens};
 use super::{limits, params, parse};
 use crate::Result;
-use crate::extension::{Command, Destination, Statement, StatementHandler, installed};
+use crate::extension::{Command, Destination, FileReaders, Statement, StatementHandler, installed};
 use crate::logical::guess_notice;
 use crate::overlay::overlay;
 use crate::target::Target;
@@ -105,6 +105,25 @@ impl Statement {
     ) -> Result<SourceQuery> {
         let Source { plan, named, guesses } = self.plan_for(tokens, destination).await?;
         Ok(SourceQuery { guessed: guess_notice(&guesses, plan.schema().as_arrow())?, plan, named })
+    }
+
+    /// Plans a query that was put together from parts of this statement. Its literals are read as they stand.
+    pub async fn plan_parsed(&self, query: Box<Query>) -> Result<LogicalPlan> {
+        let placeholders = self.tokens.iter().filter(|token| matches!(token.token, Token::Placeholder(_)));
+        let placeholders = placeholders.cloned().collect_vec();
+        Ok(plan_source(&self.state, &placeholders, self.params.clone(), query, Destination::default())
+            .await?
+            .plan)
+    }
+
+    /// Whether it names a pipe, which can be read only once.
+    pub fn names_pipe(&self) -> bool {
+        let readers = installed::<dyn FileReaders>(self.state.config());
+        let is_pipe = |token: &TokenWithSpan| match &token.token {
+            Token::SingleQuotedString(text) => readers.as_ref().is_some_and(|readers| readers.is_pipe(text)),
+            _ => false,
+        };
+        self.tokens.iter().any(is_pipe)
     }
 
     async fn plan_for(&self, tokens: Vec<TokenWithSpan>, destination: Destination) -> Result<Source> {

@@ -1,19 +1,28 @@
 //! From SQL text to a logical plan: `INSERT NEW`, and whatever else DataFusion accepts.
 
+mod date_functions;
+mod defaults;
 mod dialect;
 mod grammar;
 mod guards;
 mod handled;
+mod in_subquery;
 mod index;
 mod limits;
 mod literals;
+mod names;
+mod operands;
 mod params;
 mod parse;
+mod precedence;
 mod shape;
 mod sources;
 mod statement;
 mod stores;
+mod visit;
 
 pub use self::handled::SourceQuery;
 pub(crate) use self::handled::{Planned, plan_sql};
 pub use self::limits::{MAX_STATEMENT_BYTES, allow_deep_statements, statement_too_long};
+pub use self::sources::plan_statement;
+pub use self::visit::{for_each_expression, visit_statement};

@@ -8,7 +8,7 @@
 use datafusion::common::{ParamValues, ScalarValue};
 use datafusion::execution::SessionState;
 use insert_new_common::invalid;
-use insert_new_delta::write::Digits;
+use insert_new_delta::expression::Digits;
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 

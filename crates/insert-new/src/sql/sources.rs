@@ -5,8 +5,10 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
+use datafusion::common::tree_node::Transformed;
+use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::parser::{CopyToSource, Statement};
 use futures::future::BoxFuture;
 use insert_new_common::invalid;
@@ -15,7 +17,13 @@ use insert_new_delta::scan::DeltaTableProvider;
 use insert_new_listing::{Listing, open_with_datafusion};
 use sqlparser::ast::{ObjectName, visit_relations};
 
+use super::date_functions::take_spark_patterns;
 use super::guards::refuse_sampling;
+use super::in_subquery::keep_unknown_in;
+use super::literals::keep_digits;
+use super::names::respell_columns;
+use super::operands::{type_arithmetic, type_literals};
+use super::precedence::regroup_operators;
 use crate::Result;
 use crate::extension::{Destination, FileQuery, FileReaders, Guess, installed};
 use crate::overlay::overlay;
@@ -24,11 +32,15 @@ use crate::target::{Resolution, Target, find_table};
 /// The plan, and the columns whose types were inferred because `destination` lacks them.
 pub(super) async fn plan_with_sources(
     mut state: SessionState,
-    statement: Statement,
+    mut statement: Statement,
     destination: Option<BoxFuture<'_, Result<Destination>>>,
     is_insert_new: bool,
 ) -> Result<(LogicalPlan, Vec<Guess>)> {
     refuse_sampling(&state, &statement)?;
+    regroup_operators(&mut statement);
+    keep_digits(&mut statement);
+    type_arithmetic(&mut state)?;
+    take_spark_patterns(&mut state)?;
     let readers = installed::<dyn FileReaders>(state.config());
     let quoted = quoted_tables(&statement);
     let mut tables = Vec::new();
@@ -61,14 +73,41 @@ pub(super) async fn plan_with_sources(
     }
     if let Some(readers) = readers {
         overlay(&mut state, tables);
-        return readers.plan(FileQuery { state, statement, paths, destination, is_insert_new }).await;
+        let (plan, guesses) =
+            readers.plan(FileQuery { state, statement, paths, destination, is_insert_new }).await?;
+        return Ok((fix_view_columns(keep_unknown_in(plan)?)?, guesses));
     }
     for name in paths {
         let table = open_with_datafusion(&state, Listing::new(&state, name.table()).await?).await?;
         tables.push((name, table));
     }
     overlay(&mut state, tables);
-    Ok((state.statement_to_plan(statement).await?, Vec::new()))
+    Ok((fix_view_columns(keep_unknown_in(plan_statement(&state, statement).await?)?)?, Vec::new()))
+}
+
+/// Plans a statement whose tables are all in the catalog of `state`.
+pub async fn plan_statement(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
+    respell_columns(state, &mut statement).await?;
+    Ok(type_literals(state.statement_to_plan(statement).await?, state.config_options())?)
+}
+
+/// Keeps a view from taking one column for another once its table has dropped some.
+fn fix_view_columns(plan: LogicalPlan) -> Result<LogicalPlan> {
+    if !matches!(plan, LogicalPlan::Ddl(DdlStatement::CreateView(_))) {
+        return Ok(plan);
+    }
+    let fix = |mut node: LogicalPlan| {
+        if let LogicalPlan::TableScan(scan) = &mut node
+            && let Some(delta) = source_as_provider(&scan.source)
+                .ok()
+                .as_deref()
+                .and_then(|it| it.downcast_ref::<DeltaTableProvider>())
+        {
+            scan.source = provider_as_source(Arc::new(delta.with_fixed_columns()));
+        }
+        Ok(Transformed::yes(node))
+    };
+    Ok(plan.transform_up_with_subqueries(fix)?.data)
 }
 
 async fn open_delta(state: &SessionState, path: &str) -> Result<Option<Arc<dyn TableProvider>>> {

@@ -6,14 +6,16 @@ use datafusion::common::ParamValues;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
 use datafusion::sql::parser::Statement;
+use futures::future::BoxFuture;
 use insert_new_common::invalid;
+use insert_new_delta::expression::Context;
 use sqlparser::ast;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use super::dialect::is_insert_new;
 use super::grammar::InsertNew;
 use super::sources::plan_with_sources;
-use super::{guards, literals, parse, stores};
+use super::{defaults, guards, literals, parse, stores};
 use crate::Result;
 use crate::extension::{Destination, Guess};
 use crate::logical::{Request, UNNAMED, logical_plan, named_columns};
@@ -59,8 +61,6 @@ struct Planner<'a> {
     /// Values for the placeholders that are left, if any are.
     params: Option<ParamValues>,
     unbound: Option<String>,
-
-    needs_decimals: bool,
     is_insert_new: bool,
 }
 
@@ -75,13 +75,7 @@ impl<'a> Planner<'a> {
         let (bound, unbound): (Vec<_>, Vec<_>) = placeholders.partition(|id| bound(id));
         let params = params.filter(|_| !bound.is_empty());
         let unbound = unbound.first().map(|id| id.to_string());
-        Self {
-            state,
-            params,
-            unbound,
-            needs_decimals: literals::needs_decimals(tokens),
-            is_insert_new: is_insert_new(tokens),
-        }
+        Self { state, params, unbound, is_insert_new: is_insert_new(tokens) }
     }
 
     async fn plan_other(&self, mut statement: Statement) -> Result<LogicalPlan> {
@@ -103,7 +97,7 @@ impl<'a> Planner<'a> {
     fn state_for_source(&self) -> Result<SessionState> {
         let mut state = self.state.clone();
         let options = state.config_mut().options_mut();
-        options.sql_parser.parse_float_as_decimal |= self.needs_decimals;
+
         // With no zone set, DataFusion's now() and TIMESTAMPTZ would be stored as timestamp_ntz.
         if options.execution.time_zone.is_none() {
             options.execution.time_zone = Some("UTC".into());
@@ -156,18 +150,25 @@ impl<'a> Planner<'a> {
         Err(super::params::missing(id))
     }
 
-    /// `destination` is looked up only if the query reads files of text.
+    /// `destination` is looked up only if the query reads files of text, or asks for a default.
     async fn plan_source(
         &self,
         mut query: Box<ast::Query>,
         destination: impl Future<Output = Result<Destination>> + Send,
     ) -> Result<Source> {
+        let mut destination: BoxFuture<'_, _> = Box::pin(destination);
+        let defaults = defaults::default_cells(&mut query);
+        if !defaults.is_empty() {
+            let known = destination.await?;
+            defaults::fill_defaults(defaults, &known, Context::of(self.state)?)?;
+            destination = Box::pin(async { Ok(known) });
+        }
         literals::keep_mixed_values(&mut query);
         tell_unnamed_apart(&mut query.body);
         let query = Statement::Statement(Box::new(ast::Statement::Query(query)));
-        let destination = Some(Box::pin(destination) as _);
+
         let (query, guesses) =
-            plan_with_sources(self.state_for_source()?, query, destination, self.is_insert_new).await?;
+            plan_with_sources(self.state_for_source()?, query, Some(destination), self.is_insert_new).await?;
         if matches!(query, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
             return Err(invalid!("the query of INSERT NEW must only read; remove its INTO"));
         }

@@ -4,6 +4,7 @@
 mod api;
 mod changes;
 mod faults;
+mod identity;
 mod index;
 mod limits;
 mod memory;
@@ -11,6 +12,7 @@ mod model;
 mod races;
 mod released;
 mod requests;
+mod rewrites;
 mod scans;
 mod simulation;
 mod store;

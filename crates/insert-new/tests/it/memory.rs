@@ -12,7 +12,11 @@ use datafusion_insert_new::prelude::*;
 
 const LIMIT: usize = 2 << 20;
 
-fn limited(world: &World, runtime: RuntimeEnvBuilder, limit: usize) -> (SessionContext, Arc<dyn MemoryPool>) {
+pub fn limited(
+    world: &World,
+    runtime: RuntimeEnvBuilder,
+    limit: usize,
+) -> (SessionContext, Arc<dyn MemoryPool>) {
     let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(limit));
     let runtime = runtime.with_memory_pool(Arc::clone(&pool)).build_arc().unwrap();
     let config = SessionConfig::new().with_batch_size(512).with_target_partitions(2);

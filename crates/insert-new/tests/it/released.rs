@@ -2,7 +2,7 @@
 
 use datafusion_insert_new::Outcome;
 
-use crate::world::{TABLE, World, text_of};
+use crate::world::{TABLE, World, read_of_data, text_of};
 
 const BAD: &str = "memory://lake/bad";
 
@@ -45,4 +45,63 @@ async fn a_marker_lets_a_rerun_take_over_the_folder() {
     let world = World::from_fixture("793d9b8/killed", "t").await;
     let outcome = world.run(&format!("INSERT NEW INTO '{TABLE}' (id) KEYS (id) VALUES (1), (2)")).await;
     assert_eq!((outcome.inserted, outcome.created), (2, true));
+}
+
+#[tokio::test]
+async fn constraints_are_not_read_as_spark_would() {
+    let world = World::from_fixture("793d9b8/constraints", "t").await;
+    let insert = async |row: &str| {
+        let sql = format!("INSERT NEW INTO '{TABLE}' KEYS (id) VALUES {row}");
+        world.writer().run(&sql).await.map(|outcome| outcome.inserted).map_err(|error| error.to_string())
+    };
+    // Spark would take \w for w, three characters from the code, and NULL for the concat.
+    assert_eq!(insert("(2, 'élan', 'ab-2', NULL)").await, Ok(1));
+    assert!(insert("(3, 'a b', 'ab-3', NULL)").await.unwrap_err().contains("constraint word"));
+    assert!(insert("(3, 'elm', 'ba-3', NULL)").await.unwrap_err().contains("constraint prefix"));
+
+    // The same words, stored now, have Spark's meaning.
+    for change in
+        ["DROP CONSTRAINT filled", "ADD CONSTRAINT filled CHECK (id < 3 OR concat(word, note) <> '')"]
+    {
+        world.writer().write(&format!("ALTER TABLE '{TABLE}' {change}")).await.unwrap();
+    }
+    assert!(insert("(3, 'elm', 'ab-3', NULL)").await.unwrap_err().contains("constraint filled"));
+}
+
+#[tokio::test]
+async fn a_single_backslash_keeps_its_meaning_once_the_log_is_cleaned_up() {
+    let world = World::from_fixture("793d9b8/constraints", "t").await;
+    world.writer().write(&format!("ALTER TABLE '{TABLE}' DROP CONSTRAINT prefix")).await.unwrap();
+    world.clean_up_log().await;
+    let sql = format!("INSERT NEW INTO '{TABLE}' KEYS (id) VALUES (2, 'elm', 'ab-2', 'tall')");
+    assert_eq!(world.run(&sql).await.inserted, 1);
+}
+
+#[tokio::test]
+async fn an_index_of_padded_text_hides_no_key() {
+    let world = World::from_fixture("793d9b8/char", "t").await;
+    let sql = format!("INSERT NEW INTO '{TABLE}' KEYS (k) VALUES ('a  '), ('b'), ('c')");
+    assert_eq!(world.run(&sql).await.inserted, 1);
+    // By now the index covers the old file again.
+    let writer = world.writer();
+    assert_eq!(writer.run(&sql).await.unwrap().inserted, 0);
+    let writer = world.writer();
+    writer
+        .run(&format!("INSERT NEW INTO '{TABLE}' KEYS (k) OPTIONS (dry_run = true) VALUES ('m')"))
+        .await
+        .unwrap();
+    assert_eq!(writer.count(read_of_data()), 0);
+}
+
+#[tokio::test]
+async fn an_index_of_legacy_dates_hides_no_key() {
+    let world = World::from_fixture("793d9b8/calendar", "t").await;
+    assert_eq!(
+        text_of(&world.query(&format!("SELECT * FROM '{TABLE}' WHERE d < DATE '1500-06-02'")).await),
+        "0001-01-01:1500-06-01T12:00:00Z 1500-06-01:1850-01-01T00:00:00Z"
+    );
+    let sql = format!(
+        "INSERT NEW INTO '{TABLE}' (d) KEYS (d) VALUES ('0001-01-01'), ('1500-06-01'), ('1500-06-11')"
+    );
+    assert_eq!(world.run(&sql).await.inserted, 1);
 }

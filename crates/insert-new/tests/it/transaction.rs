@@ -90,16 +90,6 @@ async fn a_cancelled_vacuum_starts_no_more_deletions_and_says_so() {
 }
 
 #[tokio::test]
-async fn an_unknown_outcome_of_delta_rs_names_the_version_that_it_last_sent() {
-    let world = World::with_table().await;
-    let writer = world.writer().before(commit(1), async |world| world.append(&[7]).await);
-    let writer = writer.fault(commit(2), Fault::LoseReply);
-    let error = writer.write(&format!("DELETE FROM '{TABLE}' WHERE id = 1")).await.unwrap_err();
-    assert!(matches!(error, Error::OutcomeUnknown { version: 2, .. }), "{error}");
-    assert_eq!(world.rows().await, "2:old 7:rival");
-}
-
-#[tokio::test]
 async fn a_commit_without_files_stands_after_a_rivals_checkpoint() {
     let empty = format!("INSERT OVERWRITE '{TABLE}' SELECT 1, 'us' WHERE false");
     for (sql, rival_commits, cleans) in
@@ -174,16 +164,17 @@ async fn listings_that_stay_empty_leave_the_outcome_unknown_and_the_commit_whole
 }
 
 #[tokio::test]
-async fn an_append_goes_on_after_a_rival_and_an_overwrite_does_not() {
+async fn an_append_and_an_overwrite_go_on_after_a_rival() {
     let world = World::with_table().await;
     let writer = world.writer().before(commit(1), async |world| world.append(&[7]).await);
     assert_eq!(writer.write(&insert(3)).await.unwrap().version, Some(2));
 
     let writer = world.writer().before(commit(3), async |world| world.append(&[8]).await);
-    let error = writer.write(&format!("INSERT OVERWRITE '{TABLE}' VALUES (4, 'us')")).await.unwrap_err();
-    assert!(matches!(error, Error::TableChanged { .. }), "{error}");
-    assert_eq!(world.rows().await, "1:old 2:old 3:us 7:rival 8:rival");
-    world.assert_tidy().await;
+    let outcome = writer.write(&format!("INSERT OVERWRITE '{TABLE}' VALUES (4, 'us')")).await.unwrap();
+    assert_eq!(outcome.version, Some(4));
+    assert_eq!(world.rows().await, "4:us");
+    let before = world.query(&format!("SELECT id FROM '{TABLE}' VERSION AS OF 3 ORDER BY 1")).await;
+    assert_eq!(text_of(&before), "1 2 3 7 8");
 }
 
 #[tokio::test]

@@ -22,6 +22,7 @@ macro_rules! on_each_store {
 mod configuration;
 mod faults;
 mod proxy;
+mod s3;
 mod sources;
 mod store;
 mod targets;

@@ -30,9 +30,11 @@ pub enum Relay {
     LosingTheReply,
     /// Hangs up without telling the server.
     Never,
+    /// Answers 400 Bad Request, with this error code of S3's.
+    Refusing(&'static str),
 }
 
-/// Relays HTTP to `server` as `decide` says for each request line. Gives the proxy's address.
+/// Relays HTTP to `server` as `decide` says for each request's head, which starts with its request line. Gives the proxy's address.
 pub fn proxy(server: &str, decide: impl Fn(&str) -> Relay + Send + Sync + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
@@ -55,8 +57,20 @@ fn relay(mut client: &TcpStream, server: &str, decide: impl Fn(&str) -> Relay) -
     // Before deciding, so that a request which is held up can outlive its sender.
     let mut body = Vec::new();
     request.take(length.unwrap_or(0)).read_to_end(&mut body)?;
-    let decision = head.first().map_or(Relay::Never, |line| decide(line));
+    let decision = if head.is_empty() { Relay::Never } else { decide(&head.join("\n")) };
     match decision {
+        Relay::Refusing(code) => {
+            let body = if head[0].starts_with("HEAD") {
+                String::new()
+            } else {
+                format!("<Error><Code>{code}</Code></Error>")
+            };
+            let length = body.len();
+            return write!(
+                client,
+                "HTTP/1.1 400 Bad Request\r\nconnection: close\r\ncontent-length: {length}\r\n\r\n{body}"
+            );
+        }
         Relay::Never => return Ok(()),
         Relay::Unconditionally => head.retain(|line| !line.starts_with("if-none-match:")),
         Relay::Faithfully | Relay::LosingTheReply => {}

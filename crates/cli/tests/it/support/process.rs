@@ -45,8 +45,8 @@ impl Process {
         Self { child, stdout, stderr, seen: 0 }
     }
 
-    pub fn send(&mut self, text: &str) {
-        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.child.stdin.as_mut().unwrap().write_all(bytes.as_ref()).unwrap();
     }
 
     /// Waits for `text` on standard output, after whatever the last call found.

@@ -1,6 +1,5 @@
 //! Converts a column to the table's type, and says which rows did not fit.
 
-mod digits;
 mod numbers;
 mod times;
 
@@ -19,12 +18,11 @@ use itertools::Itertools;
 use self::numbers::to_number;
 use self::times::to_time;
 
-pub use self::digits::Digits;
 pub(crate) use self::times::beyond_calendar;
-pub use self::times::session_zone;
+use crate::expression::type_name;
 
 /// The layout that a source column is first brought into. No value changes.
-pub(crate) fn plain_type(source: &DataType) -> DataType {
+pub fn plain_type(source: &DataType) -> DataType {
     use DataType::*;
     match source {
         Utf8 | LargeUtf8 => Utf8View,
@@ -45,6 +43,7 @@ pub fn check_conversion(source: &DataType, target: &DataType) -> Result<(), Stri
     let source = plain_type(source);
     let possible = match (&source, target) {
         (Null, _) => true,
+        (_, Null) => false,
         (Struct(from), Struct(to)) => {
             let sources = struct_sources(from, to);
             if let Some(unknown) = (0..from.len()).find(|field| !sources.contains(&Some(*field))) {
@@ -198,36 +197,4 @@ pub(crate) fn forbidden_nulls(array: &ArrayRef, declared: &Field) -> BooleanBuff
         _ => BooleanBuffer::new_unset(array.len()),
     };
     if declared.is_nullable() { nested } else { &nested | &!&validity(array) }
-}
-
-/// A type as SQL spells it.
-pub fn type_name(data_type: &DataType) -> String {
-    use DataType::*;
-    match data_type {
-        Int8 => "TINYINT".into(),
-        Int16 => "SMALLINT".into(),
-        Int32 => "INT".into(),
-        Int64 => "BIGINT".into(),
-        Float32 => "FLOAT".into(),
-        Float64 => "DOUBLE".into(),
-        Decimal128(precision, scale) => format!("DECIMAL({precision}, {scale})"),
-        Utf8 | LargeUtf8 | Utf8View => "STRING".into(),
-        Binary | LargeBinary | BinaryView => "BINARY".into(),
-        Date32 | Date64 => "DATE".into(),
-        Time32(_) | Time64(_) => "TIME".into(),
-        Interval(_) | Duration(_) => "INTERVAL".into(),
-        Timestamp(_, Some(_)) => "TIMESTAMPTZ".into(),
-        Timestamp(_, None) => "TIMESTAMP".into(),
-        List(item) => format!("ARRAY<{}>", type_name(item.data_type())),
-        Map(entry, _) => {
-            format!("MAP<{}>", pair(entry).iter().map(|field| type_name(field.data_type())).join(", "))
-        }
-        Struct(fields) => {
-            format!(
-                "STRUCT<{}>",
-                fields.iter().map(|f| format!("{} {}", f.name(), type_name(f.data_type()))).join(", ")
-            )
-        }
-        other => other.to_string().to_uppercase(),
-    }
 }

@@ -7,7 +7,7 @@ use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, Float64Type};
 use insert_new_common::Result;
 
-use super::digits::Digits;
+use crate::expression::Digits;
 
 /// `exact` also refuses a value that would be rounded.
 pub(crate) fn to_number(array: &ArrayRef, target: &DataType, exact: bool) -> Result<ArrayRef> {

@@ -11,8 +11,7 @@ use arrow::datatypes::{DataType, Date32Type, Int64Type, TimeUnit};
 use chrono::Offset;
 use chrono::TimeZone;
 use chrono::{DateTime, FixedOffset, Utc};
-use datafusion::config::ConfigOptions;
-use insert_new_common::{Result, invalid};
+use insert_new_common::Result;
 
 const NANOS_PER_DAY: i128 = 86_400_000_000_000;
 
@@ -111,20 +110,4 @@ fn shift(moment: Moment, zone: Tz, exact: bool) -> Option<i128> {
         zone.from_local_datetime(&time.naive_utc()).earliest()?.timestamp()
     };
     Some(moment.nanos + i128::from(shifted - seconds) * 1_000_000_000)
-}
-
-/// The zone of a time that names none. `None` is UTC.
-pub fn session_zone(config: &ConfigOptions) -> Result<Option<Tz>> {
-    let parse = |zone: &str| {
-        zone.parse().map_err(|_| {
-            invalid!("the time zone '{zone}' is unknown; SET TIME ZONE to one like 'Europe/Oslo'")
-        })
-    };
-    config
-        .execution
-        .time_zone
-        .as_deref()
-        .filter(|zone| !matches!(*zone, "UTC" | "+00:00" | "Z"))
-        .map(parse)
-        .transpose()
 }

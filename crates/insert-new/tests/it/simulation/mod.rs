@@ -1,5 +1,5 @@
 //! Real writers over a store that delays, fails, loses replies and dies, among rivals of every kind.
-//! INSERT NEW, plain INSERT, INSERT OVERWRITE and ALTER TABLE all take part.
+//! INSERT NEW, plain INSERT, INSERT OVERWRITE and ALTER TABLE all take part; `rewrites` has the other statements.
 //! With odd seeds the table also gets an index, which is damaged at random.
 //!
 //! The clock is paused and every delay and fault comes from the seed. `SIMULATION_SEEDS=500..10000`
@@ -18,6 +18,7 @@ mod audit;
 mod history;
 mod index;
 mod plain;
+mod rewrites;
 mod rivals;
 
 use std::ops::Range;
@@ -103,8 +104,21 @@ enum Sabotage {
     ForgedIndex,
 }
 
-/// A session whose calls are delayed, and go wrong at the given rate. After `life` calls all fail.
+/// A session for statements that need no optimiser. It builds many times faster than a full one.
 fn session(
+    world: &World,
+    history: &History,
+    random: StdRng,
+    faults: (f64, Sabotage),
+    life: usize,
+) -> SessionContext {
+    let bare = SessionStateBuilder::new().with_optimizer_rules(vec![]).with_physical_optimizer_rules(vec![]);
+    session_of(bare, world, history, random, faults, life)
+}
+
+/// A session whose calls are delayed, and go wrong at the given rate. After `life` calls all fail.
+fn session_of(
+    builder: SessionStateBuilder,
     world: &World,
     history: &History,
     random: StdRng,
@@ -146,12 +160,7 @@ fn session(
         .boxed()
     };
     let config = SessionConfig::new().with_target_partitions(2);
-    // A bare session does, and builds many times faster.
-    let builder = SessionStateBuilder::new()
-        .with_config(config)
-        .with_optimizer_rules(vec![])
-        .with_physical_optimizer_rules(vec![]);
-    let mut state = builder.with_insert_new().build();
+    let mut state = builder.with_config(config).with_insert_new().build();
     state.config_mut().options_mut().set("insert_new.commit_timeout", "30s").unwrap();
     let context = SessionContext::new_with_state(state);
     register(
@@ -236,19 +245,23 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
     })
 }
 
-fn seeds() -> Range<u64> {
-    let Ok(range) = std::env::var("SIMULATION_SEEDS") else { return 0..300 };
+fn seeds(usually: Range<u64>) -> Range<u64> {
+    let Ok(range) = std::env::var("SIMULATION_SEEDS") else { return usually };
     let (start, end) = range.split_once("..").expect("write SIMULATION_SEEDS as 0..10000");
     start.parse().unwrap()..end.parse().unwrap()
 }
 
+fn for_every_seed(usually: Range<u64>, simulate: fn(u64, Sabotage) -> Result<(), String>) {
+    for seed in seeds(usually) {
+        let result =
+            std::panic::catch_unwind(|| simulate(seed, Sabotage::None)).unwrap_or(Err("it panicked".into()));
+        result.unwrap_or_else(|problem| panic!("SIMULATION_SEEDS={seed}..{}: {problem}", seed + 1));
+    }
+}
+
 #[test]
 fn the_promise_holds_for_every_seed() {
-    for seed in seeds() {
-        let classification =
-            std::panic::catch_unwind(|| simulate(seed, Sabotage::None)).unwrap_or(Err("it panicked".into()));
-        classification.unwrap_or_else(|problem| panic!("SIMULATION_SEEDS={seed}..{}: {problem}", seed + 1));
-    }
+    for_every_seed(0..300, simulate);
 }
 
 #[test]
