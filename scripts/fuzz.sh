@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes the parsers: scripts/fuzz.sh SECONDS [records|csv|json|script|sql]...
+# Fuzzes the parsers: scripts/fuzz.sh SECONDS [records|csv|json|script|sql|expression|pattern]...
 # A failing input lands in crates/fuzz/inputs/, where the tests replay it. Needs a C++ compiler.
 set -euo pipefail
 cd "$(dirname "$0")/.."

@@ -10,6 +10,7 @@ mod notices;
 mod output;
 mod progress;
 mod repl;
+mod resources;
 mod script;
 mod session;
 mod shell;
@@ -30,11 +31,8 @@ use crate::shell::Shell;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Planning recurses as deep as a statement nests. Only the pages that are touched take memory.
-const STACK_BYTES: usize = 256 << 20;
-
 fn main() -> ExitCode {
-    match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run_command) {
+    match std::thread::Builder::new().stack_size(resources::STACK_BYTES).spawn(run_command) {
         Ok(thread) => {
             tty::leave_ctrl_z_to_editor();
             thread.join().unwrap_or(ExitCode::FAILURE)
@@ -61,16 +59,22 @@ fn run(arguments: Arguments) -> Result<(), Failure> {
     if let Some(Role::Worker(worker)) = &arguments.role {
         return worker::serve(worker);
     }
-    let mut scripts = arguments.scripts()?;
+    let scripts = arguments.scripts()?;
     let mut shell = Shell::new(&arguments)?;
+    let result = run_scripts(&mut shell, scripts);
+    shell.close();
+    result
+}
+
+fn run_scripts(shell: &mut Shell, mut scripts: Vec<Script>) -> Result<(), Failure> {
     if scripts.is_empty() {
         if io::stdin().is_terminal() {
-            return repl::run(&mut shell);
+            return repl::run(shell);
         }
         scripts.push(Script::of_standard_input());
     }
     for script in scripts {
-        if commands::run_script(&mut shell, script)? == Flow::Quit {
+        if commands::run_script(shell, script)? == Flow::Quit {
             break;
         }
     }

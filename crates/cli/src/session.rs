@@ -8,15 +8,16 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_delta_sql::DeltaSqlExt;
 use datafusion_file_readers::FileReadersExt;
+use datafusion_insert_new::StatementLimits;
 use datafusion_insert_new::extension::{PlanObserver, install};
 use datafusion_insert_new::prelude::*;
-use datafusion_insert_new::sql::allow_deep_statements;
 use datafusion_insert_new_distributed::WorkersExt;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::arguments::Arguments;
 use crate::failure::Failure;
 use crate::progress::Progress;
+use crate::resources;
 use crate::terminal::say_warning;
 
 pub fn session(arguments: &Arguments, progress: Arc<Progress>) -> Result<SessionContext, Failure> {
@@ -37,10 +38,10 @@ fn local_session(
     arguments: &Arguments,
     progress: Arc<Progress>,
 ) -> datafusion::error::Result<SessionContext> {
-    let mut config = SessionConfig::new().with_information_schema(true);
+    let mut config =
+        SessionConfig::new().with_information_schema(true).with_target_partitions(resources::cores());
     install::<dyn PlanObserver>(&mut config, progress);
     config.options_mut().sql_parser.collect_spans = true;
-    allow_deep_statements(&mut config)?;
     let mut state = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime_env(arguments.memory_limit)?)
@@ -51,7 +52,9 @@ fn local_session(
         state.config_mut().options_mut().set("insert_new.warehouse", warehouse)?;
     }
     let allowed = arguments.allow_destructive.iter().map(|&kind| kind.into());
-    let context = SessionContext::new_with_state(state).with_delta_sql(allowed);
+    let context = SessionContext::new_with_state(state)
+        .with_statement_limits(StatementLimits::MAX)?
+        .with_delta_sql(allowed);
     Ok(if arguments.names_scripts() { context.with_standard_input() } else { context.with_file_readers() })
 }
 

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::common::ScalarValue;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionContext;
 use datafusion_insert_new::Error;
 use datafusion_insert_new::prelude::*;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::Runtime;
 
 use crate::arguments::Arguments;
 use crate::catalog;
@@ -20,6 +21,7 @@ use crate::failure::{Effect, Failure};
 use crate::notices::{self, IndexAdvice};
 use crate::output::{Layout, PrintError, print};
 use crate::progress::{Bar, Progress};
+use crate::resources;
 use crate::script::{Statement, writes_unwatched};
 use crate::session::{Warnings, session};
 use crate::signals::Signals;
@@ -40,12 +42,7 @@ pub struct Shell {
 
 impl Shell {
     pub fn new(arguments: &Arguments) -> Result<Self, Failure> {
-        let runtime = Builder::new_multi_thread()
-            .enable_all()
-            .thread_stack_size(crate::STACK_BYTES)
-            .on_thread_start(crate::tty::leave_ctrl_z_to_editor)
-            .build()
-            .map_err(Failure::cannot_start)?;
+        let runtime = resources::runtime().map_err(Failure::cannot_start)?;
         let signals = Signals::listen(&runtime).map_err(Failure::cannot_start)?;
         Warnings::install();
         let params =
@@ -54,9 +51,7 @@ impl Shell {
         let context = session(arguments, Arc::clone(&progress))?;
         let state = context.state_weak_ref();
         signals.before_exit(move || {
-            let folders =
-                state.upgrade().map(|state| state.read().runtime_env().disk_manager.temp_dir_paths());
-            folders.into_iter().flatten().for_each(|folder| drop(std::fs::remove_dir_all(folder)));
+            state.upgrade().into_iter().for_each(|state| remove_spill_folders(state.read().runtime_env()));
         });
         let layout = Layout { format: arguments.format, max_rows: 40 };
         Ok(Self {
@@ -70,6 +65,12 @@ impl Shell {
             advice: RefCell::default(),
             runtime,
         })
+    }
+
+    /// Ends the session without waiting for what a cancelled statement left behind, such as a read that never returns.
+    pub fn close(self) {
+        remove_spill_folders(&self.context.runtime_env());
+        std::mem::forget(self.runtime);
     }
 
     /// Runs one statement, and prints its result. `script` names the file that it came from.
@@ -130,4 +131,12 @@ impl Shell {
             }
         })
     }
+}
+
+fn remove_spill_folders(runtime: &RuntimeEnv) {
+    runtime
+        .disk_manager
+        .temp_dir_paths()
+        .into_iter()
+        .for_each(|folder| drop(std::fs::remove_dir_all(folder)));
 }

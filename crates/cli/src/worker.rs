@@ -3,17 +3,16 @@
 use std::io::{self, Write};
 
 use datafusion_insert_new_distributed::RunningWorker;
-use tokio::runtime::Builder;
 
 use crate::arguments::WorkerArguments;
 use crate::failure::Failure;
+use crate::resources;
 use crate::session::{Warnings, runtime_env};
 
 /// Runs until Ctrl-C or SIGTERM.
 pub fn serve(arguments: &WorkerArguments) -> Result<(), Failure> {
     Warnings::install();
-    let runtime = Builder::new_multi_thread().enable_all().thread_stack_size(crate::STACK_BYTES).build();
-    let runtime = runtime.map_err(Failure::cannot_start)?;
+    let runtime = resources::runtime().map_err(Failure::cannot_start)?;
     let worker =
         arguments.worker()?.runtime_env(runtime_env(arguments.memory_limit).map_err(Failure::cannot_start)?);
     runtime.block_on(async {

@@ -2,17 +2,23 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use datafusion::prelude::SessionConfig;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{Error, Result, tasks};
 
+/// How long a cancelled statement still waits for an answer, and how long once it has waited in vain.
+const GRACE: Duration = Duration::from_secs(5);
+const SHORT_GRACE: Duration = Duration::from_secs(1);
+
 #[derive(Debug, Clone, Default)]
 pub struct Cancellation {
     token: CancellationToken,
     /// Set once the work must not be dropped, since it may have a commit in flight.
     is_deferred: Arc<AtomicBool>,
+    has_given_up: Arc<AtomicBool>,
 }
 
 impl Cancellation {
@@ -36,6 +42,22 @@ impl Cancellation {
             biased;
             () = self.cancelled() => Err(Error::Cancelled),
             done = work => done,
+        }
+    }
+
+    /// Runs `work` that should finish even in a cancelled statement, such as a commit or its clean-up.
+    /// Gives `None` if it is still waiting a few seconds after the cancellation.
+    pub async fn with_grace<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let grace = async {
+            self.cancelled().await;
+            let has_given_up = self.has_given_up.load(Ordering::Relaxed);
+            tokio::time::sleep(if has_given_up { SHORT_GRACE } else { GRACE }).await;
+            self.has_given_up.store(true, Ordering::Relaxed);
+        };
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = grace => None,
         }
     }
 
@@ -67,7 +89,7 @@ impl Cancellation {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         self.defer()?;
-        let child = Self { token: self.token.child_token(), is_deferred: Arc::default() };
+        let child = Self { token: self.token.child_token(), ..Self::default() };
         let _cancel_on_drop = child.drop_guard();
         tasks::detached(&mut tokio::spawn(work(child))).await
     }

@@ -223,11 +223,13 @@ impl Error {
     }
 
     pub fn invalid_file(file: &str, line: Option<u64>, problem: String) -> Self {
-        Self::InvalidFile { file: file.to_owned(), line, problem }
+        let out_of_files = Self::out_of_files(&format!("read '{file}'"), &problem).filter(|_| line.is_none());
+        out_of_files.unwrap_or_else(|| Self::InvalidFile { file: file.to_owned(), line, problem })
     }
 
     pub fn damaged_table(table: String, problem: String) -> Self {
-        Self::DamagedTable { table, problem }
+        Self::out_of_files(&format!("read '{table}'"), &problem)
+            .unwrap_or(Self::DamagedTable { table, problem })
     }
 
     pub fn table_changed(table: String, change: String, cause: Option<Self>) -> Self {
@@ -269,6 +271,9 @@ impl Error {
 
         let local = find_cause::<std::io::Error>(error).map(std::io::Error::kind);
         let text = error.to_string();
+        if let Some(out_of_files) = Self::out_of_files(action, &text) {
+            return out_of_files;
+        }
         // object_store has no public type for an HTTP status, and a failed listing gives it only as text.
         let answered = |status: &str| text.contains(&format!("status code: {status}"));
         let (transient, advice) = match (error, local) {
@@ -302,6 +307,14 @@ impl Error {
         Self::Storage { message: format!("cannot {action}: {text}; {advice}"), transient }
     }
 
+    /// The error for a `cause` that is a lack of file descriptors. Arrow keeps only the text of that.
+    fn out_of_files(action: &str, cause: &str) -> Option<Self> {
+        cause.contains("Too many open files").then(|| Self::Storage {
+            message: format!("cannot {action}: too many open files; raise the limit on them (ulimit -n)"),
+            transient: true,
+        })
+    }
+
     pub fn out_of_memory(cause: impl std::fmt::Display) -> Self {
         Self::out_of_resources(format!(
             "out of memory; raise --memory-limit (datafusion.runtime.memory_limit): {cause}"
@@ -310,6 +323,9 @@ impl Error {
 
     pub fn spill_failed(cause: impl std::fmt::Display) -> Self {
         let cause = cause.to_string().trim_end_matches('.').to_owned();
+        if let Some(out_of_files) = Self::out_of_files("spill to disk", &cause) {
+            return out_of_files;
+        }
         Self::out_of_resources(format!(
             "cannot spill to disk: {cause}. Point datafusion.runtime.temp_directory (or TMPDIR) at a disk \
              with room, raise datafusion.runtime.max_temp_directory_size, or raise --memory-limit"
@@ -336,6 +352,10 @@ impl From<DataFusionError> for Error {
             Self::storage("read or write a file", cause)
         } else if let DataFusionError::ResourcesExhausted(cause) = error.find_root() {
             Self::out_of_memory(cause)
+        } else if let Some(cause) = find_cause::<std::io::Error>(&error)
+            && let Some(out_of_files) = Self::out_of_files("open a file", &cause.to_string())
+        {
+            out_of_files
         } else {
             Self::Query(Arc::new(error))
         }

@@ -1,17 +1,17 @@
-//! Rows as JSON, for the quarantine table.
+//! Rows as JSON that is valid whatever they hold.
 
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Fields, Int64Type};
+use arrow::datatypes::{DataType, FieldRef, Fields};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
-use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::display::ArrayFormatter;
 use itertools::Itertools;
 use serde_json::Value;
 
 use crate::Result;
+use crate::display::formatter;
 
 static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
     EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(AsText))
@@ -39,16 +39,14 @@ pub fn json_members<'a>(
     })
 }
 
-/// Writes what Arrow's JSON would lose: NaN, infinity, times beyond the calendar, and maps whose
-/// keys are not text.
+/// Writes as text what Arrow's JSON would lose or garble: NaN, infinity, times beyond the calendar,
+/// unions, and maps whose keys are not text.
 #[derive(Debug)]
-struct AsText;
+pub struct AsText;
 
 struct TextEncoder<'a> {
     formatter: ArrayFormatter<'a>,
     is_float: bool,
-    /// The integers behind a date or a timestamp, written if it cannot be formatted.
-    counts: Option<ArrayRef>,
 }
 
 impl EncoderFactory for AsText {
@@ -59,24 +57,22 @@ impl EncoderFactory for AsText {
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let is_float = array.data_type().is_floating();
-        let is_time =
-            matches!(array.data_type(), DataType::Date32 | DataType::Date64 | DataType::Timestamp(..));
-        if !is_float && !is_time && array.as_map_opt().is_none_or(|map| map.key_type().is_string()) {
+        let is_text = match array.data_type() {
+            DataType::Map(..) => !array.as_map().key_type().is_string(),
+            DataType::Union(..) => true,
+            other => is_float || other.is_temporal(),
+        };
+        if !is_text {
             return Ok(None);
         }
-        const FORMAT: FormatOptions<'static> = FormatOptions::new().with_null("NULL");
-        let counts = is_time.then(|| cast(array, &DataType::Int64)).transpose()?;
-        let encoder = TextEncoder { formatter: ArrayFormatter::try_new(array, &FORMAT)?, is_float, counts };
+        let encoder = TextEncoder { formatter: formatter(array)?, is_float };
         Ok(Some(NullableEncoder::new(Box::new(encoder), array.logical_nulls())))
     }
 }
 
 impl Encoder for TextEncoder<'_> {
     fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
-        let text = self.formatter.value(row).try_to_string().unwrap_or_else(|error| match &self.counts {
-            Some(counts) => counts.as_primitive::<Int64Type>().value(row).to_string(),
-            None => error.to_string(),
-        });
+        let text = self.formatter.value(row).to_string();
         let is_number = self.is_float && text.parse().is_ok_and(f64::is_finite);
         out.extend(if is_number { text } else { Value::from(text).to_string() }.bytes());
     }

@@ -8,6 +8,8 @@ pub mod backoff;
 #[doc(hidden)]
 pub mod cancellation;
 #[doc(hidden)]
+pub mod display;
+#[doc(hidden)]
 pub mod divide;
 mod error;
 #[doc(hidden)]

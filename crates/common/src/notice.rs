@@ -29,13 +29,13 @@ pub enum NoticeKind {
     GuessedTypes,
     /// The commit raised the table's protocol, which shuts older engines out.
     Protocol,
-    /// The commit landed, but its checkpoint was not written.
+    /// A checkpoint was not written after the commit, or a damaged one was passed over.
     Checkpoint,
     /// Unused files could not be removed.
     Cleanup,
     /// A key index could not be read or updated.
     Index,
-    /// The statement ran without its workers.
+    /// The statement ran without its workers, or without one of them.
     Workers,
     /// The table has something that Spark refuses, or reads in another way.
     Compatibility,

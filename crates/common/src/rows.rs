@@ -10,6 +10,7 @@ use futures::{StreamExt, TryStreamExt, future, stream};
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
+use crate::memory::own_bytes;
 use crate::spill::{Batches, SpillBuffer};
 use crate::{Result, invalid};
 
@@ -18,14 +19,35 @@ pub type RowSet = RoaringBitmap;
 /// A larger record batch is sliced, so that it can be spilled and split into row groups.
 pub const MAX_BATCH_ROWS: usize = 32 << 10;
 
-/// The same rows, in batches of at most [`MAX_BATCH_ROWS`].
+/// Readers and writers keep a batch to about this size, however wide its rows are.
+pub const MAX_BATCH_BYTES: usize = 8 << 20;
+
+/// The same rows, in batches of at most [`MAX_BATCH_ROWS`] and [`MAX_BATCH_BYTES`].
 pub fn sliced(batches: Batches) -> Batches {
-    let slices = |batch: RecordBatch| {
-        let rows = batch.num_rows();
-        let slice = move |start| Ok(batch.slice(start, MAX_BATCH_ROWS.min(rows - start)));
-        stream::iter((0..rows).step_by(MAX_BATCH_ROWS)).map(slice)
-    };
-    batches.map_ok(slices).try_flatten().boxed()
+    sliced_to(batches, MAX_BATCH_BYTES)
+}
+
+/// Like [`sliced`], for another size.
+pub fn sliced_to(batches: Batches, max_bytes: usize) -> Batches {
+    batches
+        .map_ok(move |batch| stream::iter(slices(batch, MAX_BATCH_ROWS, max_bytes)).map(Ok))
+        .try_flatten()
+        .boxed()
+}
+
+/// Cuts a batch into parts within both limits. One row alone may be larger.
+pub fn slices(batch: RecordBatch, max_rows: usize, max_bytes: usize) -> Vec<RecordBatch> {
+    let rows = batch.num_rows();
+    let step = rows.div_ceil(own_bytes(&batch).div_ceil(max_bytes).max(1)).min(max_rows);
+    match rows {
+        0 => Vec::new(),
+        _ if step == rows => vec![batch],
+        // The wide rows may all be in one part, so each is measured again.
+        _ => (0..rows)
+            .step_by(step)
+            .flat_map(|start| slices(batch.slice(start, step.min(rows - start)), max_rows, max_bytes))
+            .collect(),
+    }
 }
 
 /// The first `width` columns of `batches`, as numbered batches that count from zero.

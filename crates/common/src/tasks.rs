@@ -1,13 +1,18 @@
-//! Joins tasks, turning their panics into errors, and runs deep recursion on a large stack.
+//! Joins tasks, turning their panics into errors, and runs the work that needs a stack or a thread of its own.
 
 use std::collections::BTreeMap;
 
 use datafusion::common::runtime::SpawnedTask;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::oneshot;
 use tokio::task::{JoinError, JoinHandle};
 
 use crate::{Error, Result};
+
+/// Planning recurses as deep as a statement nests. Only the pages that are touched take memory.
+const DEEP_STACK_BYTES: usize = 64 << 20;
 
 /// Waits for a task that is aborted if the wait is dropped.
 pub async fn join<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
@@ -31,15 +36,64 @@ pub async fn join_all<T: 'static>(tasks: Vec<SpawnedTask<Result<T>>>) -> Result<
     Ok(done.into_values().collect())
 }
 
-/// Runs `work` on a 64 MiB stack, allocating one if the thread's is smaller. Planning recurses as deep
-/// as a statement nests. Only the pages that are touched take memory.
+/// Runs `work` on a deep stack, allocating one if the thread's is smaller.
 pub fn on_deep_stack<F: Future>(work: F) -> impl Future<Output = F::Output> {
-    const BYTES: usize = 64 << 20;
     let mut work = Box::pin(work);
     // Allocate a little extra, so that a nested call does not allocate another stack.
     std::future::poll_fn(move |context| {
-        stacker::maybe_grow(BYTES, BYTES + BYTES / 8, || work.as_mut().poll(context))
+        stacker::maybe_grow(DEEP_STACK_BYTES, DEEP_STACK_BYTES / 8 * 9, || work.as_mut().poll(context))
     })
+}
+
+/// Runs `work` on a thread with a deep stack. DataFusion plans without yielding, so only this way can
+/// the caller be cancelled meanwhile. The thread then ends at the next `await`.
+pub async fn planning<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    let Some(runtime) = threaded_runtime() else { return on_deep_stack(work).await };
+    let work = Box::pin(work);
+    let (_wanted, unwanted) = oneshot::channel::<()>();
+    let run = move || {
+        runtime.block_on(async {
+            tokio::select! {
+                biased;
+                _ = unwanted => Err(Error::Cancelled),
+                planned = work => planned,
+            }
+        })
+    };
+    on_thread(std::thread::Builder::new().stack_size(DEEP_STACK_BYTES / 8 * 9), run).await?
+}
+
+/// Runs `work` that blocks on calls to a store. Those calls need threads from Tokio's blocking pool,
+/// so a pool that was full of such work would never free one.
+pub async fn blocking_on_store<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    let Some(runtime) = threaded_runtime() else {
+        return tokio::task::spawn_blocking(work).await.map_err(join_error);
+    };
+    let run = move || {
+        let _entered = runtime.enter();
+        work()
+    };
+    on_thread(std::thread::Builder::new(), run).await
+}
+
+/// `None` on a runtime of one thread, whose owner has asked for no others.
+fn threaded_runtime() -> Option<Handle> {
+    Handle::try_current().ok().filter(|runtime| runtime.runtime_flavor() != RuntimeFlavor::CurrentThread)
+}
+
+async fn on_thread<T: Send + 'static>(
+    thread: std::thread::Builder,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = oneshot::channel();
+    thread.spawn(move || drop(sender.send(work()))).map_err(|error| {
+        Error::out_of_resources(format!(
+            "cannot start a thread: {error}; raise the limit on address space or on processes (ulimit -v, ulimit -u)"
+        ))
+    })?;
+    receiver.await.map_err(|_| Error::internal("a thread panicked"))
 }
 
 fn join_error(error: JoinError) -> Error {

@@ -41,6 +41,7 @@ mod nodes;
 mod shard;
 
 mod network;
+mod progress;
 mod same_files;
 mod task_settings;
 

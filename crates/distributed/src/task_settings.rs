@@ -5,6 +5,7 @@ use std::time::Duration;
 use datafusion::common::exec_datafusion_err;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
+use datafusion_insert_new::settings::Settings;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 const HEADER: HeaderName = HeaderName::from_static("x-insert-new-task");
@@ -19,6 +20,8 @@ pub struct TaskSettings {
     pub statement: String,
     /// How long a peer may stay silent.
     pub timeout: Duration,
+    /// How long the task may make no progress.
+    pub task_timeout: Duration,
     /// The session's settings that differ from DataFusion's defaults.
     changed: Vec<(String, String)>,
 }
@@ -30,7 +33,8 @@ impl TaskSettings {
         let changed =
             session.entries().into_iter().filter(|entry| is_shared(&entry.key) && !defaults.contains(entry));
         let changed = changed.filter_map(|entry| Some((entry.key, entry.value?))).collect();
-        Self { statement: statement.to_owned(), timeout, changed }
+        let task_timeout = Settings::of(session).task_timeout;
+        Self { statement: statement.to_owned(), timeout, task_timeout, changed }
     }
 
     /// Settings apply in order, so this overrules the session's.
@@ -43,7 +47,8 @@ impl TaskSettings {
     }
 
     pub fn to_headers(&self) -> Result<HeaderMap> {
-        let json = serde_json::json!([self.statement, self.timeout, self.changed]).to_string();
+        let json =
+            serde_json::json!([self.statement, self.timeout, self.task_timeout, self.changed]).to_string();
         let value = HeaderValue::from_bytes(json.replace('\x7f', "\\u007f").as_bytes())
             .map_err(|_| exec_datafusion_err!("a setting cannot be sent to workers"))?;
         Ok(HeaderMap::from_iter([(HEADER, value)]))
@@ -51,8 +56,8 @@ impl TaskSettings {
 
     pub fn from_headers(headers: &HeaderMap) -> Result<Self> {
         let sent = headers.get(HEADER).and_then(|value| serde_json::from_slice(value.as_bytes()).ok());
-        let (statement, timeout, changed) =
+        let (statement, timeout, task_timeout, changed) =
             sent.ok_or_else(|| exec_datafusion_err!("this is no task of INSERT NEW"))?;
-        Ok(Self { statement, timeout, changed })
+        Ok(Self { statement, timeout, task_timeout, changed })
     }
 }

@@ -75,6 +75,9 @@ impl FileError {
                     ),
                 ),
             },
+            Self::Decoding(_, ref error) if let Some(ours) = find_cause::<Error>(error.as_ref()) => {
+                return ours.clone();
+            }
             Self::Decoding(format, error) => match find_cause(error.as_ref()) {
                 Some(cause) => return storage_error(file, cause),
                 None => {

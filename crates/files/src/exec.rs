@@ -29,6 +29,7 @@ use datafusion_insert_new::Result;
 use datafusion_insert_new::malformed::MalformedRows;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use insert_new_common::divide::{assign_whole, split_ranges};
+use insert_new_common::memory::MemoryShare;
 use insert_new_common::nodes::{Plan, display_node, node_output, plan_properties};
 use insert_new_common::spill::Batches;
 use insert_new_delta::scan::{PredicateFilter, PushedPredicate, ScanFilter};
@@ -41,7 +42,7 @@ use crate::columnar::{ipc, parquet};
 use crate::convert::{columns_to_read, convert_rows, typed_columns};
 use crate::error::FileError;
 use crate::format::Format;
-use crate::input::{Chunk, blocking};
+use crate::input::{CHUNK_COST, Chunk, blocking, chunk_concurrency};
 use crate::layout::Layout;
 use crate::plan::{ColumnPlan, FilePlan};
 
@@ -70,27 +71,18 @@ pub struct FileScanExec {
     pub filter: Option<Arc<dyn PhysicalExpr>>,
     /// The same, with the filters that joins and sorts add.
     predicate: PushedPredicate,
-    concurrency: usize,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl FileScanExec {
-    /// `concurrency` is how many chunks of text are worked on at once.
-    pub fn new(
-        format: Format,
-        schema: SchemaRef,
-        parts: Vec<FilePart>,
-        partitions: usize,
-        concurrency: usize,
-    ) -> Self {
+    pub fn new(format: Format, schema: SchemaRef, parts: Vec<FilePart>, partitions: usize) -> Self {
         Self {
             details: String::new(),
             format,
             parts: parts.into(),
             filter: None,
             predicate: PushedPredicate::default(),
-            concurrency,
             properties: plan_properties(schema, partitions, EmissionType::Incremental),
             metrics: ExecutionPlanMetricsSet::new(),
         }
@@ -116,7 +108,10 @@ impl FileScanExec {
         split_ranges(&sizes, count).into_iter().map(|parts| parts.into_iter().map(part).collect()).collect()
     }
 
-    fn read_text(&self, parts: Vec<FilePart>, malformed: Option<Arc<MalformedRows>>, time: Time) -> Batches {
+    fn read_text(&self, parts: Vec<FilePart>, context: &TaskContext, time: Time) -> Batches {
+        let malformed = MalformedRows::of(context);
+        let memory = MemoryShare::for_scans(&context.runtime_env());
+        let concurrency = chunk_concurrency(context.session_config(), &memory);
         let open = |(file, layout): (Arc<FilePlan>, Layout)| async move {
             let text =
                 file.input.open(file.encoding).await.map_err(|error| error.in_file(&file.input.name))?;
@@ -128,31 +123,37 @@ impl FileScanExec {
         let read = move |(file, layout, chunk): (Arc<FilePlan>, Layout, Chunk)| {
             let malformed = malformed.clone();
             let time = time.clone();
+            let reservation = memory.reserve_up_to(chunk.len() * CHUNK_COST);
             blocking(move || {
+                let _reservation = reservation;
                 let _timer = time.timer();
                 read_chunk(&file, &layout, &chunk, malformed.as_deref())
             })
         };
         let files =
             parts.into_iter().filter_map(|part| Some((Arc::clone(&part.plan), part.plan.layout.clone()?)));
-        let chunks = stream::iter(files.collect_vec()).map(open).buffered(self.concurrency).try_flatten();
-        chunks.map_ok(read).try_buffered(self.concurrency).boxed()
+        let chunks = stream::iter(files.collect_vec()).map(open).buffered(concurrency).try_flatten();
+        chunks.map_ok(read).try_buffered(concurrency).boxed()
     }
 
     fn read_columnar(
         &self,
         parts: Vec<FilePart>,
-        malformed: Option<Arc<MalformedRows>>,
+        context: &TaskContext,
         time: Time,
         row_groups: Count,
     ) -> Batches {
+        let malformed = MalformedRows::of(context);
+        let memory = MemoryShare::for_scans(&context.runtime_env());
         let schema = self.schema();
         let mut current_filter = self.predicate.clone().follow(move |predicate| {
             PredicateFilter::new(Arc::clone(&schema), predicate, |column| {
                 plain_type(schema.field(column).data_type())
             })
         });
-        let open = move |part| open_columnar(part, current_filter(), malformed.clone(), row_groups.clone());
+        let open = move |part| {
+            open_columnar(part, current_filter(), malformed.clone(), memory.clone(), row_groups.clone())
+        };
         let mut batches = stream::iter(parts).map(open).buffered(FILES_AHEAD).try_flatten().boxed();
         let timed = stream::poll_fn(move |waker| {
             let _timer = time.timer();
@@ -166,6 +167,7 @@ async fn open_columnar(
     FilePart { plan, bytes }: FilePart,
     filter: Option<Arc<dyn ScanFilter>>,
     malformed: Option<Arc<MalformedRows>>,
+    memory: MemoryShare,
     row_groups: Count,
 ) -> Result<Batches> {
     let read = columns_to_read(&plan, malformed.as_deref());
@@ -179,6 +181,7 @@ async fn open_columnar(
         let int96_keys = typed_columns(&plan).filter(|typed| typed.is_key && typed.stored.is_int96);
         let request = parquet::Request {
             settings: plan.parquet,
+            memory,
             columns: read.clone(),
             int96_keys: int96_keys.map(|typed| typed.column).collect(),
             bytes,
@@ -188,7 +191,7 @@ async fn open_columnar(
         let parts = parquet::read(&plan.input, request).await;
         parts.map(|parts| stream::iter(parts.inspect(move |_| row_groups.add(1))).flatten().boxed())
     } else {
-        ipc::read(&plan.input, read.clone()).await
+        ipc::read(&plan.input, read.clone(), memory).await
     };
     let rows = rows.map_err(|error| error.in_file(&plan.input.name))?;
     let convert = move |rows: Result<_, FileError>| {
@@ -280,13 +283,13 @@ impl ExecutionPlan for FileScanExec {
         context: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
-        let (malformed, time) = (MalformedRows::of(&context), metrics.elapsed_compute().clone());
+        let time = metrics.elapsed_compute().clone();
         let parts = self.divide(self.properties.partitioning.partition_count()).swap_remove(partition);
         let batches = if self.format.is_text() {
-            self.read_text(parts, malformed, time)
+            self.read_text(parts, &context, time)
         } else {
             let row_groups = MetricBuilder::new(&self.metrics).counter("row_groups_read", partition);
-            self.read_columnar(parts, malformed, time, row_groups)
+            self.read_columnar(parts, &context, time, row_groups)
         };
         Ok(node_output(
             self.schema(),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::catalog::Session;
 use datafusion::execution::SessionState;
 use datafusion_insert_new::Result;
 use insert_new_listing::Listing;
@@ -51,11 +52,17 @@ impl FileSet {
     }
 
     /// Profiles the files again if the listing has changed, as it can between two uses of a view.
-    pub async fn current_profiles(&self) -> Result<Arc<[FileProfile]>> {
+    pub async fn current_profiles(&self, session: &dyn Session) -> Result<Arc<[FileProfile]>> {
         if let Origin::Listed(listing) = &self.origin {
             let now = listing.again().await?;
             if now.files != listing.files {
-                return profile_locally(Input::all_listed(&now), self.format, &self.options).await;
+                return profile_locally(
+                    Input::all_listed(&now),
+                    self.format,
+                    &self.options,
+                    session.runtime_env(),
+                )
+                .await;
             }
         }
         Ok(Arc::clone(&self.profiles))

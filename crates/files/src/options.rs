@@ -5,13 +5,13 @@ use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::ExprSchemable;
-use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 use datafusion_insert_new::Result;
 use encoding_rs::Encoding;
 use insert_new_common::invalid;
+use insert_new_common::memory::MemoryShare;
 use insert_new_common::names;
 use insert_new_delta::expression::session_zone;
 use itertools::Itertools;
@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::quoted;
 use crate::format::Format;
+use crate::input::chunk_concurrency;
 use crate::values::{DateOrder, DecimalMark};
 
 const SHARED: [&str; 4] = ["all_text", "file_column", "line_column", "types"];
@@ -106,7 +107,7 @@ impl Options {
                 has_zone: session_zone(config)?.is_some(),
                 uses_views: config.execution.parquet.schema_force_view_types,
             },
-            concurrency: chunk_concurrency(state.config()),
+            concurrency: chunk_concurrency(state.config(), &MemoryShare::for_scans(state.runtime_env())),
             ..Self::default()
         })
     }
@@ -200,11 +201,6 @@ impl Options {
         }
         Ok(())
     }
-}
-
-/// How many chunks are in flight: one for each core to parse, and one being read.
-pub fn chunk_concurrency(config: &SessionConfig) -> usize {
-    config.target_partitions() + 1
 }
 
 /// The options of one of the reader functions.

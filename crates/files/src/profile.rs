@@ -5,10 +5,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion_insert_new::Result;
 use encoding_rs::Encoding;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
+use insert_new_common::memory::MemoryShare;
 use insert_new_common::tasks;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -17,7 +19,7 @@ use crate::columnar::{self, Description, StoredType};
 use crate::error::FileError;
 use crate::format::Format;
 use crate::inferred::Inferred;
-use crate::input::Input;
+use crate::input::{CHUNK_BYTES, CHUNK_COST, Input};
 use crate::layout::Layout;
 use crate::options::Options;
 use crate::values::{ColumnStats, FormatHints, ValueStats};
@@ -25,6 +27,7 @@ use crate::{csv, json};
 
 /// How many footers are fetched at once.
 const FOOTERS_AHEAD: usize = 32;
+const LARGE_FILE_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FileProfile {
@@ -83,9 +86,24 @@ pub async fn profile_locally(
     inputs: Vec<Input>,
     format: Format,
     options: &Arc<Options>,
+    runtime: &Arc<RuntimeEnv>,
 ) -> Result<Arc<[FileProfile]>> {
-    let start = |input| tasks::join(SpawnedTask::spawn(profile(input, format, Arc::clone(options))));
-    let at_once = if format == Format::Parquet { FOOTERS_AHEAD } else { options.concurrency };
+    let memory = MemoryShare::for_scans(runtime);
+    let file_bytes = options.concurrency * CHUNK_COST * CHUNK_BYTES;
+    let at_once = match format {
+        Format::Parquet => FOOTERS_AHEAD,
+        _ => (memory.limit() / file_bytes).clamp(1, options.concurrency),
+    };
+    let start = |input: Input| {
+        let text_bytes = if format.is_text() { input.size() as usize } else { 0 };
+        let reservation = memory.reserve_up_to(file_bytes.min(text_bytes.saturating_mul(CHUNK_COST)));
+        let profile = profile(input, format, Arc::clone(options)).inspect(move |_| drop(reservation));
+        // A long pass stays in the caller's task, where a worker can see that it makes progress.
+        match text_bytes > LARGE_FILE_BYTES {
+            true => profile.boxed(),
+            false => tasks::join(SpawnedTask::spawn(profile)).boxed(),
+        }
+    };
     let mut profiles: Vec<_> =
         stream::iter(inputs).map(start).buffered(at_once).boxed().try_collect().await?;
     match_twins_exactly(&mut profiles);

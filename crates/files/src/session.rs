@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_insert_new::extension::{FileQuery, FileReaders, Guess, install, installed};
@@ -11,6 +12,7 @@ use datafusion_insert_new::{Result, SessionContextExt};
 use crate::input::Pipes;
 use crate::json_functions::register_json_functions;
 use crate::query::{Sources, plan_typed};
+use crate::table::FileTable;
 
 /// Adds the readers to a [`SessionContext`]. Only this crate can implement it, so it may gain methods.
 pub trait FileReadersExt: SessionContextExt {
@@ -56,6 +58,10 @@ struct Readers {
 impl FileReaders for Readers {
     fn is_pipe(&self, path: &str) -> bool {
         Pipes::is_pipe(path)
+    }
+
+    fn owns(&self, table: &dyn TableProvider) -> bool {
+        table.is::<FileTable>()
     }
 
     async fn plan(&self, mut query: FileQuery<'_>) -> Result<(LogicalPlan, Vec<Guess>)> {

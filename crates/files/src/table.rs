@@ -54,7 +54,7 @@ impl TableProvider for FileTable {
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
         let schema = Arc::new(self.schema.project(&projection)?);
-        let profiles = self.files.current_profiles().await?;
+        let profiles = self.files.current_profiles(session).await?;
         let scan = ScanConfig {
             format: self.files.format,
             options: &self.files.options,
@@ -94,7 +94,7 @@ impl TableProvider for FileTable {
         let partitions =
             if format.is_text() { 1 } else { scan_partitions(session.config_options(), plans.len(), bytes) };
         let parts = plans.into_iter().map(FilePart::whole).collect();
-        let scan = FileScanExec::new(format, schema, parts, partitions, self.files.options.concurrency);
+        let scan = FileScanExec::new(format, schema, parts, partitions);
         Ok(Arc::new(
             scan.described(details)
                 .with_filter(conjunction_opt(filters).filter(|_| format == Format::Parquet)),

@@ -1,5 +1,6 @@
 //! Runs both passes on remote workers. Only a Parquet file is ever split between them.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -11,18 +12,19 @@ use datafusion::execution::{SessionState, TaskContext};
 use datafusion::object_store::ObjectMeta;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use datafusion_insert_new::Result;
-use datafusion_insert_new::extension::installed;
+use datafusion_insert_new::extension::{installed, leave_out_worker};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use insert_new_common::divide::assign_whole;
+use insert_new_common::memory::MemoryShare;
 use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::exec::{FilePart, FileScanExec};
 use crate::format::Format;
-use crate::input::Input;
-use crate::options::{Options, chunk_concurrency};
+use crate::input::{Input, chunk_concurrency};
+use crate::options::Options;
 use crate::profile::{FileProfile, profile_locally};
 
 /// A session's workers, as the first pass needs them.
@@ -49,17 +51,23 @@ pub async fn profile_all(
 ) -> Result<Arc<[FileProfile]>> {
     let profiler = installed::<dyn RemoteProfiler>(state.config())
         .filter(|_| options.may_use_workers && format.is_text());
-    let remote = profiler.zip(sizes(&inputs)).and_then(|(profiler, sizes)| {
-        Some((profiler.workers_for(state, sizes.iter().sum())?, profiler, sizes))
-    });
-    let Some((workers, profiler, sizes)) = remote else {
-        return profile_locally(inputs, format, options).await;
-    };
     let work = |files: Vec<usize>| {
         to_bytes(&(files.into_iter().map(|file| &inputs[file]).collect_vec(), format, options))
     };
-    let replies =
-        profiler.profile(state, assign_whole(&sizes, workers).into_iter().map(work).try_collect()?).await?;
+    let mut state = Cow::Borrowed(state);
+    let replies = loop {
+        let remote = profiler.as_ref().zip(sizes(&inputs)).and_then(|(profiler, sizes)| {
+            Some((profiler.workers_for(&state, sizes.iter().sum())?, profiler, sizes))
+        });
+        let Some((workers, profiler, sizes)) = remote else {
+            return profile_locally(inputs, format, options, state.runtime_env()).await;
+        };
+        let work = assign_whole(&sizes, workers).into_iter().map(work).try_collect()?;
+        match profiler.profile(&state, work).await {
+            Ok(replies) => break replies,
+            Err(error) => leave_out_worker(state.to_mut(), error)?,
+        }
+    };
     let profiles: Vec<Vec<FileProfile>> = replies.iter().map(|reply| from_bytes(reply)).try_collect()?;
     Ok(profiles
         .into_iter()
@@ -72,8 +80,9 @@ pub async fn profile_all(
 pub async fn profile(work: &[u8], context: &TaskContext) -> Result<Vec<u8>> {
     let (mut inputs, format, options): (Vec<Input>, Format, Options) = from_bytes(work)?;
     inputs.iter_mut().try_for_each(|input| input.connect(context))?;
-    let options = Arc::new(Options { concurrency: chunk_concurrency(context.session_config()), ..options });
-    to_bytes(&profile_locally(inputs, format, &options).await?)
+    let runtime = context.runtime_env();
+    let concurrency = chunk_concurrency(context.session_config(), &MemoryShare::for_scans(&runtime));
+    to_bytes(&profile_locally(inputs, format, &Arc::new(Options { concurrency, ..options }), &runtime).await?)
 }
 
 pub fn bytes_of(node: &dyn ExecutionPlan) -> Option<u64> {
@@ -116,7 +125,7 @@ pub fn read(
         plan.input.connect(&context)?;
     }
     let filter = filter(&schema)?;
-    let scan = FileScanExec::new(format, schema, parts, 1, chunk_concurrency(context.session_config()));
+    let scan = FileScanExec::new(format, schema, parts, 1);
     Ok(scan.with_filter(filter).execute(0, context)?.err_into().boxed())
 }
 

@@ -2,6 +2,7 @@
 //!
 //! `inputs/<target>/` has the seeds and every input that once failed. A test replays them.
 
+mod expressions;
 mod files;
 mod script;
 mod statements;
@@ -14,12 +15,14 @@ use tokio::runtime::{Builder, Runtime};
 pub type Target = (&'static str, fn(&[u8]));
 
 /// Every target.
-pub const TARGETS: [Target; 5] = [
+pub const TARGETS: [Target; 7] = [
     ("records", files::records),
     ("csv", files::csv),
     ("json", files::json),
     ("script", script::script),
     ("sql", statements::sql),
+    ("expression", expressions::expression),
+    ("pattern", expressions::pattern),
 ];
 
 static RUNTIME: LazyLock<Runtime> =

@@ -76,6 +76,7 @@ pub use api::{DataFrameExt, InsertNew, Results, RunSql, SessionContextExt, Sessi
 pub use choices::{Concurrency, Conflicts, Duplicates, EmptySource, InvalidRows, NullKeys, SchemaEvolution};
 pub use insert_new_common::{ColumnValue, Error, Notice, NoticeKind, RejectedRow, Rejection, Result, Rule};
 pub use outcome::{IndexStatus, Outcome, WriteOutcome};
+pub use sql::StatementLimits;
 
 /// The extension traits, for a glob import.
 pub mod prelude {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use datafusion::config::{ConfigEntry, ConfigExtension, ConfigOptions, ExtensionOptions};
 use insert_new_common::{invalid, names};
+use insert_new_delta::store::DEFAULT_TIMEOUT;
 
 use crate::Result;
 use crate::policy::{OPTIONS, Policy};
@@ -16,11 +17,15 @@ pub struct Settings {
     /// The policy options that were `SET`, already validated.
     pub policy: BTreeMap<String, String>,
     pub warehouse: Option<String>,
-    /// How long a statement keeps trying to commit.
+    /// How long a statement keeps trying to commit, and waits for a store's answer.
     pub commit_timeout: Duration,
     pub distribute: Distribute,
     /// How long a worker may stay silent.
     pub worker_timeout: Duration,
+    /// How long a worker's task may make no progress.
+    pub task_timeout: Duration,
+    /// The workers that a statement goes on without. It is here because an optimiser rule sees only settings.
+    pub lost_workers: Vec<String>,
 }
 
 /// When a statement runs on the session's workers.
@@ -40,9 +45,11 @@ impl Default for Settings {
         Self {
             policy: BTreeMap::new(),
             warehouse: None,
-            commit_timeout: Duration::from_secs(300),
+            commit_timeout: DEFAULT_TIMEOUT,
             distribute: Distribute::Auto,
             worker_timeout: Duration::from_secs(30),
+            task_timeout: Duration::from_secs(300),
+            lost_workers: Vec::new(),
         }
     }
 }
@@ -73,12 +80,8 @@ impl Settings {
                     invalid!("unknown value '{value}' for distribute; {valid}")
                 })?;
             }
-            "worker_timeout" => {
-                let timeout = humantime::parse_duration(value).ok().filter(|t| WORKER_TIMEOUTS.contains(t));
-                self.worker_timeout = timeout.ok_or_else(|| {
-                    invalid!("'{value}' is not a duration from 1s to 24h; set worker_timeout like '30s'")
-                })?;
-            }
+            "worker_timeout" => self.worker_timeout = worker_timeout(name, value)?,
+            "task_timeout" => self.task_timeout = worker_timeout(name, value)?,
             _ if OPTIONS.contains(&name) => {
                 Policy::default().set(name, value)?;
                 self.policy.insert(name.to_owned(), value.to_owned());
@@ -102,9 +105,15 @@ impl Settings {
             ("commit_timeout", humantime::format_duration(self.commit_timeout).to_string()),
             ("distribute", distribute.map(|(name, _)| name.to_owned()).unwrap_or_default()),
             ("worker_timeout", humantime::format_duration(self.worker_timeout).to_string()),
+            ("task_timeout", humantime::format_duration(self.task_timeout).to_string()),
         ];
         policy.chain(others).collect()
     }
+}
+
+fn worker_timeout(name: &str, value: &str) -> Result<Duration> {
+    let timeout = humantime::parse_duration(value).ok().filter(|timeout| WORKER_TIMEOUTS.contains(timeout));
+    timeout.ok_or_else(|| invalid!("'{value}' is not a duration from 1s to 24h; set {name} like '30s'"))
 }
 
 impl ConfigExtension for Settings {
@@ -134,9 +143,14 @@ impl ExtensionOptions for Settings {
             value: Some(value),
             description: match name {
                 "warehouse" => "The folder in which an unknown table name is looked up",
-                "commit_timeout" => "How long INSERT NEW keeps trying to commit",
+                "commit_timeout" => {
+                    "How long a statement keeps trying to commit, and waits for a store's answer"
+                }
                 "distribute" => "When INSERT NEW runs on the workers: auto, always or never",
-                "worker_timeout" => "How long a worker may stay silent before the statement fails",
+                "worker_timeout" => "How long a worker may stay silent before it counts as lost",
+                "task_timeout" => {
+                    "How long a worker's task may make no progress before the worker counts as lost"
+                }
                 _ => "The default for the INSERT NEW option of this name",
             },
         };

@@ -76,6 +76,8 @@ impl Listing {
             )
         })?;
         let mut url = parse_location(if root.is_empty() { "." } else { root })?;
+        let store =
+            Arc::clone(&TableCache::of(state)?.store(&url, &BTreeMap::new(), state.runtime_env())?.objects);
         if url.scheme() != "file" {
             url = Url::parse(&TableCache::connect(state, url.as_str(), &BTreeMap::new())?)
                 .map_err(|error| invalid!("the URL is not valid ({error}); write it as s3://bucket/path"))?;
@@ -86,7 +88,7 @@ impl Listing {
         }
         let url = ListingTableUrl::try_new(url, pattern)?;
         let empty = Self {
-            store: state.runtime_env().object_store(&url)?,
+            store,
             files: Vec::new(),
             path: path.to_owned(),
             bookkeeping: Vec::new(),

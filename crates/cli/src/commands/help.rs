@@ -9,7 +9,7 @@ const COMMANDS: [(&str, &str, &str); 9] = [
     ("\\h", "[STATEMENT]", "explain INSERT NEW, or another statement"),
     ("\\d", "", "list the tables"),
     ("\\d", "TABLE", "describe a table or a file, by name or path"),
-    ("\\format", "[table|csv|json|ndjson]", "show or set how results are printed"),
+    ("\\format", "[table|csv|spreadsheet|json|ndjson]", "show or set how results are printed"),
     ("\\rows", "COUNT", "set how many rows a table shows on a terminal"),
     ("\\timing", "[on|off]", "report how long each statement takes"),
     ("\\i", "FILE", "run the statements in a file"),

@@ -11,6 +11,7 @@ use datafusion::arrow::json::writer::{
     Encoder, EncoderFactory, EncoderOptions, JsonArray, JsonFormat, LineDelimited, NullableEncoder, Writer,
     WriterBuilder, make_encoder,
 };
+use insert_new_common::json::AsText;
 
 use super::{Output, PrintError, Printer};
 
@@ -33,7 +34,7 @@ impl Json<LineDelimited> {
 
 impl<F: JsonFormat> Json<F> {
     fn new(ending: &'static [u8]) -> Self {
-        let builder = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(Floats));
+        let builder = WriterBuilder::new().with_explicit_nulls(true).with_encoder_factory(Arc::new(Values));
         Self { writer: builder.build(Vec::new()), ending }
     }
 }
@@ -65,20 +66,21 @@ fn with_distinct_names(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
     )
 }
 
-/// JSON has no number for NaN or infinity, and Arrow would write `null`. They go as text.
+/// JSON has no number for NaN or infinity, and Arrow would write `null`. They go as text, as does
+/// whatever else Arrow has no valid JSON for.
 #[derive(Debug)]
-struct Floats;
+struct Values;
 
-impl EncoderFactory for Floats {
+impl EncoderFactory for Values {
     fn make_default_encoder<'a>(
         &self,
         field: &'a FieldRef,
         array: &'a dyn Array,
-        _options: &'a EncoderOptions,
+        options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         static STOCK: LazyLock<EncoderOptions> = LazyLock::new(EncoderOptions::default);
         if !array.data_type().is_floating() {
-            return Ok(None);
+            return AsText.make_default_encoder(field, array, options);
         }
         let values = cast(array, &DataType::Float64)?.as_primitive().clone();
         let encoder = Float { values, finite: make_encoder(field, array, &STOCK)? };

@@ -25,6 +25,7 @@ use crate::terminal::printable;
 pub enum Format {
     Table,
     Csv,
+    Spreadsheet,
     Json,
     Ndjson,
 }
@@ -90,7 +91,8 @@ pub async fn print(
             Box::new(excerpt::Excerpt::new(first.schema(), Term::stdout().size().1.into(), layout.max_rows))
         }
         Format::Table => Box::new(table::Whole::new(&first.schema())),
-        Format::Csv => Box::new(csv::Csv::default()),
+        Format::Csv => Box::new(csv::Csv::exact()),
+        Format::Spreadsheet => Box::new(csv::Csv::for_spreadsheet()),
         Format::Json => Box::new(json::Json::array()),
         Format::Ndjson => Box::new(json::Json::lines()),
     };

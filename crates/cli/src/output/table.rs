@@ -6,7 +6,7 @@ use console::Style;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::error::ArrowError;
-use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
+use insert_new_common::display::formatter;
 
 use super::grid::{ASCII, Grid, width_of};
 use super::{Output, PrintError, Printer};
@@ -23,8 +23,7 @@ pub fn header(schema: &Schema) -> Row {
 }
 
 pub fn rows(batch: &RecordBatch, range: Range<usize>) -> Result<Vec<Row>, ArrowError> {
-    let options = FormatOptions::new().with_null("NULL");
-    let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
+    let columns = batch.columns().iter().map(|column| formatter(column));
     let columns = columns.collect::<Result<Vec<_>, _>>()?;
     range
         .map(|row| columns.iter().map(|column| Ok(cell(&column.value(row).try_to_string()?))).collect())

@@ -96,7 +96,7 @@ fn a_wrong_command_stops_the_script_and_names_the_way_out() {
     let sandbox = Sandbox::new();
     let cases = [
         ("\\timng", "did you mean \\timing?"),
-        ("\\format xml", "table|csv|json|ndjson"),
+        ("\\format xml", "table|csv|spreadsheet|json|ndjson"),
         ("\\timing maybe", "on|off"),
         ("\\rows 0", "\\rows COUNT"),
         ("\\q now", "write it as \\q"),

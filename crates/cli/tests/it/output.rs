@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::support::{COMMAND, Sandbox, load, outcome};
 
 const TWO_ROWS: &str = r#"SELECT * FROM (VALUES (1, 'a,"b"'), (2, NULL)) AS t (id, note)"#;
+const FORMATS: [&str; 5] = ["table", "csv", "spreadsheet", "json", "ndjson"];
 const NO_ROWS: &str = "SELECT 1 AS id WHERE false";
 
 #[track_caller]
@@ -33,6 +34,34 @@ fn the_table_is_the_default() {
 fn csv_quotes_what_it_must() {
     assert_eq!(printed("csv", TWO_ROWS), "id,note\n1,\"a,\"\"b\"\"\"\n2,\n");
     assert_eq!(printed("csv", "SELECT [1, 2] AS list"), "list\n\"[1, 2]\"\n");
+}
+
+#[test]
+fn text_for_a_spreadsheet_stays_text_and_numbers_stay_numbers() {
+    let sql = "SELECT '=1+1' AS \"=h\", '+a' b, '-b' c, '@é' d, chr(9) || 'x' e, chr(13) || 'y' f, 'a=b' g, \
+               -5 i, -0.5 j, '-inf'::DOUBLE k, arrow_cast('=d', 'Dictionary(Int8, Utf8)') l, NULL::TEXT m; SELECT 1 AS n";
+    assert_eq!(
+        printed("spreadsheet", sql),
+        "\u{feff}'=h,b,c,d,e,f,g,i,j,k,l,m\n'=1+1,'+a,'-b,'@é,'\tx,\"'\ry\",a=b,-5,-0.5,'-inf,'=d,\nn\n1\n"
+    );
+    assert!(printed("csv", sql).starts_with("=h,b,c,d,e,f,g,i,j,k,l,m\n=1+1,+a,-b,@é,\tx,"));
+}
+
+#[test]
+fn every_format_takes_values_that_arrow_cannot_spell() {
+    let moment = r#"arrow_cast(9223372036854775807, 'Timestamp(Microsecond, Some("UTC"))')"#;
+    let sql = format!(
+        "SELECT {moment} a, [{moment}] b, arrow_cast(2147483647::INT, 'Date32') c, \
+         arrow_cast(-1, 'Time64(Microsecond)') d, MAP {{1: 'x'}} e, '{{\"k\": 1}}' -> 'k' f"
+    );
+    let row: Value = serde_json::from_str(&printed("ndjson", &sql)).unwrap();
+    let last = "9223372036854775807";
+    assert_eq!(
+        ["a", "b", "c", "d", "e"].map(|name| row[name].clone()),
+        [json!(last), json!([last]), json!("2147483647"), json!("-1"), json!("{1: x}")]
+    );
+    assert!(printed("csv", &sql).contains(&format!("{last},[{last}],2147483647,-1,{{1: x}},")));
+    assert!(printed("table", &sql).contains(&format!("| {last} | [{last}] | 2147483647 | -1 |")));
 }
 
 #[test]
@@ -67,7 +96,7 @@ fn a_table_in_a_pipe_loses_no_row_and_no_character() {
 
 #[test]
 fn every_format_streams_a_result_without_end() {
-    for format in ["table", "csv", "json", "ndjson"] {
+    for format in FORMATS {
         let sql = "SELECT value FROM generate_series(1, 9000000000000000000)";
         Sandbox::new().start(&["--format", format, "-c", sql]).expect("12345");
     }
@@ -103,14 +132,14 @@ fn many_batches_make_one_result() {
 
 #[test]
 fn a_statement_without_a_result_prints_nothing() {
-    for format in ["table", "csv", "json", "ndjson"] {
+    for format in FORMATS {
         assert_eq!(printed(format, "SET insert_new.duplicates = 'any'; CREATE VIEW v AS SELECT 1"), "");
     }
 }
 
 #[test]
 fn a_failed_statement_prints_only_to_standard_error() {
-    for format in ["table", "csv", "json", "ndjson"] {
+    for format in FORMATS {
         let sql = "SELECT 1 / (value - 1) FROM generate_series(1, 3)";
         let run = Sandbox::new().run(&["--format", format, "-c", sql]);
         assert_eq!(run.failed(1, &["error: ", "zero"]).stdout, "");
@@ -147,7 +176,7 @@ fn a_plan_or_a_dry_run_announces_and_creates_nothing() {
 #[test]
 fn a_reader_that_leaves_early_ends_the_command_quietly() {
     let sandbox = Sandbox::new();
-    for format in ["table", "csv", "json", "ndjson"] {
+    for format in FORMATS {
         let mut command = sandbox.program(COMMAND);
         command.args(["--format", format, "-c", "SELECT value FROM generate_series(1, 50000)"]);
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

@@ -18,22 +18,28 @@ fn standard_input_is_read_by_the_coordinator_and_loaded_by_workers() {
 }
 
 #[test]
-fn a_worker_that_hangs_is_named_and_a_rerun_completes_the_load() {
+fn a_load_goes_on_without_a_worker_that_hangs_and_fails_without_any() {
     let sandbox = Sandbox::new().with_token();
     let workers = [sandbox.start_worker(), sandbox.start_worker()];
     let impatient = |sql| format!("SET insert_new.worker_timeout = '4s'; {sql}");
-    sandbox.query(&load("'./t'", 1, 10));
-    let mut endless = sandbox.start_on(&workers, &impatient(load("'./t'", 1, 1 << 60)));
+    sandbox.query(&load("'./t'", 1, 5));
+    let mut endless = sandbox.start_on(&workers[1..], &impatient(load("'./t'", 1, 1 << 60)));
     endless
         .run_until("the run's marker", |_| sandbox.files("t").iter().any(|file| file.ends_with(".pending")));
     workers[1].process.signal("STOP");
     endless.wait().failed(3, &[&format!("worker {}", workers[1].address), "stopped answering"]);
-    sandbox.start_on(&workers, &impatient(load("'./t'", 1, 20))).wait().failed(3, &[&workers[1].address]);
+
+    let mut piped =
+        sandbox.start_on(&workers, &impatient("INSERT NEW INTO './t' KEYS (id) SELECT * FROM '-'".into()));
+    piped.send("id\n5\n6\n7\n8\n9\n10\n");
+    let piped = piped.finish();
+    assert_eq!(piped.succeeded().rows(), [outcome(5, 1, 1)]);
+    assert!(piped.stderr.contains(&format!("worker {}", workers[1].address)), "{piped:?}");
 
     workers[1].process.signal("CONT");
     assert_eq!(
         sandbox.start_on(&workers, &load("'./t'", 1, 20)).wait().succeeded().rows(),
-        [outcome(10, 10, 1)]
+        [outcome(10, 10, 2)]
     );
     sandbox.assert_keys("'./t'", 20);
 }

@@ -116,7 +116,7 @@ impl CompactionOperation {
         let budget = MemoryBudget::new(&context);
         // A sort takes whatever memory it finds, so only one runs at a time.
         let cores = if order.is_empty() {
-            context.session_config().target_partitions().clamp(1, budget.readers)
+            context.session_config().target_partitions().clamp(1, budget.readers())
         } else {
             1
         };
@@ -130,8 +130,7 @@ impl CompactionOperation {
             let (copier, order, context) = (Arc::clone(&copier), order.clone(), Arc::clone(&context));
             tasks::join(SpawnedTask::spawn(async move {
                 let rows = match order.is_empty() {
-                    true => Arc::clone(&copier.scan)
-                        .read_in_order(files.iter().cloned().map(ScanFile::whole).collect()),
+                    true => copier.read(files.iter().cloned().map(ScanFile::whole).collect()),
                     false => sorted(&copier.scan, &files, &order, context).await?,
                 };
                 Ok::<_, Error>((at, copier.write(&files[0], rows).await?))

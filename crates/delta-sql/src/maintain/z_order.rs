@@ -17,6 +17,7 @@ use datafusion_insert_new::physical::stream_source;
 use datafusion_insert_new::{Error, Result};
 use futures::{StreamExt, TryStreamExt};
 use insert_new_common::keys::KeyColumn;
+use insert_new_common::memory::MemoryShare;
 use insert_new_common::spill::{Batches, compact};
 use insert_new_delta::log::DataFile;
 use insert_new_delta::metadata::fields_at;
@@ -34,6 +35,7 @@ pub(super) async fn sorted(
     context: Arc<TaskContext>,
 ) -> Result<Batches> {
     let columns = scan.schema();
+    let memory = MemoryShare::for_scans(&context.runtime_env());
     let mut samples = Vec::new();
     let mut key_type = DataType::UInt64;
     match order {
@@ -42,7 +44,7 @@ pub(super) async fn sorted(
             .for_each(|field| key_type = field.data_type().clone()),
         _ => {
             for path in order {
-                samples.push(sample(scan, files, path).await?);
+                samples.push(sample(scan, files, path, &memory).await?);
             }
         }
     }
@@ -56,8 +58,9 @@ pub(super) async fn sorted(
         let key = if samples.is_empty() { values.remove(0) } else { interleaved(&values, &samples)? };
         Ok(RecordBatch::try_new(Arc::clone(&keyed), [batch.columns(), &[key]].concat())?)
     };
-    let rows =
-        Arc::clone(scan).read_in_order(files.iter().cloned().map(ScanFile::whole).collect()).map(with_key);
+    let rows = Arc::clone(scan)
+        .read_in_order(files.iter().cloned().map(ScanFile::whole).collect(), &memory)
+        .map(with_key);
     let by_key = PhysicalSortExpr::new_default(Arc::new(Column::new("(sort key)", columns.fields.len())));
     let ordering = LexOrdering::new([by_key]).ok_or_else(|| Error::internal("a sort has no key"))?;
     Ok(SortExec::new(ordering, stream_source(&schema, rows.boxed())?).execute(0, context)?.err_into().boxed())
@@ -68,13 +71,18 @@ fn leaf(column: &ArrayRef, fields: &[usize]) -> ArrayRef {
 }
 
 /// Evenly spaced values of one column, sorted.
-async fn sample(scan: &FileScan, files: &[Arc<DataFile>], path: &[usize]) -> Result<KeyColumn> {
+async fn sample(
+    scan: &FileScan,
+    files: &[Arc<DataFile>],
+    path: &[usize],
+    memory: &MemoryShare,
+) -> Result<KeyColumn> {
     let rows: u64 = files.iter().map(|file| file.live_rows().unwrap_or(file.size() / 100)).sum();
     let step = rows.div_ceil(SAMPLE_ROWS).max(1) as usize;
     let column =
         FileScan::with_schema(&scan.table, &scan.metadata, Arc::new(scan.schema().project(&path[..1])?));
     let mut parts = vec![leaf(RecordBatch::new_empty(column.schema()).column(0), &path[1..])];
-    let mut batches = column.read_in_order(files.iter().cloned().map(ScanFile::whole).collect());
+    let mut batches = column.read_in_order(files.iter().cloned().map(ScanFile::whole).collect(), memory);
     while let Some(batch) = batches.try_next().await? {
         let picked = UInt32Array::from_iter_values((0..batch.num_rows() as u32).step_by(step));
         let picked = RecordBatch::try_new(batch.schema(), vec![take(batch.column(0), &picked, None)?])?;

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Schema};
 use datafusion::common::runtime::SpawnedTask;
 use datafusion_insert_new::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use insert_new_common::memory::MemoryBudget;
+use insert_new_common::memory::{MemoryBudget, MemoryShare};
 use insert_new_common::rows::numbered;
 use insert_new_common::spill::Batches;
 use insert_new_common::tasks;
@@ -107,7 +107,7 @@ impl Stager<'_> {
             let copier = Arc::clone(&copier);
             tasks::join(SpawnedTask::spawn(async move {
                 let file = Arc::clone(&kept.file);
-                let copies = copier.write(&file, Arc::clone(&copier.scan).read_in_order(vec![kept])).await?;
+                let copies = copier.write(&file, copier.read(vec![kept])).await?;
                 Ok((file.number, Remainder::Copied(copies)))
             }))
         };
@@ -143,7 +143,8 @@ impl Stager<'_> {
         let mut changes = Vec::new();
         if metadata.properties.change_data_feed && (has_remainders || !edits.updated.0.is_empty()) {
             let scan = FileScan::with_schema(&self.staging.table, metadata, metadata.row_schema());
-            let stored = |rows: &RowsByFile| Arc::clone(&scan).read_in_order(rows.within(files));
+            let memory = MemoryShare::for_scans(&self.budget.files.runtime);
+            let stored = |rows: &RowsByFile| Arc::clone(&scan).read_in_order(rows.within(files), &memory);
             let images = [
                 ("delete", stored(&edits.deleted)),
                 ("update_preimage", stored(&edits.updated)),

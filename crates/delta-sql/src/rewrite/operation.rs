@@ -215,7 +215,7 @@ impl RewriteOperation {
             staging: &self.staging,
             budget: &self.budget,
             keys: &self.search.keys.columns,
-            cores: self.statement.state.config().target_partitions().clamp(1, self.budget.readers),
+            cores: self.statement.state.config().target_partitions().clamp(1, self.budget.readers()),
         };
         if !unstaged.is_empty() {
             self.remainders.extend(stager.remainders(&unstaged, &removed).await?);

@@ -14,13 +14,13 @@ use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{self as logical, ExprSchemable, LogicalPlan};
 use datafusion::physical_plan::execute_stream;
 use datafusion_insert_new::extension::Statement;
+use datafusion_insert_new::logical::physical_plan;
 use datafusion_insert_new::{Error, Result};
 use futures::{StreamExt, TryStreamExt};
 use insert_new_common::invalid;
 use insert_new_common::nodes::Plan;
 use insert_new_common::rows::sliced;
 use insert_new_common::spill::Batches;
-use insert_new_common::tasks::on_deep_stack;
 use insert_new_delta::expression::session_zone;
 use insert_new_delta::log::Table;
 use insert_new_delta::scan::{DeltaTableProvider, RowColumn, ScanFile};
@@ -129,7 +129,7 @@ impl Queries {
         let tables = planner.visible(when);
         let spell = |(_, value): &(usize, Expr)| respell(value, &tables);
         let query = planner.plan(when, condition, values.columns.iter().map(spell).collect()).await?;
-        let given = self.statement.state.create_physical_plan(&query).await?.schema();
+        let given = physical_plan(&self.statement.state, &query).await?.schema();
         let values = NewValues::new(&values, &given.fields[PLACE_COLUMNS..], when, &self.version).await?;
         Ok(PlannedClause { when, choice, query, values: Some(values) })
     }
@@ -174,7 +174,7 @@ impl Queries {
             Ok(Transformed::yes(node))
         };
         let query = query.clone().transform_up(fill)?.data;
-        Ok(on_deep_stack(self.statement.state.create_physical_plan(&query)).await?)
+        physical_plan(&self.statement.state, &query).await
     }
 
     pub async fn run(

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema, SchemaRef};
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream_partitioned};
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::{Destination, Statement};
+use datafusion_insert_new::logical::physical_plan;
 use datafusion_insert_new::sql::SourceQuery;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -51,7 +52,7 @@ impl SourceRows {
         let into = matching.map_or(by_name, |matching| destination(version, matching, false));
         let SourceQuery { plan: query, named, guessed } =
             statement.plan_source(source.tokens.clone(), into).await?;
-        let plan = statement.state.create_physical_plan(&query).await?;
+        let plan = physical_plan(&statement.state, &query).await?;
         if plan.boundedness().is_unbounded() {
             return Err(invalid!("the query never ends, so it could never commit; bound it with LIMIT"));
         }
@@ -98,7 +99,7 @@ impl SourceRows {
         except: RoaringTreemap,
         budget: &MemoryBudget,
     ) -> BoxStream<'static, Result<Vec<RecordBatch>>> {
-        let max_bytes = (budget.keys.limit / 6).min(MAX_CHUNK_BYTES);
+        let max_bytes = (budget.keys.limit() / 6).min(MAX_CHUNK_BYTES);
         let wanted = self.buffer.read().map(move |batch| without(&batch?, &except)).fuse();
         let next = move |mut batches: stream::Fuse<_>| async move {
             let mut chunk: Vec<RecordBatch> = Vec::new();

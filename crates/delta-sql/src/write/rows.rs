@@ -11,10 +11,11 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execute_stream;
+use datafusion_insert_new::logical::physical_plan;
 use datafusion_insert_new::{Error, Result};
 use futures::{StreamExt, TryStreamExt};
 use insert_new_common::invalid;
-use insert_new_common::memory::MemoryBudget;
+use insert_new_common::memory::{MemoryBudget, MemoryShare};
 use insert_new_common::nodes::Plan;
 use insert_new_common::rows::{numbered, sliced};
 use insert_new_common::spill::Batches;
@@ -54,7 +55,7 @@ impl Rows {
         existing: &Arc<TableMetadata>,
         evolves: bool,
     ) -> Result<PlannedRows> {
-        let query = table.state.create_physical_plan(&self.query).await?;
+        let query = physical_plan(&table.state, &self.query).await?;
         if query.boundedness().is_unbounded() {
             return Err(invalid!("the query never ends, so it could never commit; bound it with LIMIT"));
         }
@@ -87,7 +88,8 @@ impl PlannedRows {
     ) -> Result<Vec<(Add, u64)>> {
         let scan = FileScan::with_schema(&staging.table, &self.metadata, self.metadata.row_schema());
         let files = staged.iter().map(|(add, _)| ScanFile::whole(DataFile::new(add.clone()))).collect();
-        self.stage(scan.read_in_order(files), identities, base, staging).await
+        let rows = scan.read_in_order(files, &MemoryShare::for_scans(&self.context.runtime_env()));
+        self.stage(rows, identities, base, staging).await
     }
 
     async fn stage(
@@ -97,8 +99,8 @@ impl PlannedRows {
         base: Option<&Snapshot>,
         staging: &Arc<Staging>,
     ) -> Result<Vec<(Add, u64)>> {
-        let writer =
-            Writer::new(&self.metadata, base, &[], staging, &MemoryBudget::new(&self.context).files)?;
+        let budget = MemoryBudget::new(&self.context);
+        let writer = Writer::new(&self.metadata, base, &[], staging, &budget.files)?;
         let rows = self.conformer.with_identities(rows, identities);
         let files = writer.write(numbered(rows, self.metadata.columns.len())).await?;
         Ok(files.into_iter().map(|file| (file.add, file.rows.len())).collect())

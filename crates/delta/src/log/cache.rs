@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::catalog::Session;
 use datafusion::execution::runtime_env::RuntimeEnv;
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 use url::{Position, Url};
 
 use super::table::Table;
-use crate::store::{Store, TableRoot, parse_location, with_scheme};
+use crate::store::{RequestTimeout, Store, TableRoot, parse_location, with_scheme};
 
 /// How many tables keep their snapshot between statements.
 const CACHED_TABLES: usize = 64;
@@ -22,6 +23,7 @@ pub struct TableCache {
     connections: Mutex<Vec<Connection>>,
     /// The most recently used comes first.
     tables: Mutex<VecDeque<Arc<Table>>>,
+    timeout: RequestTimeout,
 }
 
 struct Connection {
@@ -38,6 +40,11 @@ impl TableCache {
         session.config().get_extension().ok_or_else(|| {
             invalid!("INSERT NEW is not installed in this session; call with_insert_new() when building it")
         })
+    }
+
+    /// Sets how long the session's object stores may leave a request unanswered.
+    pub fn set_timeout(&self, timeout: Duration) {
+        self.timeout.set(timeout);
     }
 
     /// The table at a path or URL, on the store that the session has for it.
@@ -87,7 +94,7 @@ impl TableCache {
 
     /// Without options, the store that the session has for the URL. With options, a connection made
     /// from them, which is also registered with the session.
-    fn store(
+    pub fn store(
         &self,
         url: &Url,
         options: &BTreeMap<String, String>,
@@ -99,12 +106,14 @@ impl TableCache {
         let known = registered
             .as_ref()
             .and_then(|store| connections.iter().find(|known| Arc::ptr_eq(&known.registered, store)));
-        let (registered, scheme) = match (&registered, known) {
+        let (registered, objects, scheme) = match (&registered, known) {
             // The runtime tells stores apart by host alone, but Azure names its container before the host.
             (_, Some(known)) if options.is_empty() && known.authority == authority => {
                 return Ok(Arc::clone(&known.store));
             }
-            (Some(store), None) if options.is_empty() => (Arc::clone(store), url.scheme().to_owned()),
+            (Some(store), None) if options.is_empty() => {
+                (Arc::clone(store), Arc::clone(store), url.scheme().to_owned())
+            }
             _ => {
                 let same = |known: &&Connection| known.authority == authority && known.options == *options;
                 if let Some(known) = connections.iter().find(same) {
@@ -115,11 +124,13 @@ impl TableCache {
                     None => url.scheme().to_owned(),
                     Some(_) => format!("{}-{}", url.scheme(), connections.len()),
                 };
-                runtime.register_object_store(&with_scheme(url, &scheme), Arc::clone(&store));
-                (store, scheme)
+                // DataFusion's own readers and writers find the store here.
+                let timed = self.timeout.apply_to(Arc::clone(&store));
+                runtime.register_object_store(&with_scheme(url, &scheme), Arc::clone(&timed));
+                (timed, store, scheme)
             }
         };
-        let store = Arc::new(Store::registered(Arc::clone(&registered), &scheme));
+        let store = Arc::new(Store::registered(objects, &scheme, &self.timeout));
         let authority = authority.to_owned();
         let options = options.clone();
         connections.push(Connection { authority, options, registered, store: Arc::clone(&store) });

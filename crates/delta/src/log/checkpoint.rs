@@ -20,10 +20,11 @@ use datafusion::parquet::arrow::arrow_reader::{
 use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use datafusion::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
 use futures::{StreamExt, TryStreamExt, stream};
-use insert_new_common::Result;
+use insert_new_common::{Error, Result};
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
+use super::segment::LogSegment;
 use crate::actions::{Action, Add};
 use crate::store::TableRoot;
 
@@ -43,13 +44,41 @@ pub(super) const STATE: Kinds = &[
 const PARSED: [&str; 2] = ["stats_parsed", "partitionValues_parsed"];
 const FILES_AT_ONCE: usize = 4;
 
+/// The log from its last checkpoint that can be read.
+pub(super) struct ReadableLog {
+    /// It lacks the damaged checkpoints.
+    pub segment: LogSegment,
+    /// The actions of its last checkpoint, if it has one.
+    pub checkpoint: Vec<Action>,
+    pub damaged: Vec<(u64, String)>,
+}
+
 impl TableRoot {
-    pub(super) async fn read_checkpoint(
-        &self,
-        version: u64,
-        files: &[ObjectMeta],
-        kinds: Kinds,
-    ) -> Result<Vec<Action>> {
+    /// Passes over a damaged checkpoint only if an earlier one, or the start of the log, is followed by
+    /// every entry up to the latest version. The state is then certain.
+    pub(super) async fn readable_log(&self, until: u64, kinds: Kinds) -> Result<ReadableLog> {
+        let mut damaged = Vec::new();
+        let mut segment = self.list_since_checkpoint(until).await?;
+        while let Some((&version, files)) = segment.checkpoints.last_key_value() {
+            let problem = match self.read_checkpoint(version, files, kinds).await {
+                Ok(checkpoint) => return Ok(ReadableLog { segment, checkpoint, damaged }),
+                Err(Error::DamagedTable { problem, .. }) => problem,
+                Err(other) => return Err(other),
+            };
+            damaged.push((version, problem));
+            segment = self.list_without(&damaged, until).await?;
+            let (newest, problem) = &damaged[0];
+            let from = segment.last_checkpoint().map_or(0, |version| version + 1);
+            if segment.latest().is_none_or(|(latest, _)| latest < *newest)
+                || segment.first_gap(from).is_some()
+            {
+                return Err(self.damaged(format!("{problem}, and the entries that lead to it are gone")));
+            }
+        }
+        Ok(ReadableLog { segment, checkpoint: Vec::new(), damaged })
+    }
+
+    async fn read_checkpoint(&self, version: u64, files: &[ObjectMeta], kinds: Kinds) -> Result<Vec<Action>> {
         let paths = files.iter().map(|file| file.location.clone()).collect();
         let mut actions = self.read_checkpoint_files(version, paths, kinds).await?;
         // A sidecar's path is a name or a URI, but the file is always in `_sidecars`.

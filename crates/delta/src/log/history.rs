@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt};
 use insert_new_common::{Error, Result, invalid};
 use serde_json::Value;
 
-use super::checkpoint::TOMBSTONES;
+use super::checkpoint::{ReadableLog, TOMBSTONES};
 use super::snapshot::{DataFile, Snapshot};
 use super::table::{Latest, Table};
 use crate::actions::{Action, Remove};
@@ -61,12 +61,8 @@ impl Table {
     /// The `remove` actions of the last checkpoint, of the commits after it, and of earlier commits back to `since`.
     /// Those earlier ones matter because a checkpoint drops a tombstone once the retention is over.
     pub async fn tombstones(self: &Arc<Self>, since: DateTime<Utc>) -> Result<Vec<Remove>> {
-        let mut actions = Vec::new();
-        let segment = self.list_since_checkpoint(u64::MAX).await?;
-        if let Some((&version, files)) = segment.checkpoints.last_key_value() {
-            actions = self.read_checkpoint(version, files, TOMBSTONES).await?;
-        }
-        let mut removes: Vec<_> = actions.into_iter().filter_map(|action| action.remove).collect();
+        let ReadableLog { segment, checkpoint, .. } = self.readable_log(u64::MAX, TOMBSTONES).await?;
+        let mut removes: Vec<_> = checkpoint.into_iter().filter_map(|action| action.remove).collect();
         let is_wanted =
             |commit: &LoggedCommit| Some(commit.version) > segment.last_checkpoint() || commit.time > since;
         let mut commits = self.commits(0..=u64::MAX).await?;

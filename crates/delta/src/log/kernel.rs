@@ -2,22 +2,76 @@
 
 use std::sync::Arc;
 
-use datafusion::object_store::ObjectStore;
+use datafusion::object_store::{ObjectMeta, ObjectStore};
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
+use delta_kernel::log_segment::LogSegment as KernelSegment;
+use delta_kernel::log_segment_files::LogSegmentFiles;
+use delta_kernel::path::ParsedLogPath;
 use delta_kernel::table_configuration::TableConfiguration;
-use delta_kernel::{DeltaResult, Engine, Snapshot};
+use delta_kernel::{DeltaResult, Engine, FileMeta, Snapshot as KernelSnapshot};
 use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
-use insert_new_common::{Error, NoticeKind, Notices, Result, find_cause};
+use insert_new_common::{Error, Result, find_cause, tasks};
+use itertools::Itertools;
+use serde_json::json;
 use sha2::{Digest as _, Sha256};
 use url::Url;
 
-use crate::actions::DeletionVector;
+use super::segment::LogSegment;
+use super::snapshot::Snapshot;
+use super::table::Table;
+use crate::actions::{DeletionVector, Metadata};
 use crate::metadata::TableMetadata;
 use crate::metadata::properties::kernel_spelling;
 use crate::store::TableRoot;
 
 /// Hadoop's checksum of `_last_checkpoint` on a disk. Spark refuses a file that no longer matches its checksum.
 const HINT_CHECKSUM: &str = "._last_checkpoint.crc";
+
+impl Table {
+    /// Writes a checkpoint if `version`, which was committed on top of `base`, is due one.
+    pub async fn checkpoint(
+        &self,
+        metadata: &TableMetadata,
+        version: u64,
+        base: Option<&Snapshot>,
+    ) -> Result<()> {
+        let properties = &metadata.properties;
+        let damaged = base.map_or(&[][..], |base| &base.history.damaged_checkpoints);
+        // Other engines stop at a damaged checkpoint, so it is superseded at once.
+        let is_due = version.is_multiple_of(properties.checkpoint_interval) || !damaged.is_empty();
+        if !is_due || version < properties.checkpoints_from.max(1) {
+            return Ok(());
+        }
+        self.write_checkpoint(metadata, version, self.list_without(damaged, version).await?).await?;
+        if !damaged.is_empty() {
+            *self.cached.lock() = None;
+        }
+        Ok(())
+    }
+}
+
+/// Left to list the log itself, the kernel would start from a damaged checkpoint.
+fn kernel_segment(segment: &LogSegment, version: u64, table: &Url) -> DeltaResult<KernelSegment> {
+    let log = table.join("_delta_log/")?;
+    let parse = |file: &ObjectMeta| {
+        let location = log.join(file.location.filename().unwrap_or_default())?;
+        ParsedLogPath::try_from(FileMeta::new(location, file.last_modified.timestamp_millis(), file.size))
+    };
+    let parse_all =
+        |files: Vec<&ObjectMeta>| files.into_iter().map(parse).flatten_ok().collect::<DeltaResult<Vec<_>>>();
+    let entries = segment.entries.range(segment.last_checkpoint().unwrap_or(0)..).map(|(_, file)| file);
+    let entries = parse_all(entries.collect())?;
+    let files = LogSegmentFiles {
+        checkpoint_parts: parse_all(
+            segment.checkpoints.values().next_back().into_iter().flatten().collect(),
+        )?,
+        latest_commit_file: entries.last().cloned(),
+        max_published_version: Some(version),
+        ascending_commit_files: entries,
+        ..LogSegmentFiles::default()
+    };
+    KernelSegment::try_new(files, log, Some(version), None)
+}
 
 impl TableRoot {
     /// The table as the kernel addresses it.
@@ -42,39 +96,27 @@ impl TableRoot {
         default_logstore(self.relative_store(), root, url, &StorageConfig::default())
     }
 
-    /// Writes a checkpoint if `version` is due one. The commit stands either way, so a failure is a notice.
-    pub async fn checkpoint(&self, metadata: &TableMetadata, version: u64, notices: &Notices) {
-        let properties = &metadata.properties;
-        if version < properties.checkpoints_from.max(1)
-            || !version.is_multiple_of(properties.checkpoint_interval)
-        {
-            return;
-        }
-        if let Err(error) = self.write_checkpoint(version).await {
-            let message = format!("version {version} is committed, but its checkpoint failed: {error}");
-            notices.warn(NoticeKind::Checkpoint, message);
-        }
-    }
-
-    async fn write_checkpoint(&self, version: u64) -> Result<()> {
+    /// Writes a checkpoint of `version` from the files of `segment`, which ends there.
+    async fn write_checkpoint(
+        &self,
+        metadata: &TableMetadata,
+        version: u64,
+        segment: LogSegment,
+    ) -> Result<()> {
         // First, so that no crash leaves it beside the new hint.
         if self.store.is_local() {
             self.delete(&self.log_folder().join(HINT_CHECKSUM)).await?;
         }
+        // The kernel misreads properties such as a retention of '30 days'. The checkpoint's own
+        // metaData action is copied from the log, and so keeps the table's spelling.
+        let configuration = kernel_spelling(&metadata.action.configuration);
+        let action = json!(Metadata { configuration, ..metadata.action.clone() });
+        let protocol = json!(metadata.protocol);
         self.with_kernel(format!("its log at version {version}"), move |engine, url| {
-            let snapshot = Snapshot::builder_for(url).at_version(version).build(engine)?;
-            // The kernel misreads properties such as a retention of '30 days'. The checkpoint's own
-            // metaData action is copied from the log, and so keeps the table's spelling.
-            let logged = snapshot.table_configuration();
-            let mut metadata = serde_json::to_value(logged.metadata())?;
-            metadata["configuration"] =
-                serde_json::to_value(kernel_spelling(logged.metadata().configuration()))?;
-            let metadata = serde_json::from_value(metadata)?;
-            let respelt =
-                TableConfiguration::try_new(metadata, logged.protocol().clone(), url.clone(), version)?;
-            Arc::new(Snapshot::try_new(snapshot.log_segment().clone(), respelt)?)
-                .checkpoint(engine, None)
-                .map(drop)
+            let (action, protocol) = (serde_json::from_value(action)?, serde_json::from_value(protocol)?);
+            let configuration = TableConfiguration::try_new(action, protocol, url.clone(), version)?;
+            let snapshot = KernelSnapshot::try_new(kernel_segment(&segment, version, url)?, configuration)?;
+            Arc::new(snapshot).checkpoint(engine, None).map(drop)
         })
         .await
     }
@@ -101,9 +143,10 @@ impl TableRoot {
         let log_store = self.log_store();
         let engine = log_store.engine(None);
         let url = log_store.root_url().clone();
-        match tokio::task::spawn_blocking(move || work(engine.as_ref(), &url)).await {
+        match tasks::blocking_on_store(move || work(engine.as_ref(), &url)).await {
             Ok(result) => result.map_err(|error| self.kernel_error(&subject, error)),
-            Err(stopped) => Err(self.damaged(format!("{subject} cannot be read ({stopped})"))),
+            Err(no_thread @ Error::OutOfResources { .. }) => Err(no_thread),
+            Err(_) => Err(self.damaged(format!("{subject} cannot be decoded"))),
         }
     }
 

@@ -121,6 +121,17 @@ impl TableRoot {
         Ok(segment)
     }
 
+    /// The log up to version `until`, as if the `damaged` checkpoints were not there.
+    pub(crate) async fn list_without(&self, damaged: &[(u64, String)], until: u64) -> Result<LogSegment> {
+        if damaged.is_empty() {
+            return self.list_since_checkpoint(until).await;
+        }
+        let mut segment = self.list_log(None).await?;
+        segment.truncate(until);
+        segment.checkpoints.retain(|version, _| damaged.iter().all(|(other, _)| other != version));
+        Ok(segment)
+    }
+
     /// The log from `base` on.
     pub(crate) async fn list_since(&self, base: &Snapshot) -> Result<LogSegment> {
         if !self.store.is_local() {

@@ -35,6 +35,8 @@ pub(crate) struct History {
     pub last_vacuum: Option<u64>,
     /// A digest of the last commit file, unless the snapshot came straight from a checkpoint.
     pub last_entry: Option<CommitDigest>,
+    /// The checkpoints that could not be read, newest first, each with what is wrong with it.
+    pub damaged_checkpoints: Vec<(u64, String)>,
 }
 
 #[derive(Debug)]
@@ -168,6 +170,11 @@ impl Replay {
         // A checkpoint records no operations, so assume that one of them was a VACUUM.
         replay.history.last_vacuum = Some(version);
         replay
+    }
+
+    pub fn passing_over(mut self, damaged_checkpoints: Vec<(u64, String)>) -> Self {
+        self.history.damaged_checkpoints = damaged_checkpoints;
+        self
     }
 
     pub fn has_in_commit_timestamps(&self) -> bool {

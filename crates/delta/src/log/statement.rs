@@ -6,7 +6,7 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use datafusion::catalog::Session;
 use datafusion::execution::SessionState;
-use insert_new_common::{Error, Result};
+use insert_new_common::{Error, NoticeKind, Notices, Result};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use url::Url;
@@ -52,7 +52,18 @@ impl Table {
         }
         let shared = StatementSnapshots::of(session)
             .map(|snapshots| Arc::clone(snapshots.by_table.lock().entry(self.url.clone()).or_default()));
-        shared.unwrap_or_default().get_or_try_init(async || Ok(self.refresh().await?.snapshot)).await.cloned()
+        let refresh = async || {
+            let snapshot = self.refresh().await?.snapshot;
+            for (_, problem) in snapshot.iter().flat_map(|snapshot| &snapshot.history.damaged_checkpoints) {
+                let message = format!(
+                    "table '{self}' was read from the entries of its log, since {problem}. \
+                     Other engines may fail on it until the next checkpoint"
+                );
+                Notices::of(session.config()).warn(NoticeKind::Checkpoint, message);
+            }
+            Ok(snapshot)
+        };
+        shared.unwrap_or_default().get_or_try_init(refresh).await.cloned()
     }
 
     /// The statement's version of a table that must exist.

@@ -14,7 +14,7 @@ use insert_new_common::{Error, Result};
 use parking_lot::Mutex;
 use sha2::{Digest as _, Sha256};
 
-use super::checkpoint::STATE;
+use super::checkpoint::{ReadableLog, STATE};
 use super::segment::LogSegment;
 use super::snapshot::{CommitDigest, Replay, Snapshot};
 use crate::actions::Action;
@@ -99,7 +99,7 @@ impl Table {
     }
 
     async fn load_once(&self, until: u64) -> Result<Latest> {
-        let segment = self.list_since_checkpoint(until).await?;
+        let ReadableLog { segment, checkpoint, damaged } = self.readable_log(until, STATE).await?;
         let is_leased = segment.is_leased;
         let Some((latest, _)) = segment.latest() else { return Ok(Latest { snapshot: None, is_leased }) };
         let mut from = segment.last_checkpoint().map_or(0, |version| version + 1);
@@ -107,15 +107,15 @@ impl Table {
             return Err(self.damaged(format!("its log lacks the entry {version:020}.json")));
         }
         let mut start = Replay::default();
-        if let Some((&version, files)) = segment.checkpoints.last_key_value() {
-            start = Replay::of_checkpoint(version, self.read_checkpoint(version, files, STATE).await?);
+        if let Some(version) = segment.last_checkpoint() {
+            start = Replay::of_checkpoint(version, checkpoint);
             // Checkpoints omit the in-commit timestamp, which the next commit must exceed.
             if version == latest && start.has_in_commit_timestamps() && segment.entries.contains_key(&version)
             {
                 from = version;
             }
         }
-        match self.replay(start, from, &segment).await? {
+        match self.replay(start.passing_over(damaged), from, &segment).await? {
             Some(snapshot) => Ok(Latest { snapshot: Some(snapshot), is_leased }),
             None => Err(self.damaged("entries of its log keep vanishing")),
         }

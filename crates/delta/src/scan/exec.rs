@@ -86,17 +86,14 @@ impl DeltaScanExec {
         &self,
         partition: usize,
         splits: BoxStream<'static, Result<ScanSplit>>,
-        memory: Option<MemoryShare>,
+        memory: MemoryShare,
     ) -> SendableRecordBatchStream {
         let metrics = BaselineMetrics::new(&self.metrics, partition);
         let row_groups = MetricBuilder::new(&self.metrics).counter("row_groups_read", partition);
         let read = move |split: Result<ScanSplit>| {
             let split = split?;
             row_groups.add(1);
-            match &memory {
-                Some(memory) => split.read_within(memory),
-                None => split.read(),
-            }
+            split.read(&memory)
         };
         let mut batches = splits.map(read).try_flatten().boxed();
         let time = metrics.elapsed_compute().clone();
@@ -193,7 +190,11 @@ impl ExecutionPlan for DeltaScanExec {
         Ok(Arc::new(statistics))
     }
 
-    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> DataFusionResult<SendableRecordBatchStream> {
-        Ok(self.read(partition, self.splits(partition), None))
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> DataFusionResult<SendableRecordBatchStream> {
+        Ok(self.read(partition, self.splits(partition), MemoryShare::for_scans(&context.runtime_env())))
     }
 }

@@ -15,6 +15,7 @@ mod file_bytes;
 mod file_scan;
 mod filter;
 mod padding;
+mod paged;
 mod parquet_file;
 mod partitions;
 mod positions;

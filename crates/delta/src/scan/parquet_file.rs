@@ -7,21 +7,29 @@ use std::ops::Range;
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use datafusion::parquet::arrow::arrow_reader::{
-    ArrowReaderBuilder, ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection,
+    ArrowReaderBuilder, ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+    RowSelection,
 };
 use datafusion::parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use datafusion::parquet::errors::Result;
+use datafusion::parquet::file::metadata::ColumnChunkMetaData;
+use datafusion::parquet::file::reader::ChunkReader;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use insert_new_common::memory::MemoryShare;
+use insert_new_common::rows::MAX_BATCH_BYTES;
 use itertools::Itertools;
 
 use super::calendar::Calendar;
 use super::file_bytes::FileBytes;
 use super::filter::ScanFilter;
+use super::paged::PagedFile;
 use super::prune::{Leaf, Pruner};
 use crate::log::ValueRange;
 
-pub(super) const BATCH_ROWS: usize = 8192;
+const BATCH_ROWS: usize = 8192;
+/// The size at which writers end a page.
+const PAGE_BYTES: usize = 1 << 20;
 /// Larger row groups are read in parts, where the file has a page index.
 const PART_BYTES: usize = 32 << 20;
 /// With more values than this, a false positive is all but certain.
@@ -40,9 +48,11 @@ pub struct ParquetFile {
 pub struct RowGroupPart {
     group: usize,
     pub(super) rows: RowSelection,
-    pub(super) batch_rows: usize,
-    /// About how many bytes reading it holds in memory.
-    pub(super) bytes: usize,
+    batch_rows: usize,
+    /// About how many bytes its pages have in the file.
+    stored_bytes: usize,
+    /// About how many bytes the decoder holds: a page of each column, and a batch.
+    decoding_bytes: usize,
 }
 
 /// A filter, and what it tests in one file.
@@ -133,7 +143,7 @@ impl ParquetFile {
         for part in &mut parts {
             let from_first = part.rows.iter().skip_while(|selector| selector.skip).collect_vec();
             let spanned = from_first.iter().rev().skip_while(|selector| selector.skip).map(|s| s.row_count);
-            part.batch_rows = (BATCH_ROWS * part.rows.row_count()).div_ceil(spanned.sum());
+            part.batch_rows = (part.batch_rows * part.rows.row_count()).div_ceil(spanned.sum());
         }
         parts
     }
@@ -177,17 +187,28 @@ impl ParquetFile {
         let footer = self.metadata.metadata();
         let mask = self.mask();
         let chunks = footer.row_group(group).columns().iter().enumerate();
-        let bytes: usize = chunks
-            .filter(|(leaf, _)| mask.leaf_included(*leaf))
-            .map(|(_, chunk)| chunk.compressed_size() as usize)
-            .sum();
+        let chunks =
+            chunks.filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, chunk)| chunk).collect_vec();
+        let total = |size: fn(&ColumnChunkMetaData) -> i64| {
+            chunks.iter().map(|chunk| size(chunk).max(0) as usize).fold(0, usize::saturating_add)
+        };
+        let stored_bytes = total(ColumnChunkMetaData::compressed_size);
+        // A dictionary makes text look smaller than it is once decoded. Newer writers record that size too.
+        let decoded_bytes = total(|chunk| {
+            chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.uncompressed_size())
+        });
         let rows = footer.row_group(group).num_rows() as usize;
-        let parts = if footer.offset_index().is_some() { bytes.div_ceil(PART_BYTES).max(1) } else { 1 };
+        let row_bytes = decoded_bytes.div_ceil(rows).max(1);
+        let batch_rows = (MAX_BATCH_BYTES / row_bytes).clamp(1, BATCH_ROWS);
+        let page_bytes = total(|chunk| chunk.uncompressed_size().min(PAGE_BYTES as i64));
+        let decoding_bytes = page_bytes.saturating_add(row_bytes * batch_rows.min(rows));
+        let parts =
+            if footer.offset_index().is_some() { stored_bytes.div_ceil(PART_BYTES).max(1) } else { 1 };
         let part = |start: usize| {
             let before = RowSelection::from_consecutive_ranges(std::iter::empty::<Range<usize>>(), start);
             let part = selection.split_off(rows.div_ceil(parts));
             let rows = before.iter().chain(part.iter()).copied().collect();
-            RowGroupPart { group, rows, batch_rows: BATCH_ROWS, bytes: bytes / parts }
+            RowGroupPart { group, rows, batch_rows, stored_bytes: stored_bytes / parts, decoding_bytes }
         };
         (0..rows).step_by(rows.div_ceil(parts)).map(part).filter(|part| part.rows.selects_any()).collect()
     }
@@ -201,20 +222,37 @@ impl ParquetFile {
         })
     }
 
+    /// Decodes `part`, with its buffers counted in `memory`.
+    ///
     /// From `on_disk`, each page is decoded as it is read, while it is in the CPU cache. Otherwise all of
-    /// the part's pages are fetched first.
+    /// the part's pages are fetched first, in few requests, unless they are too many for `memory`.
     pub fn batches(
         &self,
         part: RowGroupPart,
         on_disk: Option<File>,
+        memory: &MemoryShare,
     ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        Ok(match on_disk {
-            Some(file) => {
-                let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone());
-                stream::iter(self.narrow(builder, part).build()?).err_into().boxed()
+        let decoding = memory.reserve_up_to(part.decoding_bytes);
+        let batches = match on_disk {
+            Some(file) => stream::iter(self.blocking_reader(file, part)?).err_into().boxed(),
+            None if decoding.try_grow(part.stored_bytes) || part.stored_bytes <= MAX_BATCH_BYTES => {
+                self.narrow(self.builder(), part).build()?.boxed()
             }
-            None => self.narrow(self.builder(), part).build()?.boxed(),
-        })
+            None => {
+                let file = PagedFile::new(self.bytes.clone());
+                file.clone().batches(self.blocking_reader(file, part)?)
+            }
+        };
+        Ok(decoding.hold_for(batches))
+    }
+
+    fn blocking_reader(
+        &self,
+        file: impl ChunkReader + 'static,
+        part: RowGroupPart,
+    ) -> Result<ParquetRecordBatchReader> {
+        self.narrow(ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone()), part)
+            .build()
     }
 
     fn narrow<T>(&self, builder: ArrowReaderBuilder<T>, part: RowGroupPart) -> ArrowReaderBuilder<T> {

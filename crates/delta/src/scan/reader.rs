@@ -48,8 +48,6 @@ pub struct OpenFile {
 pub struct ScanSplit {
     file: Arc<OpenFile>,
     part: RowGroupPart,
-    /// About how many bytes reading it holds in memory.
-    pub bytes: usize,
 }
 
 impl FileScan {
@@ -80,11 +78,13 @@ impl FileScan {
     }
 
     /// The rows of `files`, one file after another.
-    pub fn read_in_order(self: Arc<Self>, files: Vec<ScanFile>) -> Batches {
+    pub fn read_in_order(self: Arc<Self>, files: Vec<ScanFile>, memory: &MemoryShare) -> Batches {
         let splits = stream::iter(files)
             .map(move |part| tasks::join(SpawnedTask::spawn(Arc::clone(&self).splits(part, None))));
         let splits = splits.buffered(FILES_AHEAD);
-        splits.map_ok(|splits| stream::iter(splits).map(ScanSplit::read).try_flatten()).try_flatten().boxed()
+        let memory = memory.clone();
+        let splits = splits.map_ok(|splits| stream::iter(splits).map(Ok::<_, Error>)).try_flatten();
+        splits.map(move |split| split?.read(&memory)).try_flatten().boxed()
     }
 
     pub async fn open(self: &Arc<Self>, file: &Arc<DataFile>) -> Result<Arc<OpenFile>> {
@@ -119,6 +119,9 @@ impl FileScan {
     /// Reports a store's failure as a storage error, and a missing or unreadable file as table damage.
     fn read_error(&self, file: &DataFile, error: ParquetError) -> Error {
         let path = &file.add.path;
+        if let Some(ours) = find_cause::<Error>(&error) {
+            return ours.clone();
+        }
         match find_cause(&error) {
             Some(object_store::Error::NotFound { .. }) => {
                 self.table.damaged(format!("its data file {path} is missing"))
@@ -182,7 +185,7 @@ impl OpenFile {
     }
 
     fn splits(self: &Arc<Self>, parts: Vec<RowGroupPart>) -> Vec<ScanSplit> {
-        parts.into_iter().map(|part| ScanSplit { file: Arc::clone(self), bytes: part.bytes, part }).collect()
+        parts.into_iter().map(|part| ScanSplit { file: Arc::clone(self), part }).collect()
     }
 
     /// The scan's columns, in its types, from what the file gave. Only a scan with row columns needs `positions`.
@@ -239,7 +242,8 @@ impl ScanSplit {
         (self.file.file.size() as f64 * self.rows() as f64 / all as f64) as u64
     }
 
-    pub fn read(self) -> Result<Batches> {
+    /// Its buffers count in `memory` for as long as the stream lives.
+    pub fn read(self, memory: &MemoryShare) -> Result<Batches> {
         let open = Arc::clone(&self.file);
         let ranges =
             if open.scan.row_columns.is_empty() { Vec::new() } else { self.positions().collect_vec() };
@@ -248,7 +252,7 @@ impl ScanSplit {
         let on_disk = open.scan.table.store.open_on_disk(&open.path);
         let batches = open
             .parquet
-            .batches(self.part, on_disk)
+            .batches(self.part, on_disk, memory)
             .map_err(|error| open.scan.read_error(&open.file, error))?;
         let assemble = move |read: ParquetResult<RecordBatch>| {
             read.and_then(|read| {
@@ -257,10 +261,5 @@ impl ScanSplit {
             .map_err(|error| open.scan.read_error(&open.file, error))
         };
         Ok(batches.map(assemble).boxed())
-    }
-
-    /// Like [`read`](Self::read), with its memory reserved for as long as the stream lives.
-    pub fn read_within(self, memory: &MemoryShare) -> Result<Batches> {
-        Ok(memory.require(self.bytes)?.hold_for(self.read()?))
     }
 }

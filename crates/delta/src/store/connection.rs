@@ -14,6 +14,7 @@ use url::Url;
 use super::durable::DurableDisk;
 use super::options::check_names;
 use super::redacted::{Redacted, Secrets};
+use super::timeout::RequestTimeout;
 
 #[derive(Debug)]
 pub struct Store {
@@ -26,10 +27,10 @@ pub struct Store {
 
 impl Store {
     /// Wraps a store of the session. `DurableDisk` replaces the default local store, which never syncs.
-    pub fn registered(objects: Arc<dyn ObjectStore>, scheme: &str) -> Self {
+    pub(crate) fn registered(objects: Arc<dyn ObjectStore>, scheme: &str, timeout: &RequestTimeout) -> Self {
         let disk = DurableDisk::replacing(objects.as_ref()).map(Arc::new);
         Self {
-            objects: disk.clone().map_or(objects, |disk| disk),
+            objects: disk.clone().map_or_else(|| timeout.apply_to(objects), |disk| disk),
             scheme: scheme.to_owned(),
             creates_atomically: AtomicBool::new(disk.is_some()),
             disk,

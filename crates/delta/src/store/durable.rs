@@ -15,22 +15,30 @@ use bytes::Bytes;
 use datafusion::object_store::local::LocalFileSystem;
 use datafusion::object_store::path::Path;
 use datafusion::object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+    CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
 };
-use futures::stream::BoxStream;
+use futures::StreamExt;
+use futures::stream::{self, BoxStream};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
-#[derive(Debug, Default)]
+/// How many files a session has open at once for footers, log entries and other short reads.
+const MAX_OPEN_READS: usize = 16;
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Debug)]
 pub(crate) struct DurableDisk {
     plain: LocalFileSystem,
+    reads: Semaphore,
 }
 
 impl DurableDisk {
     /// A replacement for `store`, if that is the plain local file system.
     pub fn replacing(store: &dyn ObjectStore) -> Option<Self> {
         // A store cannot be downcast, but it does describe itself.
-        Some(Self::default()).filter(|disk| disk.plain.to_string() == store.to_string())
+        Some(Self { plain: LocalFileSystem::new(), reads: Semaphore::new(MAX_OPEN_READS) })
+            .filter(|disk| disk.plain.to_string() == store.to_string())
     }
 
     pub fn open(&self, path: &Path) -> Option<File> {
@@ -196,10 +204,21 @@ impl ObjectStore for DurableDisk {
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        self.plain.get_opts(location, options).await
+        let is_range = options.range.is_some();
+        let is_head = options.head;
+        let _permit = self.reads.acquire().await;
+        let found = self.plain.get_opts(location, options).await?;
+        if is_head || !(is_range || found.meta.size <= SMALL_FILE_BYTES) {
+            return Ok(found);
+        }
+        // Read now, so that the file is closed before the permit is returned.
+        let (meta, range, attributes) = (found.meta.clone(), found.range.clone(), found.attributes.clone());
+        let payload = GetResultPayload::Stream(stream::iter([Ok(found.bytes().await?)]).boxed());
+        Ok(GetResult { payload, meta, range, attributes })
     }
 
     async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let _permit = self.reads.acquire().await;
         self.plain.get_ranges(location, ranges).await
     }
 

@@ -110,13 +110,19 @@ impl Transaction {
 
     pub async fn commit(mut self, operation: &mut dyn Operation) -> Result<CommitOutcome> {
         let result = self.retry(operation).await;
-        self.lease.release().await;
+        self.cancellation.with_grace(self.lease.release()).await;
         let table = Arc::clone(&self.staging.table);
         match (result, self.in_doubt) {
             (Ok(Ending::Committed(version, changes)), _) => {
                 self.clean_up(&changes.staged().collect_vec()).await;
-                table.checkpoint(&changes.metadata, version, &self.notices).await;
                 let earlier = operation.snapshot();
+                let checkpoint = table.checkpoint(&changes.metadata, version, earlier.as_deref());
+                let checkpoint = self.cancellation.with_grace(checkpoint).await;
+                if let Err(error) = checkpoint.unwrap_or(Err(Error::Cancelled)) {
+                    let message =
+                        format!("version {version} is committed, but its checkpoint failed: {error}");
+                    self.notices.warn(NoticeKind::Checkpoint, message);
+                }
                 let earlier = earlier.as_ref().map(|earlier| &*earlier.metadata);
                 if let Some(notice) = changes.metadata.protocol_notice(&table, earlier) {
                     self.notices.warn(NoticeKind::Protocol, notice);
@@ -169,7 +175,12 @@ impl Transaction {
             let version = file.version;
             self.attempts += 1;
             // Not under the cancellation's guard: once the PUT is sent, we must learn how it ended.
-            match table.publish(&file, &mut Backoff::new(self.timeout, cancellation.clone())).await? {
+            let mut resends = Backoff::new(self.timeout, cancellation.clone());
+            let Some(published) = cancellation.with_grace(table.publish(&file, &mut resends)).await else {
+                let cause = "the statement was cancelled, and the store gave no answer";
+                return Ok(Ending::Unknown(version, cause.into()));
+            };
+            match published? {
                 PublishResult::Committed => return Ok(Ending::Committed(version, Box::new(ready))),
                 PublishResult::Lost => {}
                 PublishResult::Untraceable if operation.is_idempotent() => {
@@ -256,7 +267,7 @@ impl Transaction {
     }
 
     async fn clean_up(&self, committed: &[&Add]) {
-        if let Some(notice) = self.staging.close(committed).await {
+        if let Some(notice) = self.staging.close(committed, &self.cancellation).await {
             self.notices.warn(NoticeKind::Cleanup, notice);
         }
     }

@@ -13,7 +13,7 @@ use super::writer::Writer;
 use crate::actions::Add;
 use crate::log::{DataFile, Snapshot};
 use crate::metadata::{PartitionValues, TableMetadata};
-use crate::scan::{FileScan, RowColumn};
+use crate::scan::{FileScan, RowColumn, ScanFile};
 
 pub struct Copier {
     /// Reads the rows as [`write`](Self::write) takes them.
@@ -38,11 +38,16 @@ impl Copier {
         })
     }
 
+    /// The rows of `files`, one file after another.
+    pub fn read(&self, files: Vec<ScanFile>) -> Batches {
+        Arc::clone(&self.scan).read_in_order(files, &MemoryShare::for_scans(&self.writer.memory.runtime))
+    }
+
     /// Writes `rows` in order into the partition of `like`. Gives each file with its number of rows.
     pub async fn write(&self, like: &DataFile, rows: Batches) -> Result<Vec<(Add, u64)>> {
         let rows = numbered(rows, self.scan.schema().fields.len());
         let partition = partition_of(like, &self.scan.metadata);
-        let files = self.writer.write_partition(partition, rows, self.writer.memory.limit).await?;
+        let files = self.writer.write_partition(partition, rows, self.writer.memory.limit()).await?;
         Ok(files.into_iter().map(|file| (file.add, file.rows.len())).collect())
     }
 }

@@ -13,6 +13,7 @@ use datafusion::common::runtime::SpawnedTask;
 use futures::{StreamExt, TryStreamExt, stream};
 use insert_new_common::keys::{KeyTable, Keys};
 use insert_new_common::memory::{Reservation, own_bytes};
+use insert_new_common::rows::MAX_BATCH_BYTES;
 use insert_new_common::spill::{Batches, SpillBufferWriter, compact};
 use insert_new_common::{Result, tasks};
 use itertools::Itertools;
@@ -31,7 +32,7 @@ impl Writer {
     /// `rows` are numbered batches of the table's columns.
     pub async fn write(&self, rows: Batches) -> Result<Vec<StagedFile>> {
         match self.partition_columns.is_empty() {
-            true => self.write_partition(Vec::new(), rows, self.memory.limit).await,
+            true => self.write_partition(Vec::new(), rows, self.memory.limit()).await,
             false => write_partitioned(self, rows).await,
         }
     }
@@ -61,7 +62,7 @@ async fn write_partitioned(writer: &Writer, rows: Batches) -> Result<Vec<StagedF
                 Some(number) => {
                     files.extend(
                         writer
-                            .write_partition(partitions.values[number].clone(), rows, writer.memory.limit)
+                            .write_partition(partitions.values[number].clone(), rows, writer.memory.limit())
                             .await?,
                     );
                 }
@@ -85,6 +86,15 @@ struct Window {
     places: BTreeMap<usize, Places>,
     is_full: bool,
     reservation: Reservation,
+}
+
+impl Window {
+    /// How many of its rows make one batch.
+    fn batch_rows(&self) -> usize {
+        let bytes: usize = self.batches.iter().map(own_bytes).sum();
+        let rows: usize = self.batches.iter().map(RecordBatch::num_rows).sum();
+        (MAX_BATCH_BYTES / (bytes / rows.max(1)).max(1)).clamp(1, BATCH_ROWS)
+    }
 }
 
 struct Bucket {
@@ -154,6 +164,7 @@ fn scatter(
     divisor: usize,
     buckets: &mut BTreeMap<usize, Bucket>,
 ) -> Result<()> {
+    let batch_rows = window.batch_rows();
     let mut bound_for = BTreeMap::<usize, Places>::new();
     for (number, places) in window.places {
         let index = number / divisor % BUCKETS;
@@ -165,7 +176,7 @@ fn scatter(
         bound_for.entry(index).or_default().extend(places);
     }
     for (index, bucket) in buckets {
-        for places in bound_for.get(index).iter().flat_map(|places| places.chunks(BATCH_ROWS)) {
+        for places in bound_for.get(index).iter().flat_map(|places| places.chunks(batch_rows)) {
             bucket.buffer.push(gather(&window.batches, places)?)?;
         }
     }
@@ -177,6 +188,7 @@ async fn write_window(
     values: &[PartitionValues],
     window: Window,
 ) -> Result<Vec<StagedFile>> {
+    let batch_rows = window.batch_rows();
     let Window { batches, places, reservation: _reservation, .. } = window;
     let batches = Arc::new(batches);
     let at_once = places.len().clamp(1, FILES_AT_ONCE);
@@ -184,10 +196,10 @@ async fn write_window(
         let writer = writer.clone();
         let values = values[number].clone();
         let batches = Arc::clone(&batches);
-        let chunks = stream::iter((0..places.len()).step_by(BATCH_ROWS));
+        let chunks = stream::iter((0..places.len()).step_by(batch_rows));
         let rows =
-            chunks.map(move |start| gather(&batches, &places[start..places.len().min(start + BATCH_ROWS)]));
-        let memory = writer.memory.limit / 2 / at_once;
+            chunks.map(move |start| gather(&batches, &places[start..places.len().min(start + batch_rows)]));
+        let memory = writer.memory.limit() / 2 / at_once;
         tasks::join(SpawnedTask::spawn(
             async move { writer.write_partition(values, rows.boxed(), memory).await },
         ))

@@ -12,7 +12,8 @@ use async_trait::async_trait;
 use datafusion::object_store::path::Path;
 use datafusion::object_store::{ObjectStoreExt, PutPayload};
 use futures::future::join_all;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use insert_new_common::cancellation::Cancellation;
 use insert_new_common::{Error, Result, tasks};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, RwLock};
@@ -200,28 +201,35 @@ impl Staging {
         missing.try_filter_map(|file| async { Ok(file) }).try_collect().await
     }
 
-    /// Removes every staged file but those in `keep`. Gives a warning if some remain.
-    pub async fn close(&self, keep: &[&Add]) -> Option<String> {
-        *self.closed.write().await = true;
+    /// Removes every staged file but those in `keep`. Gives a warning if some remain. Once the statement
+    /// is cancelled, no step waits long for an answer.
+    pub async fn close(&self, keep: &[&Add], cancellation: &Cancellation) -> Option<String> {
+        let uploads_ended = in_time(cancellation, self.closed.write().map(Ok)).await;
+        let uploads_ended = uploads_ended.map(|mut closed| *closed = true);
         let remotes = std::mem::take(&mut *self.remotes.lock());
-        let confirmed = !join_all(remotes.iter().map(|others| others.close(keep))).await.contains(&false);
-        let listed = if confirmed { Ok(()) } else { self.find_remote_files().await };
+        let answers =
+            cancellation.with_grace(join_all(remotes.iter().map(|others| others.close(keep)))).await;
+        let confirmed = answers.is_some_and(|answers| !answers.contains(&false));
+        let listed = if confirmed { Ok(()) } else { in_time(cancellation, self.find_remote_files()).await };
         let mut paths = std::mem::take(&mut *self.paths.lock());
         // Compare the unique file names: through a symlink, a listing can show a file under two paths.
         let kept =
             keep.iter().map(|file| self.table.file_path(&file.path).ok()).collect::<Option<Vec<_>>>()?;
         let kept: HashSet<_> = kept.iter().map(Path::filename).collect();
         paths.retain(|path| !kept.contains(&path.filename()));
-        let removals = stream::iter(paths).map(|path| async move { self.table.delete(&path).await });
-        let results: Vec<_> = removals.buffer_unordered(CONCURRENT_REQUESTS).collect().await;
-        let mut failure = results.into_iter().chain([listed]).find_map(Result::err);
+        let remove = |path: Path| async move { in_time(cancellation, self.table.delete(&path)).await };
+        // After one failure, the rest would most likely wait and fail too.
+        let removed = stream::iter(paths).map(Ok).try_for_each_concurrent(CONCURRENT_REQUESTS, remove).await;
+        let mut result = removed.and(listed).and(uploads_ended);
         // Delete the marker last: without it, a rerun takes the leftover files for someone's Parquet
         // dataset. Keep it if a worker did not answer, since that one may yet write a file.
         let may_be_needed = !confirmed && self.first_run && keep.is_empty();
-        if failure.is_none() && !may_be_needed && self.marked.load(Ordering::Relaxed) {
-            failure = self.table.delete(&self.table.marker_path(&self.run)).await.err();
+        if result.is_ok() && !may_be_needed && self.marked.load(Ordering::Relaxed) {
+            result = remove(self.table.marker_path(&self.run)).await;
         }
-        failure.map(|error| format!("unused files named *{}* remain and may be deleted: {error}", self.run))
+        result
+            .err()
+            .map(|error| format!("unused files named *{}* remain and may be deleted: {error}", self.run))
     }
 
     /// Finds the files of workers that did not confirm their clean-up, and adds them to `paths`.
@@ -235,4 +243,9 @@ impl Staging {
         }
         Ok(())
     }
+}
+
+async fn in_time<T>(cancellation: &Cancellation, step: impl Future<Output = Result<T>>) -> Result<T> {
+    let unanswered = || Err(Error::storage_failure("the store gave no answer".into(), true));
+    cancellation.with_grace(step).await.unwrap_or_else(unanswered)
 }

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt};
 use insert_new_common::Result;
 use insert_new_common::memory::{MemoryShare, Reservation, own_bytes};
-use insert_new_common::rows::{RowSet, positions};
+use insert_new_common::rows::{MAX_BATCH_BYTES, RowSet, positions, sliced_to};
 use insert_new_common::spill::Batches;
 
 use super::data_file::{FileKind, FileLayout, FileWriter};
@@ -18,6 +18,8 @@ use crate::metadata::{PartitionValues, TableMetadata};
 /// Small enough that a later load skips most of a file, and large enough to compress well.
 const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: usize = 64 << 20;
+/// A row group holds whole batches, so with little memory they are cut, but no smaller than this.
+const MIN_BATCH_BYTES: usize = 512 << 10;
 
 /// A written file, and which rows of the batch it holds.
 #[derive(Debug)]
@@ -73,7 +75,7 @@ impl Writer {
         let group_bytes = (memory / 4).min(ROW_GROUP_BYTES).min(self.layout.file_bytes());
         let mut files = Vec::new();
         let mut open: Option<(FileWriter, RowSet)> = None;
-        let mut rows = rows.fuse().boxed();
+        let mut rows = sliced_to(rows, (memory / 8).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES)).fuse().boxed();
         let mut _in_flight;
         while let Some((group, reservation)) = self.next_row_group(&mut rows, group_bytes).await? {
             let (mut file, mut held) = match open.take() {

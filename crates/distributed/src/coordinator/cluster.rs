@@ -25,6 +25,13 @@ impl Cluster {
     pub fn addresses(&self) -> Vec<String> {
         self.urls.iter().map(address_of).collect()
     }
+
+    /// The workers that the statement with these `options` has not lost. `None` if it has lost all.
+    pub fn remaining(&self, options: &ConfigOptions) -> Option<Arc<Self>> {
+        let lost = Settings::of(options).lost_workers;
+        let urls: Vec<_> = self.urls.iter().filter(|url| !lost.contains(&address_of(url))).cloned().collect();
+        (!urls.is_empty()).then(|| Arc::new(Self { urls, channels: Arc::clone(&self.channels) }))
+    }
 }
 
 /// Decides by the session's settings and the bytes in the query's files (`source`) and in the `table`.

@@ -14,11 +14,13 @@ use crate::protocol::{Blob, WorkerRequest};
 #[async_trait]
 impl RemoteProfiler for Cluster {
     fn workers_for(&self, state: &SessionState, bytes: u64) -> Option<usize> {
-        uses_workers(state.config_options(), bytes, 0).then_some(self.urls.len())
+        let options = state.config_options();
+        uses_workers(options, bytes, 0).then_some(self.remaining(options)?.urls.len())
     }
 
     async fn profile(&self, state: &SessionState, work: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
-        let group = &WorkerGroup::connect(self, &state.task_ctx()).await?;
+        let remaining = self.remaining(state.config_options());
+        let group = &WorkerGroup::connect(remaining.as_deref().unwrap_or(self), &state.task_ctx()).await?;
         let ask = |(worker, work)| async move {
             group
                 .ask::<Blob>(worker, &WorkerRequest::Profile(Blob(work)), None)

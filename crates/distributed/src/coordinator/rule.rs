@@ -26,9 +26,10 @@ impl PhysicalOptimizerRule for OnWorkersRule {
         let distribute = |node: Plan| {
             if let Some(join) = node.downcast_ref::<AntiJoinExec>()
                 && join.engine.workers().is_empty()
-                && let Some(query) = place(&self.0, options, &join.insert, join.query()?)
+                && let Some(cluster) = self.0.remaining(options)
+                && let Some(query) = place(&cluster, options, &join.insert, join.query()?)
             {
-                let engine = Arc::new(DistributedEngine { cluster: Arc::clone(&self.0), follows: None });
+                let engine = Arc::new(DistributedEngine { cluster, follows: None });
                 return Ok(Transformed::yes(Arc::new(join.with_source(JoinSource { query, engine })) as _));
             }
             Ok(Transformed::no(node))
@@ -55,6 +56,6 @@ pub fn install_cluster(context: &SessionContext, cluster: Arc<Cluster>) {
     rules.push(rule);
     let builder = SessionStateBuilder::new_from_existing(state.clone()).with_session_id(context.session_id());
     *state = builder.with_physical_optimizer_rules(rules).build();
-    state.config_mut().set_extension(Arc::new(WorkersInstalled));
+    state.config_mut().set_extension(Arc::new(WorkersInstalled(cluster.addresses())));
     install::<dyn RemoteProfiler>(state.config_mut(), cluster);
 }

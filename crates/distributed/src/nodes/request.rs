@@ -19,6 +19,7 @@ use insert_new_common::nodes::{display_node, node_output, plan_properties};
 use insert_new_common::spill::Batches;
 use serde::de::DeserializeOwned;
 
+use crate::progress::Progress;
 use crate::protocol::invalid_message;
 use crate::shard::WorkerTask;
 
@@ -51,8 +52,9 @@ impl RequestExec {
         let task = WorkerTask::of(&context)?;
         let schema = self.schema();
         let input = self.input.map(|input| execute_stream(input, Arc::clone(&context))).transpose()?;
-        let input = stream::iter(input).flatten().err_into().boxed();
-        let answers = task.handle(&self.request, input, &context).await?;
+        let progress = Arc::<Progress>::default();
+        let input = progress.input(stream::iter(input).flatten().err_into().boxed());
+        let answers = progress.watch(task.timeout, task.handle(&self.request, input, &context)).await??;
         let row = move |answer| {
             let text = LargeStringArray::from(vec![format!("[{},{answer}]", task.task)]);
             Ok(RecordBatch::try_new(Arc::clone(&schema), vec![Arc::new(text)])?)

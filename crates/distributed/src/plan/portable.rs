@@ -11,6 +11,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::Literal;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_plan::memory::LazyMemoryExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, PhysicalExpr, displayable};
 use datafusion_proto::physical_plan::to_proto::{
     serialize_physical_expr, serialize_physical_expr_with_converter,
@@ -60,6 +61,10 @@ const KNOWN_NODES: [&str; 22] = [
 /// Whether a worker would run `node` as this session does. Its inputs are known to pass.
 pub fn survives_round_trip(node: &Plan) -> bool {
     if !scan_of(node.as_ref()).map_or(KNOWN_NODES.contains(&node.name()), files::is_plain) {
+        return false;
+    }
+    // A series loses its projection on the way, which shows only once it runs.
+    if node.is::<LazyMemoryExec>() && node.schema().fields.is_empty() {
         return false;
     }
     let round_trip = RoundTrip { skips_leaves: !node.children().is_empty(), ..RoundTrip::default() };

@@ -113,5 +113,5 @@ impl WorkerTask {
 }
 
 fn read(splits: Vec<ScanSplit>, memory: MemoryShare) -> Batches {
-    stream::iter(splits).map(move |split| split.read_within(&memory)).try_flatten().boxed()
+    stream::iter(splits).map(move |split| split.read(&memory)).try_flatten().boxed()
 }

@@ -1,20 +1,14 @@
 //! Sizes batches by their bytes. A count of rows would let wide ones overrun the memory limit.
 
-use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use datafusion_insert_new::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use insert_new_common::memory::own_bytes;
+use insert_new_common::rows::sliced_to;
 use insert_new_common::spill::Batches;
 
 /// The same rows, in batches of about `bytes`.
 pub fn resized(batches: Batches, bytes: usize) -> Batches {
-    let cut = move |batch: RecordBatch| {
-        let rows = batch.num_rows();
-        let parts = (own_bytes(&batch) / bytes).max(1);
-        let step = rows.div_ceil(parts).max(1);
-        stream::iter((0..rows).step_by(step)).map(move |start| Ok(batch.slice(start, step.min(rows - start))))
-    };
     let gather = move |mut parts: stream::Fuse<Batches>| async move {
         let (mut pending, mut size) = (Vec::new(), 0);
         while size < bytes / 2
@@ -29,5 +23,5 @@ pub fn resized(batches: Batches, bytes: usize) -> Batches {
             [first, ..] => Some((concat_batches(&first.schema(), &pending)?, parts)),
         })
     };
-    stream::try_unfold(batches.map_ok(cut).try_flatten().boxed().fuse(), gather).boxed()
+    stream::try_unfold(sliced_to(batches, 2 * bytes.max(1)).fuse(), gather).boxed()
 }

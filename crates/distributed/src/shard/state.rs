@@ -121,7 +121,7 @@ impl Shard {
     }
 
     pub fn cores(&self) -> usize {
-        self.context.session_config().target_partitions().clamp(1, self.budget.readers)
+        self.context.session_config().target_partitions().clamp(1, self.budget.readers())
     }
 
     pub async fn handle(&self, request: WorkerRequest, input: Batches) -> Result<Value> {
@@ -152,14 +152,18 @@ impl Shard {
             WorkerRequest::FollowIndex { base, checked, added } => {
                 json!(self.follow_index(*base, *checked, added).await?)
             }
-            WorkerRequest::Close { keep } => json!(self.staging.close(&keep.iter().collect_vec()).await),
+            WorkerRequest::Close { keep } => {
+                json!(self.staging.close(&keep.iter().collect_vec(), &Cancellation::default()).await)
+            }
         })
     }
 
     /// Removes the staged files, except those reported: only the coordinator knows if it committed them.
     pub async fn abandon(&self) {
         let reported = self.reported.lock().take().unwrap_or_default();
-        if let Some(warning) = self.staging.close(&reported.iter().collect_vec()).await {
+        if let Some(warning) =
+            self.staging.close(&reported.iter().collect_vec(), &Cancellation::default()).await
+        {
             log::warn!("{warning}");
         }
     }

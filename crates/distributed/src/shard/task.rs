@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::execution::TaskContext;
 use datafusion_insert_new::{Error, Result};
@@ -40,6 +41,8 @@ pub struct WorkerTask {
     pub task: usize,
     /// How many tasks its stage has.
     pub tasks: usize,
+    /// How long it may make no progress.
+    pub timeout: Duration,
 }
 
 impl WorkerTask {

@@ -1,13 +1,17 @@
 //! Workers that die, and statements that are cancelled.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion_insert_new::Error;
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::catalog::streaming::StreamingTable;
+use datafusion::object_store::ObjectStoreExt;
 use datafusion_insert_new::prelude::*;
+use datafusion_insert_new::{Error, NoticeKind, Result};
 use futures::channel::oneshot;
+use tokio::task::JoinHandle;
 
-use super::world::{MANY, T, TOKEN, World, keys, rows};
-use crate::WorkerPool;
+use super::world::{MANY, T, World, keys, rows};
 
 /// Never ends unless the workers let go of the statement's rows.
 async fn workers_are_idle(world: &World) {
@@ -21,35 +25,22 @@ async fn eventually(event: impl Future<Output = ()>) {
     tokio::time::timeout(Duration::from_secs(120), event).await.unwrap();
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_worker_that_dies_in_a_first_load_is_named_and_its_late_file_does_not_block_the_rerun() {
-    let mut world = World::new(2).await;
-    let writing = world.workers[1].view.hold("PUT", ".parquet");
-    let load = tokio::spawn(world.load(&keys(1, MANY)));
-    let _held = writing.await.unwrap();
-    world.workers[1].running = None;
-
-    let error = load.await.unwrap().unwrap_err();
-    assert!(
-        matches!(&error, Error::Worker { address, .. } if *address == world.workers[1].address),
-        "{error}"
-    );
-    assert!(error.is_transient());
-    let [marker] = &world.files("t").await[..] else { panic!("{:?}", world.files("t").await) };
-    let run = marker.split('.').nth(1).unwrap();
-    world.put(&format!("t/part-00001-{run}.snappy.parquet"), "late".into()).await;
-
-    world.enlist(WorkerPool::new([&world.workers[0].address], TOKEN)).await;
-    assert_eq!(world.load(&keys(1, MANY)).await.unwrap().inserted, MANY);
+/// Starts `sql`, which gives the rows that it inserted and its notices about workers.
+fn start(world: &World, sql: &str) -> JoinHandle<Result<(u64, Vec<String>)>> {
+    let run = world.coordinator.run_sql(sql).execute();
+    tokio::spawn(async move {
+        let results = run.await?;
+        let notices = results.notices().into_iter().filter(|notice| notice.kind == NoticeKind::Workers);
+        Ok((results.outcome().unwrap().inserted, notices.map(|notice| notice.message).collect()))
+    })
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_worker_that_dies_while_keys_are_read_leaves_the_table_as_it_was() {
-    let mut world = World::new(2).await;
-    rows(&world.alone, &keys(1, 1000)).await;
-    let reading = world.workers[0].view.hold("GET", ".parquet");
-    let load = tokio::spawn(world.load(&keys(1, 2000)));
-    let _held = reading.await.unwrap();
+async fn the_last_worker_dies_in_a_first_load_and_its_late_file_does_not_block_the_rerun() {
+    let mut world = World::new(1).await;
+    let writing = world.workers[0].view.hold("PUT", ".parquet");
+    let load = tokio::spawn(world.load(&keys(1, MANY)));
+    let _held = writing.await.unwrap();
     world.workers[0].running = None;
 
     let error = load.await.unwrap().unwrap_err();
@@ -57,8 +48,82 @@ async fn a_worker_that_dies_while_keys_are_read_leaves_the_table_as_it_was() {
         matches!(&error, Error::Worker { address, .. } if *address == world.workers[0].address),
         "{error}"
     );
-    world.assert_keys(1000).await;
-    eventually(workers_are_idle(&world)).await;
+    assert!(error.is_transient());
+    let [marker] = &world.files("t").await[..] else { panic!("{:?}", world.files("t").await) };
+    let run = marker.split('.').nth(1).unwrap();
+    world.put(&format!("t/part-00001-{run}.snappy.parquet"), "late".into()).await;
+
+    assert_eq!(world.alone.run_sql(keys(1, MANY)).outcome().await.unwrap().inserted, MANY);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_load_goes_on_without_a_worker_that_dies_while_it_reads_or_writes() {
+    for (worker, verb) in [(0, "GET"), (1, "PUT")] {
+        let mut world = World::new(2).await;
+        rows(&world.alone, &keys(1, 1000)).await;
+        let busy = world.workers[worker].view.hold(verb, ".parquet");
+        let load = start(&world, &keys(1, MANY));
+        let _held = busy.await.unwrap();
+        world.workers[worker].running = None;
+
+        let (inserted, notices) = load.await.unwrap().unwrap();
+        assert_eq!((inserted, notices.len()), (MANY - 1000, 1));
+        assert!(notices[0].contains(&world.workers[worker].address), "{notices:?}");
+        world.assert_keys(MANY).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_worker_whose_task_is_stuck_is_named_and_left_out() {
+    let from_files = format!("INSERT NEW INTO {T} KEYS (id) SELECT * FROM 'mem://lake/in/*.csv'");
+    // The first pass over a source, a scan of the table, and a write.
+    for (sql, verb, ending) in
+        [(from_files, "GET", ".csv"), (keys(1, 3), "GET", ".parquet"), (keys(1, 3), "PUT", ".parquet")]
+    {
+        let world = World::new(2).await;
+        rows(&world.alone, &keys(1, 1)).await;
+        world.put("in/a.csv", "id\n1\n2\n".into()).await;
+        world.put("in/b.csv", "id\n3\n".into()).await;
+        rows(&world.coordinator, "SET insert_new.task_timeout = '3s'").await;
+        let stuck = world.workers[0].view.hold(verb, ending);
+        let load = start(&world, &sql);
+        let _held = stuck.await.unwrap();
+
+        let (inserted, notices) = load.await.unwrap().unwrap();
+        assert_eq!(inserted, 2);
+        let expected = format!("worker {} has a task that made no progress", world.workers[0].address);
+        assert!(notices[0].starts_with(&expected), "{notices:?}");
+        world.assert_keys(3).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_load_that_has_lost_all_workers_runs_here() {
+    let mut world = World::new(1).await;
+    world.workers[0].running = None;
+    rows(&world.coordinator, "RESET insert_new.distribute").await;
+    // A gap before its footer makes the file large enough for workers.
+    rows(&world.alone, "COPY (SELECT 1 AS id) TO 'mem://lake/in.parquet'").await;
+    let file = world.store.get(&"in.parquet".into()).await.unwrap().bytes().await.unwrap();
+    let footer =
+        file.len() - 8 - u32::from_le_bytes(file[file.len() - 8..][..4].try_into().unwrap()) as usize;
+    let padded = [&file[..footer], &vec![0; 256 << 20], &file[footer..]].concat();
+    world.store.put(&"in.parquet".into(), padded.into()).await.unwrap();
+
+    let sql = format!("INSERT NEW INTO {T} KEYS (id) SELECT * FROM 'mem://lake/in.parquet'");
+    let (inserted, notices) = start(&world, &sql).await.unwrap().unwrap();
+    assert!(inserted == 1 && notices[0].ends_with("on this machine"), "{notices:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_source_that_may_give_its_rows_only_once_is_not_read_again() {
+    let mut world = World::new(2).await;
+    let schema = Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, true)]));
+    let stream = StreamingTable::try_new(schema, Vec::new()).unwrap();
+    world.coordinator.register_table("stream", Arc::new(stream)).unwrap();
+    world.workers[1].running = None;
+    let load = world.load(&format!("INSERT NEW INTO {T} KEYS (id) SELECT * FROM stream")).await;
+    assert!(matches!(load, Err(Error::Worker { transient: true, .. })), "{load:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -77,6 +77,9 @@ async fn world(workers: usize, settings: &[&str]) -> World {
 const QUERIES: &[(&str, usize)] = &[
     ("SELECT * FROM p WHERE id % 3 = 0 AND id > 250", 0),
     ("SELECT * FROM one", 0),
+    ("SELECT 1 AS id FROM generate_series(1, 3)", 1),
+    ("SELECT id FROM one, range(2)", 1),
+    ("SELECT count(*) AS id FROM generate_series(1, 3) WHERE random() < 2", 1),
     ("SELECT * FROM hive WHERE g <> '3'", 0),
     ("SELECT * FROM packed", 1),
     ("SELECT * FROM lines", 1),

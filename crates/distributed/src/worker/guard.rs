@@ -8,6 +8,7 @@
 use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::common::internal_datafusion_err;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
@@ -18,7 +19,9 @@ use datafusion::object_store::ObjectMeta;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties};
-use datafusion_distributed::{BroadcastExec, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse};
+use datafusion_distributed::{
+    BroadcastExec, NetworkBoundaryExt, WorkerPlanRewriteEvent, WorkerPlanRewriteEventResponse,
+};
 use futures::future::{self, BoxFuture, Shared};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use insert_new_common::nodes::Plan;
@@ -26,6 +29,7 @@ use parking_lot::Mutex;
 
 use crate::nodes::RequestExec;
 use crate::plan::scan_of;
+use crate::progress::Progress;
 use crate::protocol::{encode_error, worker_failed};
 use crate::same_files::require_listed;
 use crate::shard::WorkerTask;
@@ -46,7 +50,12 @@ pub fn guard_task(event: WorkerPlanRewriteEvent<'_>) -> Result<WorkerPlanRewrite
     };
     let guard_leaf = |node: Plan| match node.children().is_empty() {
         // A join that spills runs its input again.
-        true => Ok(Transformed::yes(Arc::new(GuardExec::new(node, ended.clone(), usize::MAX)) as Plan)),
+        true => {
+            // A request times itself, and the network is timed at its other end.
+            let timeout = (!node.is::<RequestExec>() && !node.is_network_boundary()).then_some(task.timeout);
+            let guard = GuardExec { timeout, ..GuardExec::new(node, ended.clone(), usize::MAX) };
+            Ok(Transformed::yes(Arc::new(guard) as Plan))
+        }
         false => Ok(Transformed::no(node)),
     };
     let guard_top = |plan: Plan| {
@@ -67,11 +76,18 @@ struct GuardExec {
     plan: Arc<Mutex<Option<(Plan, usize)>>>,
     properties: Arc<PlanProperties>,
     ended: Shared<BoxFuture<'static, ()>>,
+    /// For a leaf that reads on this worker: how long it may make no progress.
+    timeout: Option<Duration>,
 }
 
 impl GuardExec {
     fn new(plan: Plan, ended: Shared<BoxFuture<'static, ()>>, starts: usize) -> Self {
-        Self { properties: Arc::clone(plan.properties()), plan: Arc::new(Some((plan, starts)).into()), ended }
+        Self {
+            properties: Arc::clone(plan.properties()),
+            plan: Arc::new(Some((plan, starts)).into()),
+            ended,
+            timeout: None,
+        }
     }
 
     fn start(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
@@ -82,7 +98,14 @@ impl GuardExec {
         let checked = require_listed(scanned_files(plan.as_ref(), partition), context.runtime_env());
         let rows = plan.execute(partition, context)?;
         let rows = stream::once(async move { checked.await.map(|()| rows) }).try_flatten();
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)))
+        let Some(timeout) = self.timeout else {
+            return Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), rows)));
+        };
+        let timed = stream::try_unfold(rows.boxed(), move |mut rows| async move {
+            let batch = Arc::<Progress>::default().watch(timeout, rows.try_next()).await??;
+            Ok(batch.map(|batch| (batch, rows)))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), timed)))
     }
 }
 

@@ -47,6 +47,7 @@ impl WorkerSessionBuilder for Sessions {
             statement,
             task: task.task_index,
             tasks: task.task_count,
+            timeout: settings.task_timeout,
         }));
         Ok(call.builder.build())
     }

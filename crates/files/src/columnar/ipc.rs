@@ -7,13 +7,17 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
+use datafusion::error::DataFusionError;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use insert_new_common::memory::{MemoryShare, own_bytes};
+use insert_new_common::rows::{MAX_BATCH_BYTES, slices};
+use insert_new_common::tasks::blocking_on_store;
 use tokio::runtime::Handle;
 
 use super::{Description, StoredRows, StoredType};
 use crate::error::FileError;
-use crate::input::{Input, blocking};
+use crate::input::Input;
 
 /// A file's batches can be of any size.
 const BATCH_ROWS: usize = 8192;
@@ -39,24 +43,25 @@ pub async fn describe(input: &Input) -> Result<Description, FileError> {
 pub async fn read(
     input: &Input,
     columns: Vec<usize>,
+    memory: MemoryShare,
 ) -> Result<BoxStream<'static, Result<StoredRows, FileError>>, FileError> {
     let batches = stream::try_unfold(Reader::open(input).await?, |reader| async {
         reader.next().await.map(|(reader, batch)| batch.map(|batch| (batch, reader)))
     });
     let mut first = 0;
-    let slices = move |batch: RecordBatch| {
-        let slice = |start| {
-            let batch = batch
-                .slice(start, BATCH_ROWS.min(batch.num_rows() - start))
-                .project(&columns)
-                .map_err(invalid)?;
+    let mut cut = move |batch: RecordBatch| {
+        let reservation = memory.reserve_up_to(own_bytes(&batch));
+        let rows = |batch: RecordBatch| {
             let positions = first..first + batch.num_rows() as u64;
             first = positions.end;
             Ok(StoredRows { batch, positions: vec![positions], rounded: Vec::new() })
         };
-        stream::iter((0..batch.num_rows()).step_by(BATCH_ROWS).map(slice).collect::<Vec<_>>())
+        let slices = slices(batch.project(&columns).map_err(invalid)?, BATCH_ROWS, MAX_BATCH_BYTES);
+        Ok::<_, FileError>(
+            reservation.hold_for(stream::iter(slices.into_iter().map(rows).collect::<Vec<_>>())),
+        )
     };
-    Ok(batches.map_ok(slices).try_flatten().boxed())
+    Ok(batches.map(move |batch| cut(batch?)).try_flatten().boxed())
 }
 
 fn invalid(error: ArrowError) -> FileError {
@@ -71,7 +76,8 @@ async fn decoding<T: Send + 'static>(
     decode: impl FnOnce() -> Result<T, ArrowError> + Send + 'static,
 ) -> Result<T, FileError> {
     let damaged = |_| Err(ArrowError::IpcError("its parts do not fit together".into()));
-    blocking(move || catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(damaged).map_err(invalid)).await
+    let decoded = blocking_on_store(move || catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(damaged));
+    decoded.await.map_err(DataFusionError::from)?.map_err(invalid)
 }
 
 enum Reader {

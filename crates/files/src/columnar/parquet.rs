@@ -19,6 +19,7 @@ use datafusion::parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use datafusion::parquet::schema::types::Type;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use insert_new_common::memory::MemoryShare;
 use insert_new_delta::log::ValueRange;
 use insert_new_delta::scan::{FileBytes, ParquetFile, Pruning, Rebaser, RowGroupPart, ScanFilter};
 use insert_new_delta::write::plain_type;
@@ -32,6 +33,7 @@ use crate::options::ParquetSettings;
 /// What to read of one file.
 pub struct Request {
     pub settings: ParquetSettings,
+    pub memory: MemoryShare,
     /// The columns by their positions, ascending.
     pub columns: Vec<usize>,
     /// Those of `columns` that are INT96 keys, which may not lose their nanoseconds unnoticed.
@@ -159,6 +161,7 @@ struct Reader {
     file: ParquetFile,
     /// The INT96 keys again, as nanoseconds.
     nanos: Option<ParquetFile>,
+    memory: MemoryShare,
 }
 
 impl Reader {
@@ -184,7 +187,7 @@ impl Reader {
             }
         });
         let parts = file.parts_within(request.bytes, pruning, &[]).await?;
-        Ok((Self { file, nanos }, parts))
+        Ok((Self { file, nanos, memory: request.memory }, parts))
     }
 
     fn rows(&self, part: RowGroupPart) -> ParquetResult<BoxStream<'static, ParquetResult<StoredRows>>> {
@@ -194,9 +197,10 @@ impl Reader {
         let columns = self.file.roots().to_vec();
         let keys = self.nanos.as_ref().map_or(Vec::new(), |nanos| nanos.roots().to_vec());
         let nanos = match &self.nanos {
-            Some(nanos) => {
-                nanos.batches(part.clone(), None)?.map_ok(|batch| batch.columns().to_vec()).boxed()
-            }
+            Some(nanos) => nanos
+                .batches(part.clone(), None, &self.memory)?
+                .map_ok(|batch| batch.columns().to_vec())
+                .boxed(),
             None => stream::repeat_with(|| Ok(Vec::new())).boxed(),
         };
         let rows = move |(batch, nanos): (ParquetResult<RecordBatch>, ParquetResult<Vec<ArrayRef>>)| {
@@ -212,7 +216,7 @@ impl Reader {
                 },
             })
         };
-        Ok(self.file.batches(part, None)?.zip(nanos).map(rows).boxed())
+        Ok(self.file.batches(part, None, &self.memory)?.zip(nanos).map(rows).boxed())
     }
 }
 

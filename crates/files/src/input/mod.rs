@@ -14,4 +14,6 @@ pub use self::bytes::WORKBOOK;
 pub use self::file::Input;
 pub use self::lines::{count_lines, last_line_end, line_end};
 pub use self::pipes::Pipes;
-pub use self::text::{CHUNK_BYTES, Chunk, MAX_SAMPLE_BYTES, Sample, Text, blocking};
+pub use self::text::{
+    CHUNK_BYTES, CHUNK_COST, Chunk, MAX_SAMPLE_BYTES, Sample, Text, blocking, chunk_concurrency,
+};

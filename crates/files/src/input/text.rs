@@ -4,13 +4,17 @@ use std::io::Read;
 
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::DataFusionError;
+use datafusion::prelude::SessionConfig;
 use futures::stream::{self, BoxStream, StreamExt};
+use insert_new_common::memory::MemoryShare;
 
 use super::bytes::Reader;
 use super::lines::{count_lines, last_line_end};
 use crate::error::FileError;
 
 pub const CHUNK_BYTES: usize = 1 << 20;
+/// The memory that working on a chunk takes, with its fields and columns, as a multiple of its text.
+pub const CHUNK_COST: usize = 4;
 const MAX_RECORD_BYTES: usize = 64 << 20;
 const SAMPLE_BYTES: usize = 64 << 10;
 pub const MAX_SAMPLE_BYTES: usize = 8 << 20;
@@ -40,7 +44,16 @@ pub struct Chunk {
     pub is_last: bool,
 }
 
+/// How many chunks are in flight: one for each core to parse and one being read, as far as they fit in `memory`.
+pub fn chunk_concurrency(config: &SessionConfig, memory: &MemoryShare) -> usize {
+    (memory.limit() / (CHUNK_COST * CHUNK_BYTES)).clamp(1, config.target_partitions() + 1)
+}
+
 impl Chunk {
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn text(&self) -> Result<&str, FileError> {
         validate_utf8(&self.bytes, self.line)
     }

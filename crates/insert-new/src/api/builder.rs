@@ -7,9 +7,8 @@ use datafusion::prelude::DataFrame;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use insert_new_common::names;
-use insert_new_delta::log::StatementSnapshots;
 
-use super::results::{Interrupt, Planning, Results};
+use super::results::{Interrupt, Planning, Results, begin_statement};
 use super::sealed::Sealed;
 use crate::Result;
 use crate::logical::{Item, Request, logical_plan, named_columns};
@@ -172,7 +171,7 @@ impl InsertNew {
 fn planning(request: Request, query: LogicalPlan) -> Planning {
     Box::new(|mut state| {
         Box::pin(async move {
-            StatementSnapshots::install(&mut state);
+            begin_statement(&mut state)?;
             let named = named_columns(&query);
             let plan = logical_plan(&state, request, query, named).await?;
             Ok((DataFrame::new(state, plan), None))

@@ -9,6 +9,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::DataFrame;
 use futures::future::BoxFuture;
@@ -16,13 +17,16 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use insert_new_common::Notices;
 use insert_new_common::cancellation::Cancellation;
-use insert_new_common::nodes::find_node;
+use insert_new_common::nodes::{Plan, find_node};
+use insert_new_common::spill::Batches;
 use insert_new_common::tasks::on_deep_stack;
+use insert_new_delta::log::{StatementSnapshots, TableCache};
 
-use crate::extension::{PlanObserver, installed};
-use crate::logical::inserts_new;
+use crate::extension::{PlanObserver, installed, leave_out_worker};
+use crate::logical::{inserts_new, is_repeatable, physical_plan};
 use crate::outcome::{Outcome, WriteOutcome};
 use crate::physical::InsertNewExec;
+use crate::settings::Settings;
 use crate::{Error, Notice, Result};
 
 /// The rows of a statement, as a stream of record batches.
@@ -43,6 +47,13 @@ pub(super) type Interrupt = Option<BoxFuture<'static, ()>>;
 /// Plans a statement in the given state. A Delta SQL statement also runs here, and returns its outcome.
 pub(super) type Planning =
     Box<dyn FnOnce(SessionState) -> BoxFuture<'static, Result<(DataFrame, Option<WriteOutcome>)>> + Send>;
+
+/// Makes `state` that of a new statement.
+pub(super) fn begin_statement(state: &mut SessionState) -> Result<()> {
+    TableCache::of(state)?.set_timeout(Settings::of(state.config_options()).commit_timeout);
+    StatementSnapshots::install(state);
+    Ok(())
+}
 
 impl Results {
     /// Plans, and runs a statement that writes up to its commit.
@@ -91,22 +102,35 @@ impl Results {
 
     async fn run_to_commit(state: SessionState, planning: Planning, notices: Notices) -> Result<Self> {
         let (frame, write_outcome) = planning(state).await?;
-        let (state, logical) = frame.into_parts();
-        let plan = state.create_physical_plan(&logical).await?;
+        let (mut state, logical) = frame.into_parts();
+        let (plan, batches) = loop {
+            match Self::execute_plan(&state, &logical).await {
+                // Nothing was committed, and the staged files are gone.
+                Err(error @ Error::Worker { .. }) if is_repeatable(&logical, state.config()) => {
+                    leave_out_worker(&mut state, error)?;
+                }
+                started => break started?,
+            }
+        };
+        let outcome = find_node::<InsertNewExec>(&plan).and_then(InsertNewExec::outcome);
+        Ok(Self {
+            schema: plan.schema(),
+            write_outcome: write_outcome.or(outcome.as_ref().map(WriteOutcome::from)),
+            batches,
+            outcome,
+            notices,
+        })
+    }
+
+    async fn execute_plan(state: &SessionState, logical: &LogicalPlan) -> Result<(Plan, Batches)> {
+        let plan = physical_plan(state, logical).await?;
         if let Some(observer) = installed::<dyn PlanObserver>(state.config()) {
             observer.observe(&plan);
         }
         let mut batches = execute_stream(Arc::clone(&plan), state.task_ctx())?.map_err(Error::from).fuse();
         // The sink gives its first batch once it has committed.
-        let first = if inserts_new(&logical) { batches.try_next().await? } else { None };
-        let outcome = find_node::<InsertNewExec>(&plan).and_then(InsertNewExec::outcome);
-        Ok(Self {
-            schema: plan.schema(),
-            write_outcome: write_outcome.or(outcome.as_ref().map(WriteOutcome::from)),
-            batches: stream::iter(first).map(Ok).chain(batches).boxed(),
-            outcome,
-            notices,
-        })
+        let first = if inserts_new(logical) { batches.try_next().await? } else { None };
+        Ok((plan, stream::iter(first).map(Ok).chain(batches).boxed()))
     }
 
     pub(super) fn into_outcome(self) -> Result<Outcome> {

@@ -16,9 +16,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use insert_new_common::invalid;
 use insert_new_common::tasks::on_deep_stack;
-use insert_new_delta::log::{StatementSnapshots, TableCache};
 
-use super::results::{Interrupt, Results};
+use super::results::{Interrupt, Results, begin_statement};
 use crate::extension::{Command, CommandOutput, Effect};
 use crate::logical::{inserts_new, lower};
 use crate::outcome::{Outcome, WriteOutcome};
@@ -82,8 +81,7 @@ impl RunSql {
     }
 
     async fn plan(self, mut state: SessionState) -> Result<(DataFrame, Option<WriteOutcome>)> {
-        TableCache::of(&state)?;
-        StatementSnapshots::install(&mut state);
+        begin_statement(&mut state)?;
         let no_outcome = || invalid!("only INSERT NEW has an outcome; run this statement with execute()");
         let plan = match plan_sql(&state, &self.sql, self.params).await? {
             Planned::Plan(plan) => *plan,

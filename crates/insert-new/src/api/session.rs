@@ -20,9 +20,10 @@ use super::run_sql::RunSql;
 use super::sealed::Sealed;
 use crate::Result;
 use crate::index::IndexedTable;
-use crate::logical::InsertNewPlanner;
+use crate::logical::{InsertNewPlanner, keep_repeated_projections};
 use crate::outcome::IndexStatus;
 use crate::settings::Settings;
+use crate::sql::StatementLimits;
 use crate::target::Target;
 
 /// Adds `INSERT NEW` to a [`SessionContext`].
@@ -31,6 +32,14 @@ pub trait SessionContextExt: Sealed {
     /// stores, and its clones get the extension too. A second call changes nothing.
     #[must_use]
     fn with_insert_new(self) -> Self;
+
+    /// Sets how large a statement [`run_sql`](Self::run_sql) accepts, for this session and its clones. SQL
+    /// cannot change that. Fails if a limit is above [`StatementLimits::MAX`].
+    ///
+    /// The runtime's threads need [a stack to match](StatementLimits::thread_stack_bytes).
+    fn with_statement_limits(self, limits: StatementLimits) -> Result<Self>
+    where
+        Self: Sized;
 
     /// Prepares one statement: `INSERT NEW`, or any other that DataFusion accepts.
     ///
@@ -61,8 +70,8 @@ pub trait SessionContextExt: Sealed {
 
 /// Adds `INSERT NEW` to a session that is being built.
 pub trait SessionStateBuilderExt: Sealed {
-    /// Installs the extension around the builder's configuration, query planner and table
-    /// factories, so call it after setting those.
+    /// Installs the extension around the builder's configuration, optimiser rules, query planner
+    /// and table factories, so call it after setting those.
     #[must_use]
     fn with_insert_new(self) -> Self;
 }
@@ -75,6 +84,11 @@ impl SessionContextExt for SessionContext {
         *state = builder.with_session_id(self.session_id()).with_insert_new().build();
         drop(state);
         self
+    }
+
+    fn with_statement_limits(self, limits: StatementLimits) -> Result<Self> {
+        limits.install(self.state_ref().write().config_mut())?;
+        Ok(self)
     }
 
     fn run_sql(&self, sql: impl Into<String>) -> RunSql {
@@ -132,6 +146,7 @@ impl SessionStateBuilderExt for SessionStateBuilder {
         config.options_mut().extensions.insert(Settings::default());
         // That filter leaves out an aggregate that is still NULL, or is over an expression, and so loses its rows.
         config.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+        keep_repeated_projections(self.optimizer().get_or_insert_default());
         let inner = self.query_planner().take().unwrap_or_else(|| Arc::new(StockPlanner));
         self.with_query_planner(Arc::new(InsertNewPlanner { inner }))
             .with_table_factory("DELTA".into(), Arc::new(DeltaFactory))

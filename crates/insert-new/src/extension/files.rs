@@ -2,6 +2,7 @@
 
 use arrow::datatypes::Fields;
 use async_trait::async_trait;
+use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -16,6 +17,9 @@ use crate::Result;
 pub trait FileReaders: Send + Sync {
     /// Whether `path` names a pipe, which must not be probed for a Delta log.
     fn is_pipe(&self, path: &str) -> bool;
+
+    /// Whether `table` is one of theirs. Those can all be read again, since a pipe is copied to disk.
+    fn owns(&self, table: &dyn TableProvider) -> bool;
 
     /// The plan, and the columns whose types were inferred because the destination lacks them.
     async fn plan(&self, query: FileQuery<'_>) -> Result<(LogicalPlan, Vec<Guess>)>;

@@ -30,9 +30,6 @@ pub trait JoinEngine: fmt::Debug + Send + Sync {
     async fn join(&self, run: JoinRun) -> Result<Box<dyn StagedWrite>>;
 }
 
-/// Marks a session that has workers, so that `insert_new.distribute = 'always'` can be honoured.
-pub struct WorkersInstalled;
-
 /// One execution of an anti-join.
 pub struct JoinRun {
     pub insert: Arc<ResolvedInsert>,

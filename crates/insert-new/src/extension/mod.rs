@@ -10,6 +10,7 @@
 mod files;
 mod join;
 mod statement;
+mod workers;
 
 use std::sync::Arc;
 
@@ -17,8 +18,9 @@ use datafusion::prelude::SessionConfig;
 use insert_new_common::nodes::Plan;
 
 pub use self::files::{Destination, FileQuery, FileReaders, Guess, TypeInference};
-pub use self::join::{JoinEngine, JoinRun, JoinSource, RowCounts, ScanCounts, StagedWrite, WorkersInstalled};
+pub use self::join::{JoinEngine, JoinRun, JoinSource, RowCounts, ScanCounts, StagedWrite};
 pub use self::statement::{Command, CommandOutput, Effect, Statement, StatementHandler};
+pub use self::workers::{WorkersInstalled, leave_out_worker};
 
 /// Receives the physical plan of each statement that starts, so that it can watch the metrics.
 pub trait PlanObserver: Send + Sync {

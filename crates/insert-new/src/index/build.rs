@@ -48,7 +48,7 @@ impl IndexContext {
     /// How many rows a piece may have, to be made within the memory limit. Half of the share is left
     /// for the runs that are read meanwhile.
     pub(super) fn capacity(&self) -> u64 {
-        MAX_ROWS.min((self.budget.keys.limit / 2 / size_of::<u64>()) as u64)
+        MAX_ROWS.min((self.budget.keys.limit() / 2 / size_of::<u64>()) as u64)
     }
 
     /// A run for each segment of `files` that is not yet indexed. An unreadable file gives an error instead.
@@ -86,7 +86,7 @@ impl IndexContext {
         let expected = segment.len();
         let mut run = Run::with_room_for(self, vec![segment])?;
         for split in splits {
-            let mut batches = self.budget.files.require(split.bytes)?.hold_for(split.read()?);
+            let mut batches = split.read(&self.budget.files)?;
             while let Some(batch) = batches.try_next().await? {
                 let hashes = self.keys.hashes(&Keys::new(batch.columns())?).into_iter().zip(run.rows()..);
                 run.entries.extend(hashes.map(|(hash, row)| hash & !ROW_MASK | row));

@@ -96,7 +96,7 @@ impl IndexFile {
             true => (ON_DISK, 4 * self.context.cores),
             false => (
                 ON_STORE,
-                (self.context.budget.files.limit / 2 / ON_STORE.job as usize).min(REQUESTS_AT_ONCE),
+                (self.context.budget.files.limit() / 2 / ON_STORE.job as usize).min(REQUESTS_AT_ONCE),
             ),
         };
         let jobs = jobs(&directory, buckets, &limits);

@@ -64,7 +64,7 @@ impl Index {
             keys: index_keys,
             scan: FileScan::for_comparing(table, metadata, keys),
             budget: budget.clone(),
-            cores: context.session_config().target_partitions().clamp(1, budget.readers),
+            cores: context.session_config().target_partitions().clamp(1, budget.readers()),
             bytes_read: 0.into(),
         };
         Arc::new(Self {

@@ -106,7 +106,7 @@ impl SnapshotSide {
                 let split = queue.lock().await.next().await?;
                 Some((split, queue))
             });
-            let mut batches = self.node.read(partition, splits.boxed(), Some(self.budget.files.clone()));
+            let mut batches = self.node.read(partition, splits.boxed(), self.budget.files.clone());
             let consume = Arc::clone(&consume);
             let is_wanted = Arc::clone(&is_wanted);
             SpawnedTask::spawn(async move {
@@ -118,7 +118,7 @@ impl SnapshotSide {
                 Ok(())
             })
         };
-        let readers = self.node.properties().partitioning.partition_count().min(self.budget.readers);
+        let readers = self.node.properties().partitioning.partition_count().min(self.budget.readers());
         tasks::join_all((0..readers).map(reader).collect()).await.map(drop)
     }
 

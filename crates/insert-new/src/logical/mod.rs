@@ -8,6 +8,8 @@ mod guesses;
 mod naming;
 mod nodes;
 mod planner;
+mod projections;
+mod repeatable;
 mod request;
 mod resolve;
 
@@ -15,5 +17,8 @@ pub(crate) use self::guesses::guess_notice;
 pub(crate) use self::naming::UNNAMED;
 pub use self::naming::named_columns;
 pub(crate) use self::nodes::logical_plan;
+pub use self::planner::physical_plan;
 pub(crate) use self::planner::{InsertNewPlanner, inserts_new, lower};
+pub(crate) use self::projections::keep_repeated_projections;
+pub(crate) use self::repeatable::is_repeatable;
 pub(crate) use self::request::{Item, Request};

@@ -28,7 +28,8 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_plan::explain::ExplainExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use insert_new_common::invalid;
+use insert_new_common::cancellation::Cancellation;
+use insert_new_common::{invalid, tasks};
 use insert_new_delta::log::StatementSnapshots;
 
 use super::nodes::{Kind, Node};
@@ -92,6 +93,16 @@ impl InsertNewPlanner {
         });
         Ok(Arc::new(ExplainExec::new(planned.schema(), plans.collect(), shown.verbose())))
     }
+}
+
+/// Optimises `plan` and plans its execution, in a way that can be cancelled.
+pub async fn physical_plan(
+    state: &SessionState,
+    plan: &LogicalPlan,
+) -> crate::Result<Arc<dyn ExecutionPlan>> {
+    let cancellation = Cancellation::of(state.config()).unwrap_or_default();
+    let (state, plan) = (state.clone(), plan.clone());
+    cancellation.guard(tasks::planning(async move { Ok(state.create_physical_plan(&plan).await?) })).await
 }
 
 /// `plan` with each INSERT NEW as stock DML. `None` if it has none.

@@ -44,7 +44,7 @@ pub fn quarantine_schema() -> SchemaRef {
 pub fn quarantined_rows(join: &AntiJoin, malformed: &SpillBuffer, memory: &MemoryShare) -> Result<Batches> {
     let rows = join.classification.quarantined.clone();
     let bytes = (rows.len() as usize + malformed.rows) * BYTES_PER_COUNT;
-    let passes = bytes.div_ceil(memory.limit.max(1)).max(1);
+    let passes = bytes.div_ceil(memory.limit().max(1)).max(1);
     let reservation = memory.require(bytes / passes)?;
     let insert = Arc::clone(&join.insert);
     let held = join.held.clone();

@@ -1,10 +1,17 @@
 //! Refuses a statement that is too large or too deep, before anything recurses over it.
 
+use std::ops::ControlFlow;
+
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionConfig;
+use datafusion::sql::parser::Statement;
 use insert_new_common::invalid;
+use sqlparser::ast::{Expr, GroupByExpr, Select, VisitorMut};
 use sqlparser::tokenizer::TokenWithSpan;
 
-use super::shape::{Shape, measure};
+use super::expansion::expands_beyond;
+use super::shape::measure;
+use super::visit::visit_statement;
 use crate::{Error, Result};
 
 /// The longest text that `run_sql` takes.
@@ -12,23 +19,90 @@ pub const MAX_STATEMENT_BYTES: usize = 32 << 20;
 /// Whitespace counts too. Memory use depends more on tokens than on bytes.
 const MAX_TOKENS: usize = 8_000_000;
 
-/// What DataFusion can run on the 2 MiB stack of a Tokio worker, even unoptimised.
-const ORDINARY: Shape =
-    Shape { nesting: 64, depth: 400, unions: 1_000, steps: 60, reads: 20_000, doublings: 16 };
-const DEEP: Shape = Shape { nesting: 256, depth: 5_000, unions: 2_000, steps: 500, ..ORDINARY };
-
 /// Unoptimised, running an operator takes about 3.7 KB of stack, and a join about 22 KB.
+const STACK_BYTES_PER_OPERATOR: usize = 5 << 10;
 const STEP_COST: usize = 6;
 
-struct DeepStacks;
+/// How large a statement [`run_sql`](crate::SessionContextExt::run_sql) accepts. A larger one is refused
+/// before it is planned.
+///
+/// The default is what runs on the 2 MiB stack of a Tokio thread, even unoptimised. Give others to
+/// [`with_statement_limits`](crate::SessionContextExt::with_statement_limits).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StatementLimits {
+    /// Brackets, `CASE`s and types within one another.
+    pub nesting: usize,
+    /// Operators in a chain, where a join or a subquery counts as 6.
+    pub operators: usize,
+    /// `UNION`s in a chain.
+    pub unions: usize,
+    /// Joins, other set operations and subqueries that build on one another.
+    pub joins: usize,
+    /// Reads of tables, counting each use of a `WITH` query.
+    pub reads: usize,
+    /// Calls such as `CAST` and `COALESCE` within one another, each of which doubles the work of planning.
+    pub doubling_calls: usize,
+    /// The grouping sets of one `GROUP BY`. A `CUBE` of `n` columns has `2^n`.
+    pub grouping_sets: usize,
+    /// The terms that one condition gains when its columns are replaced by their expressions.
+    pub expansion: usize,
+}
 
-/// Raises the limits on depth, for a session whose every thread has a stack of 256 MiB.
-pub fn allow_deep_statements(config: &mut SessionConfig) -> Result<()> {
-    // One level of nesting takes up to three levels of the parser's recursion.
-    let levels = 3 * DEEP.nesting + 10;
-    config.options_mut().set("datafusion.sql_parser.recursion_limit", &levels.to_string())?;
-    config.set_extension(DeepStacks.into());
-    Ok(())
+impl Default for StatementLimits {
+    fn default() -> Self {
+        Self { nesting: 64, operators: 400, unions: 1_000, joins: 60, ..Self::MAX }
+    }
+}
+
+impl StatementLimits {
+    /// The highest limits that can be set. The `insert-new` command has these.
+    pub const MAX: Self = Self {
+        nesting: 256,
+        operators: 5_000,
+        unions: 2_000,
+        joins: 500,
+        reads: 20_000,
+        doubling_calls: 16,
+        grouping_sets: 1 << 16,
+        expansion: 250_000,
+    };
+
+    /// The stack that each thread of the runtime needs under these limits, and so does a thread that
+    /// calls `block_on`. Give it to Tokio's `thread_stack_size`.
+    pub const fn thread_stack_bytes(&self) -> usize {
+        let bytes = self.operators.saturating_mul(STACK_BYTES_PER_OPERATOR);
+        if bytes > 2 << 20 { bytes } else { 2 << 20 }
+    }
+
+    fn of(config: &SessionConfig) -> Self {
+        config.get_extension::<Self>().as_deref().copied().unwrap_or_default()
+    }
+
+    pub(crate) fn install(self, config: &mut SessionConfig) -> Result<()> {
+        let mut with_maxima = self.by_name().into_iter().zip(Self::MAX.by_name());
+        if let Some(((name, _), (_, max))) = with_maxima.find(|((_, limit), (_, max))| limit > max) {
+            return Err(invalid!("the limit on {name} cannot be above {max}; lower it"));
+        }
+        // One level of nesting takes up to three levels of the parser's recursion.
+        let levels = 3 * self.nesting + 10;
+        config.options_mut().set("datafusion.sql_parser.recursion_limit", &levels.to_string())?;
+        config.set_extension(self.into());
+        Ok(())
+    }
+
+    fn by_name(&self) -> [(&'static str, usize); 8] {
+        [
+            ("nesting", self.nesting),
+            ("operators", self.operators),
+            ("unions", self.unions),
+            ("joins", self.joins),
+            ("reads", self.reads),
+            ("doubling_calls", self.doubling_calls),
+            ("grouping_sets", self.grouping_sets),
+            ("expansion", self.expansion),
+        ]
+    }
 }
 
 /// The refusal of a text beyond [`MAX_STATEMENT_BYTES`].
@@ -61,7 +135,7 @@ pub(super) fn check_tokens(config: &SessionConfig, tokens: &[TokenWithSpan]) -> 
     if tokens.len() > MAX_TOKENS {
         return Err(too_many_tokens());
     }
-    let max = if config.get_extension::<DeepStacks>().is_some() { DEEP } else { ORDINARY };
+    let max = StatementLimits::of(config);
     let found = measure(tokens.iter().map(|token| &token.token), max.nesting);
     let in_steps = "store a part of it in a table first";
     let stack = found.depth + STEP_COST * found.steps;
@@ -70,19 +144,64 @@ pub(super) fn check_tokens(config: &SessionConfig, tokens: &[TokenWithSpan]) -> 
         (found.nesting, max.nesting, "levels of brackets, CASE or types", "flatten it"),
         (
             found.doublings,
-            max.doublings,
+            max.doubling_calls,
             "calls such as CAST, CASE, NOT or COALESCE within one another",
             "flatten them",
         ),
         (found.unions, max.unions, "UNIONs in a chain", "use one VALUES list, or a pattern such as '*.csv'"),
-        (found.steps, max.steps, "joins and subqueries that build on one another", in_steps),
-        (stack, max.depth, &chain, "use IN (...), or join with a VALUES list"),
+        (found.steps, max.joins, "joins and subqueries that build on one another", in_steps),
+        (stack, max.operators, &chain, "use IN (...), or join with a VALUES list"),
         (found.reads, max.reads, "reads of tables, counting each use of a WITH query", in_steps),
     ];
     match limits.iter().find(|(found, max, ..)| found > max) {
-        Some((_, max, what, way_out)) => {
-            Err(invalid!("the statement is over the limit of {max} {what}; {way_out}"))
-        }
+        Some((_, max, what, way_out)) => Err(over_the_limit(*max, what, way_out)),
         None => Ok(()),
     }
+}
+
+/// DataFusion spells out every set before it counts them.
+pub(super) fn check_grouping_sets(config: &SessionConfig, statement: &mut Statement) -> Result<()> {
+    struct Check(usize);
+
+    impl VisitorMut for Check {
+        type Break = ();
+
+        fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+            match &select.group_by {
+                GroupByExpr::Expressions(items, _) if grouping_sets(items) > self.0 => ControlFlow::Break(()),
+                _ => ControlFlow::Continue(()),
+            }
+        }
+    }
+
+    let max = StatementLimits::of(config).grouping_sets;
+    match visit_statement(statement, &mut Check(max)) {
+        ControlFlow::Break(()) => {
+            Err(over_the_limit(max, "grouping sets", "use ROLLUP, or list those you need in GROUPING SETS"))
+        }
+        ControlFlow::Continue(()) => Ok(()),
+    }
+}
+
+fn grouping_sets(items: &[Expr]) -> usize {
+    let sets = |item: &Expr| match item {
+        Expr::Cube(columns) => 2_usize.saturating_pow(columns.len() as u32),
+        Expr::Rollup(columns) => columns.len() + 1,
+        Expr::GroupingSets(sets) => sets.len(),
+        _ => 1,
+    };
+    items.iter().map(sets).fold(1, usize::saturating_mul)
+}
+
+pub(super) fn check_expansion(config: &SessionConfig, plan: &LogicalPlan) -> Result<()> {
+    let max = StatementLimits::of(config).expansion;
+    if expands_beyond(plan, max) {
+        let what = "terms in one expression, once each column stands for the expression that computes it";
+        return Err(over_the_limit(max, what, "store a part of it in a table first"));
+    }
+    Ok(())
+}
+
+fn over_the_limit(max: usize, what: &str, way_out: &str) -> Error {
+    invalid!("the statement is over the limit of {max} {what}; {way_out}")
 }

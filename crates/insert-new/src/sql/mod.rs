@@ -3,6 +3,7 @@
 mod date_functions;
 mod defaults;
 mod dialect;
+mod expansion;
 mod grammar;
 mod guards;
 mod handled;
@@ -23,6 +24,6 @@ mod visit;
 
 pub use self::handled::SourceQuery;
 pub(crate) use self::handled::{Planned, plan_sql};
-pub use self::limits::{MAX_STATEMENT_BYTES, allow_deep_statements, statement_too_long};
+pub use self::limits::{MAX_STATEMENT_BYTES, StatementLimits, statement_too_long};
 pub use self::sources::plan_statement;
 pub use self::visit::{for_each_expression, visit_statement};

@@ -11,7 +11,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::sql::parser::{CopyToSource, Statement};
 use futures::future::BoxFuture;
-use insert_new_common::invalid;
+use insert_new_common::{invalid, tasks};
 use insert_new_delta::log::TableCache;
 use insert_new_delta::scan::DeltaTableProvider;
 use insert_new_listing::{Listing, open_with_datafusion};
@@ -20,6 +20,7 @@ use sqlparser::ast::{ObjectName, visit_relations};
 use super::date_functions::take_spark_patterns;
 use super::guards::refuse_sampling;
 use super::in_subquery::keep_unknown_in;
+use super::limits::{check_expansion, check_grouping_sets};
 use super::literals::keep_digits;
 use super::names::respell_columns;
 use super::operands::{type_arithmetic, type_literals};
@@ -87,8 +88,15 @@ pub(super) async fn plan_with_sources(
 
 /// Plans a statement whose tables are all in the catalog of `state`.
 pub async fn plan_statement(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
-    respell_columns(state, &mut statement).await?;
-    Ok(type_literals(state.statement_to_plan(statement).await?, state.config_options())?)
+    let state = state.clone();
+    tasks::planning(async move {
+        check_grouping_sets(state.config(), &mut statement)?;
+        respell_columns(&state, &mut statement).await?;
+        let plan = state.statement_to_plan(statement).await?;
+        check_expansion(state.config(), &plan)?;
+        Ok(type_literals(plan, state.config_options())?)
+    })
+    .await
 }
 
 /// Keeps a view from taking one column for another once its table has dropped some.

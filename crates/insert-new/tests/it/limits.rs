@@ -1,10 +1,19 @@
 //! Statements at and beyond the limits, on the stacks that Tokio gives by default.
 
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use itertools::Itertools;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use datafusion_insert_new::prelude::*;
-use datafusion_insert_new::{Error, Result};
+use datafusion_insert_new::{Error, Result, StatementLimits};
 
 const ROWS: &str = "(SELECT value AS v FROM generate_series(1, 3))";
 
@@ -151,4 +160,87 @@ fn lists_are_no_chains() {
 fn a_huge_text_is_refused() {
     assert_refused(format!("SELECT '{}'", "x".repeat(32 << 20)), "32 MiB");
     assert_refused(format!("SELECT 1{}", " ".repeat(9_000_000)), "8 million");
+}
+
+#[test]
+fn grouping_sets_are_counted_before_they_are_spelt_out() {
+    let (columns, cube) =
+        (chain(30, ", ", |i| format!("1 AS c{i}")), |n| chain(n, ", ", |i| format!("c{i}")));
+    let query = |groups: String| format!("SELECT count(*) FROM (SELECT {columns}) GROUP BY {groups}");
+    assert_eq!(run(query(format!("CUBE ({})", cube(5)))).unwrap(), 32);
+    assert_refused(query(format!("CUBE ({})", cube(30))), "grouping sets");
+    assert_refused(query(chain(30, ", ", |i| format!("ROLLUP (c{i})"))), "grouping sets");
+    assert_refused(
+        format!("EXPLAIN SELECT ({})", query(format!("c0, CUBE ({})", cube(17)))),
+        "grouping sets",
+    );
+}
+
+#[test]
+fn an_embedder_sets_the_limits() {
+    let stack = StatementLimits::MAX.thread_stack_bytes();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(stack).build().unwrap();
+    let run = |limits, length| {
+        let sql = format!("SELECT {} AS v FROM {ROWS}", chain(length, " + ", |_| "v".into()));
+        let context = SessionContext::new().with_insert_new().with_statement_limits(limits)?;
+        let task = runtime.spawn(async move { context.run_sql(sql).execute().await?.into_batches().await });
+        runtime.block_on(task).unwrap().map(drop)
+    };
+    let mut limits = StatementLimits::default();
+    assert!(run(limits, 700).unwrap_err().to_string().contains("limit of 400 operators"));
+    run(StatementLimits::MAX, 700).unwrap();
+    limits.operators = 20;
+    assert!(run(limits, 30).unwrap_err().to_string().contains("limit of 20 operators"));
+    limits.operators = 5001;
+    assert!(run(limits, 1).unwrap_err().to_string().contains("operators cannot be above 5000"));
+}
+
+/// Blocks its thread as a long rule of the optimiser does, until the test lets it go.
+#[derive(Debug)]
+struct SlowRule {
+    entered: Arc<Notify>,
+    released: Mutex<mpsc::Receiver<()>>,
+}
+
+impl AnalyzerRule for SlowRule {
+    fn name(&self) -> &str {
+        "slow"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> datafusion::error::Result<LogicalPlan> {
+        self.entered.notify_one();
+        // The timeout only turns a hang into a failure.
+        assert_eq!(
+            self.released.lock().recv_timeout(Duration::from_secs(120)),
+            Err(RecvTimeoutError::Disconnected)
+        );
+        Ok(plan)
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn planning_can_be_cancelled() {
+    let (release, released) = mpsc::channel();
+    let entered = Arc::new(Notify::new());
+    let context = SessionContext::new().with_insert_new();
+    context
+        .add_analyzer_rule(Arc::new(SlowRule { entered: Arc::clone(&entered), released: released.into() }));
+    let run = context.run_sql("SELECT 1").cancel_on(async move { entered.notified().await });
+    assert!(matches!(run.execute().await, Err(Error::Cancelled)));
+    drop(release);
+}
+
+#[test]
+fn columns_that_double_at_each_step_are_computed_but_never_spelt_out() {
+    let doubled = nest(30, "SELECT v + v AS v FROM (", ROWS, ")");
+    assert_eq!(run(format!("SELECT * FROM ({doubled}) ORDER BY v")).unwrap(), 3);
+    for outer in ["WHERE v > 0", "ORDER BY v LIMIT 1", "t JOIN range(9) ON value = t.v"] {
+        assert_refused(format!("SELECT * FROM ({doubled}) {outer}"), "terms");
+    }
+    assert_refused(
+        format!("SELECT (SELECT max(v) FROM ({doubled} UNION ALL SELECT 1) t WHERE v > 0)"),
+        "terms",
+    );
+    assert_refused(format!("SELECT {}", nest(20, "(", "true", " = ANY (SELECT true))")), "terms");
 }

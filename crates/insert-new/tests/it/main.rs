@@ -3,6 +3,7 @@
 
 mod api;
 mod changes;
+mod damage;
 mod faults;
 mod identity;
 mod index;
@@ -14,6 +15,7 @@ mod released;
 mod requests;
 mod rewrites;
 mod scans;
+mod silence;
 mod simulation;
 mod store;
 mod transaction;

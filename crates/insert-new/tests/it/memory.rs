@@ -117,3 +117,21 @@ async fn a_limit_that_cannot_be_kept_is_an_error_that_names_its_setting() {
         assert_eq!(world.paths().await, Vec::<String>::new());
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn statements_that_run_at_once_share_the_limit() {
+    let world = World::default();
+    let (context, pool) = limited(&world, RuntimeEnvBuilder::new(), 2 * LIMIT);
+    let load = |table: usize| {
+        let sql = format!(
+            "INSERT NEW INTO '{TABLE}{table}' KEYS (id) SELECT 'a key that is not short ' || value AS id FROM range(30000)"
+        );
+        tokio::spawn(context.run_sql(sql).outcome())
+    };
+    for inserted in [30_000, 0] {
+        for load in Vec::from_iter((0..6).map(load)) {
+            assert_eq!(load.await.unwrap().unwrap().inserted, inserted);
+        }
+    }
+    assert_eq!(pool.reserved(), 0);
+}
