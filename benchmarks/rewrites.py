@@ -24,7 +24,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, convert_to_deltalake
 
 from compare import base_table, rows
 
@@ -74,10 +74,10 @@ def small_files(data: Path) -> Path:
     if not path.exists():
         partial = path.with_suffix(".partial")
         shutil.rmtree(partial, ignore_errors=True)
-        table = DeltaTable.create(partial, rows("ordered", np.arange(1)).schema)
+        partial.mkdir()
         for start in range(0, SMALL_FILES * SMALL_FILE_ROWS, SMALL_FILE_ROWS):
-            write_deltalake(table, rows("ordered", np.arange(start, start + SMALL_FILE_ROWS)), mode="append")
-        table.create_checkpoint()
+            pq.write_table(rows("ordered", np.arange(start, start + SMALL_FILE_ROWS)), partial / f"{start:07}.parquet")
+        convert_to_deltalake(partial)
         partial.rename(path)
     return path
 
