@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use arrow::array::{Array, AsArray, Int64Array};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::{
     ArrayFormatter, ArrayFormatterFactory, DisplayIndex, FormatOptions, FormatResult,
@@ -36,21 +36,42 @@ impl ArrayFormatterFactory for Times {
             return Ok(None);
         }
         let stored = cast(array, &DataType::Int64)?.as_primitive().clone();
-        let time = Time { spelt: ArrayFormatter::try_new(array, &PLAIN)?, stored };
+        let time = Time {
+            spelt: ArrayFormatter::try_new(array, &PLAIN)?,
+            stored,
+            max: max_spelt(array.data_type()),
+        };
         Ok(Some(ArrayFormatter::new(Box::new(time), true)))
+    }
+}
+
+/// Arrow panics where a zone's offset leads out of the calendar, and spells a long duration as `<invalid>`.
+fn max_spelt(of: &DataType) -> u64 {
+    const CALENDAR_SECONDS: u64 = 8_210_000_000_000;
+    match of {
+        DataType::Timestamp(unit, Some(_)) | DataType::Duration(unit) => match unit {
+            TimeUnit::Second => CALENDAR_SECONDS,
+            TimeUnit::Millisecond => CALENDAR_SECONDS * 1_000,
+            TimeUnit::Microsecond => CALENDAR_SECONDS * 1_000_000,
+            TimeUnit::Nanosecond => u64::MAX,
+        },
+        _ => u64::MAX,
     }
 }
 
 struct Time<'a> {
     spelt: ArrayFormatter<'a>,
     stored: Int64Array,
+    max: u64,
 }
 
 impl DisplayIndex for Time<'_> {
     fn write(&self, row: usize, out: &mut dyn Write) -> FormatResult {
-        match self.spelt.value(row).try_to_string() {
-            Ok(text) => out.write_str(&text)?,
-            Err(_) => write!(out, "{}", self.stored.value(row))?,
+        let stored = self.stored.value(row);
+        let is_spelt = self.stored.is_null(row) || stored.unsigned_abs() <= self.max;
+        match is_spelt.then(|| self.spelt.value(row).try_to_string()) {
+            Some(Ok(text)) => out.write_str(&text)?,
+            _ => write!(out, "{stored}")?,
         }
         Ok(())
     }

@@ -1,10 +1,13 @@
 //! Joins tasks, turning their panics into errors, and runs the work that needs a stack or a thread of its own.
 
 use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::Arc;
 
 use datafusion::common::runtime::SpawnedTask;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::task::AtomicWaker;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 use tokio::task::{JoinError, JoinHandle};
@@ -17,6 +20,24 @@ const DEEP_STACK_BYTES: usize = 64 << 20;
 /// Waits for a task that is aborted if the wait is dropped.
 pub async fn join<T: 'static>(task: SpawnedTask<Result<T>>) -> Result<T> {
     task.await.map_err(join_error)?
+}
+
+/// Runs long `work` in a task, like [`join`]. The caller is woken whenever the work is, which is how a
+/// worker's deadline sees that it makes progress.
+pub fn spawn_long<T: Send + 'static>(
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    let caller = Arc::new(AtomicWaker::new());
+    let to_wake = Arc::clone(&caller);
+    let mut work = Box::pin(work);
+    let mut task = Box::pin(join(SpawnedTask::spawn(poll_fn(move |context| {
+        to_wake.wake();
+        work.as_mut().poll(context)
+    }))));
+    poll_fn(move |context| {
+        caller.register(context.waker());
+        task.as_mut().poll(context)
+    })
 }
 
 /// Waits for a task that goes on if the wait is dropped.
@@ -40,7 +61,7 @@ pub async fn join_all<T: 'static>(tasks: Vec<SpawnedTask<Result<T>>>) -> Result<
 pub fn on_deep_stack<F: Future>(work: F) -> impl Future<Output = F::Output> {
     let mut work = Box::pin(work);
     // Allocate a little extra, so that a nested call does not allocate another stack.
-    std::future::poll_fn(move |context| {
+    poll_fn(move |context| {
         stacker::maybe_grow(DEEP_STACK_BYTES, DEEP_STACK_BYTES / 8 * 9, || work.as_mut().poll(context))
     })
 }

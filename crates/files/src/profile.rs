@@ -4,7 +4,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion_insert_new::Result;
 use encoding_rs::Encoding;
@@ -27,7 +26,6 @@ use crate::{csv, json};
 
 /// How many footers are fetched at once.
 const FOOTERS_AHEAD: usize = 32;
-const LARGE_FILE_BYTES: usize = 16 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FileProfile {
@@ -97,12 +95,7 @@ pub async fn profile_locally(
     let start = |input: Input| {
         let text_bytes = if format.is_text() { input.size() as usize } else { 0 };
         let reservation = memory.reserve_up_to(file_bytes.min(text_bytes.saturating_mul(CHUNK_COST)));
-        let profile = profile(input, format, Arc::clone(options)).inspect(move |_| drop(reservation));
-        // A long pass stays in the caller's task, where a worker can see that it makes progress.
-        match text_bytes > LARGE_FILE_BYTES {
-            true => profile.boxed(),
-            false => tasks::join(SpawnedTask::spawn(profile)).boxed(),
-        }
+        tasks::spawn_long(profile(input, format, Arc::clone(options)).inspect(move |_| drop(reservation)))
     };
     let mut profiles: Vec<_> =
         stream::iter(inputs).map(start).buffered(at_once).boxed().try_collect().await?;

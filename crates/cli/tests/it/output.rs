@@ -60,6 +60,8 @@ fn every_format_takes_values_that_arrow_cannot_spell() {
         ["a", "b", "c", "d", "e"].map(|name| row[name].clone()),
         [json!(last), json!([last]), json!("2147483647"), json!("-1"), json!("{1: x}")]
     );
+    let at_the_edge = r#"SELECT arrow_cast(8210266876799, 'Timestamp(Second, Some("+14:00"))') a"#;
+    assert_eq!(printed("csv", at_the_edge), "a\n8210266876799\n");
     assert!(printed("csv", &sql).contains(&format!("{last},[{last}],2147483647,-1,{{1: x}},")));
     assert!(printed("table", &sql).contains(&format!("| {last} | [{last}] | 2147483647 | -1 |")));
 }

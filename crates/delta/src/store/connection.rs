@@ -30,7 +30,10 @@ impl Store {
     pub(crate) fn registered(objects: Arc<dyn ObjectStore>, scheme: &str, timeout: &RequestTimeout) -> Self {
         let disk = DurableDisk::replacing(objects.as_ref()).map(Arc::new);
         Self {
-            objects: disk.clone().map_or_else(|| timeout.apply_to(objects), |disk| disk),
+            objects: match &disk {
+                Some(disk) => Arc::clone(disk) as _,
+                None => timeout.apply_to(objects),
+            },
             scheme: scheme.to_owned(),
             creates_atomically: AtomicBool::new(disk.is_some()),
             disk,

@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ const MIN_BYTES_PER_SECOND: u64 = 256 << 10;
 /// the clean-up would wait in full again.
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(2);
 const OUTAGE: Duration = Duration::from_secs(30);
+const STEPS: u32 = 10;
 
 /// How long a session's stores may leave a request unanswered. Clones share the value.
 #[derive(Debug, Clone)]
@@ -65,14 +67,25 @@ impl Timer {
         let timeout = *self.timeout.0.lock();
         let transfer = Duration::from_secs(bytes / MIN_BYTES_PER_SECOND);
         let allowed = if is_down { OUTAGE_TIMEOUT } else { timeout }.saturating_add(transfer);
-        let answer = tokio::time::timeout(allowed, request).await;
-        if answer.is_ok() || !is_down {
-            *self.silent_since.lock() = answer.is_err().then(Instant::now);
+        // In steps, since a scan starts requests ahead and may not poll them for long. Such a pause costs one step.
+        let mut request = pin!(request);
+        for _ in 0..STEPS {
+            if let Ok(answer) = tokio::time::timeout(allowed / STEPS, &mut request).await {
+                *self.silent_since.lock() = None;
+                return answer;
+            }
         }
-        answer.unwrap_or_else(|_| {
-            let waited = humantime::format_duration(timeout);
-            let source = format!("the store gave no answer for {waited} (insert_new.commit_timeout)").into();
-            Err(Error::Generic { store: "timeout", source })
+        if !is_down {
+            *self.silent_since.lock() = Some(Instant::now());
+        }
+        let waited = humantime::format_duration(if is_down { timeout } else { allowed });
+        let source = match is_down {
+            true => format!("the store is still silent after an earlier request waited {waited}"),
+            false => format!("the store gave no answer for {waited}"),
+        };
+        Err(Error::Generic {
+            store: "timeout",
+            source: format!("{source} (insert_new.commit_timeout)").into(),
         })
     }
 
@@ -174,5 +187,24 @@ impl MultipartUpload for Timed<Box<dyn MultipartUpload>> {
 
     async fn abort(&mut self) -> Result<()> {
         self.timer.run(0, self.inner.abort()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn time_in_which_nobody_polls_a_request_does_not_count() {
+        let timer = Timer { timeout: RequestTimeout::default(), silent_since: Arc::default() };
+        let two_round_trips = async {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            Ok(())
+        };
+        let mut request = pin!(timer.run(0, two_round_trips));
+        assert!(request.as_mut().now_or_never().is_none());
+        tokio::time::sleep(2 * DEFAULT_TIMEOUT).await;
+        assert!(request.await.is_ok());
     }
 }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::interleave_record_batch;
-use datafusion::common::runtime::SpawnedTask;
 use futures::{StreamExt, TryStreamExt, stream};
 use insert_new_common::keys::{KeyTable, Keys};
 use insert_new_common::memory::{Reservation, own_bytes};
@@ -200,9 +199,7 @@ async fn write_window(
         let rows =
             chunks.map(move |start| gather(&batches, &places[start..places.len().min(start + batch_rows)]));
         let memory = writer.memory.limit() / 2 / at_once;
-        tasks::join(SpawnedTask::spawn(
-            async move { writer.write_partition(values, rows.boxed(), memory).await },
-        ))
+        tasks::spawn_long(async move { writer.write_partition(values, rows.boxed(), memory).await })
     };
     stream::iter(places).map(write).buffered(at_once).try_concat().await
 }

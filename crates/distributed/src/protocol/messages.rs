@@ -14,7 +14,7 @@ use super::spec::ShardSpec;
 
 /// Raise this with any change to what the two sides send each other, here or in the file readers,
 /// or to what a worker makes of it.
-const PROTOCOL: u32 = 4;
+const PROTOCOL: u32 = 5;
 
 /// Coordinator and workers must agree on all of it.
 pub fn version() -> String {

@@ -14,6 +14,7 @@ use std::collections::HashMap;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 /// A subquery's node costs the optimiser as much as so many terms.
@@ -27,12 +28,12 @@ pub(super) fn expands_beyond(plan: &LogicalPlan, max: usize) -> bool {
     Check { max }.plan(plan, false).is_none()
 }
 
-/// Each method gives `None` once the limit is passed.
 struct Check {
     max: usize,
 }
 
 impl Check {
+    /// `None` once the limit is passed.
     fn plan(&self, plan: &LogicalPlan, is_limited: bool) -> Option<Growth> {
         let is_limited = is_limited || matches!(plan, LogicalPlan::Limit(_));
         let mut below = Growth::new();
@@ -55,16 +56,27 @@ impl Check {
         };
         let is_within = plan.apply_expressions(|expr| within(size(expr, replaced).added <= self.max)).ok()?
             == TreeNodeRecursion::Continue
-            && plan.apply_subqueries(|subquery| within(self.plan(subquery, false).is_some())).ok()?
+            && plan.apply_subqueries(|subquery| within(self.subquery_fits(subquery, is_pushed_down))).ok()?
                 == TreeNodeRecursion::Continue;
-        let LogicalPlan::Projection(projection) = plan else { return is_within.then_some(below) };
-
+        let computed = match plan {
+            LogicalPlan::Projection(projection) => projection.expr.iter().collect(),
+            LogicalPlan::Aggregate(aggregate) => {
+                grouping_set_to_exprlist(&aggregate.group_expr).unwrap_or_default()
+            }
+            _ => return is_within.then_some(below),
+        };
         let mut columns = Growth::new();
-        for (expr, (qualifier, field)) in projection.expr.iter().zip(projection.schema.iter()) {
+        for (expr, column) in computed.into_iter().zip(plan.schema().iter()) {
             let added = size(expr, &below).total() - 1;
-            columns.extend((added > 0).then(|| (Column::from((qualifier, field)), added)));
+            columns.extend((added > 0).then(|| (Column::from(column), added)));
         }
         is_within.then_some(columns)
+    }
+
+    /// A subquery in a condition becomes a join on its columns.
+    fn subquery_fits(&self, subquery: &LogicalPlan, is_joined: bool) -> bool {
+        self.plan(subquery, false)
+            .is_some_and(|columns| !is_joined || columns.values().all(|&added| added <= self.max))
     }
 }
 

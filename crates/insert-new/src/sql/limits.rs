@@ -159,28 +159,35 @@ pub(super) fn check_tokens(config: &SessionConfig, tokens: &[TokenWithSpan]) -> 
     }
 }
 
-/// DataFusion spells out every set before it counts them.
+/// DataFusion spells out every set before it counts them, and ignores `WITH ROLLUP` and its kin.
 pub(super) fn check_grouping_sets(config: &SessionConfig, statement: &mut Statement) -> Result<()> {
     struct Check(usize);
 
     impl VisitorMut for Check {
-        type Break = ();
+        type Break = Error;
 
-        fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
             match &select.group_by {
-                GroupByExpr::Expressions(items, _) if grouping_sets(items) > self.0 => ControlFlow::Break(()),
+                GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)
+                    if !modifiers.is_empty() =>
+                {
+                    ControlFlow::Break(invalid!(
+                        "{} after GROUP BY is not supported; write GROUP BY ROLLUP (...), CUBE (...) or GROUPING SETS (...)",
+                        modifiers[0]
+                    ))
+                }
+                GroupByExpr::Expressions(items, _) if grouping_sets(items) > self.0 => {
+                    let way_out = "use ROLLUP, or list those you need in GROUPING SETS";
+                    ControlFlow::Break(over_the_limit(self.0, "grouping sets", way_out))
+                }
                 _ => ControlFlow::Continue(()),
             }
         }
     }
 
-    let max = StatementLimits::of(config).grouping_sets;
-    match visit_statement(statement, &mut Check(max)) {
-        ControlFlow::Break(()) => {
-            Err(over_the_limit(max, "grouping sets", "use ROLLUP, or list those you need in GROUPING SETS"))
-        }
-        ControlFlow::Continue(()) => Ok(()),
-    }
+    visit_statement(statement, &mut Check(StatementLimits::of(config).grouping_sets))
+        .break_value()
+        .map_or(Ok(()), Err)
 }
 
 fn grouping_sets(items: &[Expr]) -> usize {

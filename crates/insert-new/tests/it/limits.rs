@@ -168,6 +168,7 @@ fn grouping_sets_are_counted_before_they_are_spelt_out() {
         (chain(30, ", ", |i| format!("1 AS c{i}")), |n| chain(n, ", ", |i| format!("c{i}")));
     let query = |groups: String| format!("SELECT count(*) FROM (SELECT {columns}) GROUP BY {groups}");
     assert_eq!(run(query(format!("CUBE ({})", cube(5)))).unwrap(), 32);
+    assert!(run(query("c0 WITH ROLLUP".into())).unwrap_err().to_string().contains("GROUP BY ROLLUP (...)"));
     assert_refused(query(format!("CUBE ({})", cube(30))), "grouping sets");
     assert_refused(query(chain(30, ", ", |i| format!("ROLLUP (c{i})"))), "grouping sets");
     assert_refused(
@@ -240,6 +241,11 @@ fn columns_that_double_at_each_step_are_computed_but_never_spelt_out() {
     }
     assert_refused(
         format!("SELECT (SELECT max(v) FROM ({doubled} UNION ALL SELECT 1) t WHERE v > 0)"),
+        "terms",
+    );
+    assert_refused(format!("SELECT * FROM range(3) WHERE value IN ({doubled})"), "terms");
+    assert_refused(
+        format!("SELECT * FROM (SELECT v + 1 AS w FROM ({doubled}) GROUP BY v + 1) WHERE w > 0"),
         "terms",
     );
     assert_refused(format!("SELECT {}", nest(20, "(", "true", " = ANY (SELECT true))")), "terms");
