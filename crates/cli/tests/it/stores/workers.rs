@@ -8,7 +8,7 @@ use super::store::WRONG_KEY;
 use crate::support::{load, outcome, wait_until};
 
 on_each_store!(
-    a_worker_killed_during_the_write_commits_nothing_and_a_rerun_completes_the_load,
+    a_load_goes_on_without_a_worker_killed_during_the_write,
     a_local_writer_that_commits_first_takes_its_keys_from_a_distributed_one,
     workers_use_their_own_credentials,
 );
@@ -33,27 +33,25 @@ fn holding(store: &Store, text: &'static str) -> (Store, mpsc::Receiver<mpsc::Se
     (store.at(&address), held)
 }
 
-fn a_worker_killed_during_the_write_commits_nothing_and_a_rerun_completes_the_load(store: Store) {
+fn a_load_goes_on_without_a_worker_killed_during_the_write(store: Store) {
     let (table, (slow, held)) = (store.url("t"), holding(&store, ".parquet"));
     let (sandbox, doomed) = (store.sandbox().with_token(), slow.sandbox().with_token());
-    let mut workers = [sandbox.start_worker(), doomed.start_worker()];
+    let workers = [sandbox.start_worker(), doomed.start_worker()];
     let (mut run, mut writing) = (sandbox.start_on(&workers, &load(&table, 1, ROWS)), None);
     run.run_until("the write", |_| {
         writing = held.try_recv().ok();
         writing.is_some()
     });
     workers[1].process.signal("KILL");
-    run.wait().failed(3, &[&format!("worker {}", workers[1].address)]);
-    assert!(matches!(&store.files()[..], [marker] if marker.ends_with(".pending")), "{:?}", store.files());
+    let run = run.wait();
+    assert_eq!(run.succeeded().rows(), [outcome(ROWS, 0, 0)]);
+    assert!(run.stderr.contains(&format!("worker {}", workers[1].address)), "{run:?}");
 
-    // Its upload lands after the clean-up.
+    // Its upload lands after the commit, and is no part of the table.
+    let files = store.files().len();
     drop(writing);
-    wait_until("the late upload", || store.files().len() == 2);
-    workers[1] = sandbox.start_worker();
-    assert_eq!(
-        sandbox.start_on(&workers, &load(&table, 1, ROWS)).wait().succeeded().rows(),
-        [outcome(ROWS, 0, 0)]
-    );
+    wait_until("the late upload", || store.files().len() == files + 1);
+    assert_eq!(sandbox.query(&load(&table, 1, ROWS)), [outcome(0, ROWS, 0)]);
     sandbox.assert_keys(&table, ROWS);
 }
 
