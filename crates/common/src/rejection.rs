@@ -20,6 +20,8 @@ pub struct Rejection {
     pub examples: Vec<RejectedRow>,
     /// The table property that demands the rejection, if a statement cannot choose otherwise.
     pub table_property: Option<String>,
+    /// Advice in place of the rule's own.
+    way_out: Option<&'static str>,
 }
 
 /// The kinds of rule that a batch can break.
@@ -42,6 +44,8 @@ pub enum Rule {
     Conflicts,
     /// The query gave no rows under `empty_source = 'reject'`.
     EmptySource,
+    /// A commit would repeat the table's primary key, or put NULL in it.
+    PrimaryKey,
 }
 
 /// One row that broke a rule.
@@ -69,7 +73,12 @@ pub struct ColumnValue {
 impl Rejection {
     #[doc(hidden)]
     pub fn new(table: String, rule: Rule, reason: String, table_property: Option<String>) -> Self {
-        Self { table, rule, reason, rows: 0, examples: Vec::new(), table_property }
+        Self { table, rule, reason, rows: 0, examples: Vec::new(), table_property, way_out: None }
+    }
+
+    #[doc(hidden)]
+    pub fn advising(self, way_out: &'static str) -> Self {
+        Self { way_out: Some(way_out), ..self }
     }
 }
 
@@ -128,7 +137,7 @@ impl fmt::Display for Rejection {
                 f,
                 "Nothing was committed. Correct the batch, or change the table property {property}."
             ),
-            None => write!(f, "Nothing was committed. {}", self.rule.way_out()),
+            None => write!(f, "Nothing was committed. {}", self.way_out.unwrap_or(self.rule.way_out())),
         }
     }
 }

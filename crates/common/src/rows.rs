@@ -67,6 +67,15 @@ pub fn numbered(batches: Batches, width: usize) -> Batches {
     batches.map(number).boxed()
 }
 
+pub fn all_rows(held: &SpillBuffer) -> Result<RowSet> {
+    let rows = u32::try_from(held.rows).map_err(|_| {
+        invalid!("the statement has {} rows, and one machine takes {}; run it in parts", held.rows, u32::MAX)
+    })?;
+    let mut all = RowSet::new();
+    all.insert_range(0..rows);
+    Ok(all)
+}
+
 /// The schema of a numbered batch: `columns` of `held`, and then the row's position.
 pub fn numbered_schema(held: &Schema, columns: &[usize]) -> SchemaRef {
     let fields = columns.iter().map(|&column| held.field(column).clone());

@@ -5,16 +5,18 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::utils::memory::RecordBatchMemoryCounter;
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion::execution::{SpillFile, SpillWriter};
+use datafusion::execution::{SpillFile, SpillWriter, TaskContext};
 use datafusion::physical_plan::SpillManager;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::memory::{MemoryShare, Reservation};
-use crate::{Error, Result};
+use crate::nodes::Plan;
+use crate::{Error, Result, tasks};
 
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -38,6 +40,29 @@ impl SpillBuffer {
             all.segments.extend(buffer.segments);
             Self { rows: all.rows + buffer.rows, ..all }
         })
+    }
+
+    /// Runs the partitions of `plan` at once, and keeps what `prepare` makes of their batches, in their order.
+    pub async fn of_plan(
+        plan: &Plan,
+        context: &Arc<TaskContext>,
+        memory: &MemoryShare,
+        prepare: impl Fn(RecordBatch) -> Result<RecordBatch> + Clone + Send + 'static,
+    ) -> Result<Self> {
+        let run = |partition| {
+            let batches = plan.execute(partition, Arc::clone(context));
+            let mut buffer = SpillBufferWriter::new(memory);
+            let prepare = prepare.clone();
+            SpawnedTask::spawn(async move {
+                let mut batches = batches?;
+                while let Some(batch) = batches.try_next().await? {
+                    buffer.push(prepare(batch)?)?;
+                }
+                buffer.finish()
+            })
+        };
+        let running = (0..plan.properties().partitioning.partition_count()).map(run).collect();
+        Ok(Self::concat(tasks::join_all(running).await?))
     }
 
     pub fn spilled_bytes(&self) -> u64 {

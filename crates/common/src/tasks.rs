@@ -120,3 +120,36 @@ async fn on_thread<T: Send + 'static>(
 fn join_error(error: JoinError) -> Error {
     Error::internal(format!("a task stopped: {error}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::task::{Context, Wake, Waker};
+
+    use super::*;
+
+    struct Wakes(AtomicUsize);
+
+    impl Wake for Wakes {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Relaxed);
+        }
+    }
+
+    #[tokio::test]
+    async fn the_caller_of_long_work_is_woken_at_each_step() {
+        let (step, mut steps) = tokio::sync::mpsc::unbounded_channel::<()>();
+        let mut work = Box::pin(spawn_long(async move {
+            while steps.recv().await.is_some() {}
+            Ok(())
+        }));
+        let wakes = Arc::new(Wakes(0.into()));
+        let waker = Waker::from(Arc::clone(&wakes));
+        for done in 1..=3 {
+            assert!(work.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+            step.send(()).unwrap();
+            tokio::task::yield_now().await;
+            assert_eq!(wakes.0.load(Relaxed), done);
+        }
+    }
+}

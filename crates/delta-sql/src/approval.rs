@@ -9,7 +9,8 @@ use insert_new_common::invalid;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Destructive {
-    /// `DELETE`, `UPDATE`, `MERGE`, `INSERT OVERWRITE`, `INSERT ... REPLACE WHERE` and `RESTORE`.
+    /// `DELETE`, `UPDATE`, `MERGE`, `DEDUPLICATE`, `RESTORE`, and an `INSERT` with `OVERWRITE`,
+    /// `REPLACE WHERE` or `ON CONFLICT DO UPDATE`.
     Rows,
     /// `OPTIMIZE` and `REORG`.
     Compaction,

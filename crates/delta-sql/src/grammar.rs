@@ -34,6 +34,8 @@ pub trait Grammar: Sized {
     fn name(&mut self) -> Parsed<String>;
     fn text(&mut self) -> Parsed<String>;
     fn alias(&mut self) -> Parsed<Option<String>>;
+    /// The columns of `KEYS (column, ...)`, if that is next.
+    fn keys(&mut self) -> Parsed<Vec<String>>;
     /// The expression after `word`, if that is next.
     fn condition(&mut self, word: &str) -> Parsed<Option<Expr>>;
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>>;
@@ -100,6 +102,10 @@ impl Grammar for Parser<'_> {
         let is_bare =
             matches!(self.peek_token_ref().token, Token::Word(_)) && !CLAUSES.iter().any(|c| self.sees(c));
         (self.takes("AS") || is_bare).then(|| self.name()).transpose()
+    }
+
+    fn keys(&mut self) -> Parsed<Vec<String>> {
+        if self.takes("KEYS") { self.list(Self::name) } else { Ok(Vec::new()) }
     }
 
     fn condition(&mut self, word: &str) -> Parsed<Option<Expr>> {

@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use datafusion_insert_new::extension::{Command, Statement, StatementHandler};
+use datafusion_insert_new::sql::OnConflict;
 use datafusion_insert_new::{Error, Result};
 use insert_new_common::invalid;
 
@@ -27,7 +28,20 @@ impl StatementHandler for Handler {
         let Some(head) = statement.parse_opening(head)? else {
             return define::warehouse_command(statement).await;
         };
+        let on_conflict =
+            (head.words == "INSERT INTO").then(|| OnConflict::find(&statement.tokens)).flatten();
         let command = match head.verb {
+            // The library plans DO NOTHING as an INSERT NEW.
+            _ if on_conflict.as_ref().is_some_and(|clause| !clause.updates) => None,
+            _ if let Some(clause) = on_conflict => {
+                clause.set_apart(&mut statement.tokens);
+                let table = TableHandle::existing(&statement.state, &head.name).await?;
+                if !head.explained {
+                    self.approval.require(Destructive::Rows, "ON CONFLICT DO UPDATE")?;
+                }
+                let change = change::upsert(statement, &head, &table.latest().await?)?;
+                Some(change::command(statement, &head, table, change))
+            }
             Verb::Create { if_not_exists } => define::create(statement, &head, if_not_exists).await?,
             _ => match delta_target(statement, &head).await? {
                 Some(table) => Some(self.command(statement, &head, table).await?),
@@ -77,6 +91,7 @@ impl Handler {
             Verb::Delete => rows(change::delete(statement, head), table),
             Verb::Update => rows(change::update(statement, head), table),
             Verb::Merge => rows(change::merge(statement, head), table),
+            Verb::Deduplicate => rows(change::deduplicate(statement, head), table),
             Verb::Restore => {
                 approved(Destructive::Rows, words, maintain::restore(statement, head, table).await)
             }

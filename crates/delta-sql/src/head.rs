@@ -15,6 +15,7 @@ pub enum Verb {
     Delete,
     Update,
     Merge,
+    Deduplicate,
     Create {
         if_not_exists: bool,
     },
@@ -33,7 +34,7 @@ const REPLACE: Verb =
     Verb::Refused("use INSERT OVERWRITE to replace the rows, or CREATE TABLE in a new folder");
 
 /// Of two that start alike, the longer comes first.
-const OPENINGS: [(&str, Verb); 21] = [
+const OPENINGS: [(&str, Verb); 22] = [
     ("INSERT INTO", Verb::Insert { evolves: false, overwrites: false }),
     ("INSERT OVERWRITE", Verb::Insert { evolves: false, overwrites: true }),
     ("INSERT WITH SCHEMA EVOLUTION INTO", Verb::Insert { evolves: true, overwrites: false }),
@@ -45,6 +46,7 @@ const OPENINGS: [(&str, Verb); 21] = [
         "MERGE WITH SCHEMA EVOLUTION INTO",
         Verb::Refused("add the columns first, with ALTER TABLE ... ADD COLUMNS"),
     ),
+    ("DEDUPLICATE", Verb::Deduplicate),
     ("CREATE TABLE IF NOT EXISTS", Verb::Create { if_not_exists: true }),
     ("CREATE TABLE", Verb::Create { if_not_exists: false }),
     ("CREATE OR REPLACE TABLE", REPLACE),
@@ -78,6 +80,7 @@ impl Verb {
         !matches!(
             self,
             Self::Restore
+                | Self::Deduplicate
                 | Self::Optimize
                 | Self::Reorg
                 | Self::Vacuum
@@ -91,7 +94,10 @@ impl Head {
     pub fn can_be_explained(&self) -> bool {
         use Verb::*;
         self.explain_option.is_none()
-            && matches!(self.verb, Insert { .. } | Delete | Update | Merge | Restore | Optimize | Reorg)
+            && matches!(
+                self.verb,
+                Insert { .. } | Delete | Update | Merge | Deduplicate | Restore | Optimize | Reorg
+            )
     }
 }
 

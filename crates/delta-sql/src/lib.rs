@@ -1,7 +1,7 @@
 //! Everyday Delta Lake SQL, in Spark's spelling, for a session that has `INSERT NEW`.
 //!
 //! Time travel, history and the change feed; `CREATE` and `ALTER TABLE`; plain `INSERT`; and, once
-//! allowed, `DELETE`, `UPDATE`, `MERGE`, `INSERT OVERWRITE`, `REPLACE WHERE`, `RESTORE`, `OPTIMIZE`, `REORG` and `VACUUM`.
+//! allowed, `DELETE`, `UPDATE`, `MERGE`, `DEDUPLICATE`, `INSERT OVERWRITE`, `REPLACE WHERE`, `RESTORE`, `OPTIMIZE`, `REORG` and `VACUUM`.
 //! A statement that writes runs as soon as `run_sql` is awaited, as DataFusion's DDL does.
 //!
 //! ```

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use arrow::datatypes::Fields;
 use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
+use datafusion_insert_new::join::PrimaryKeyCheck;
+use datafusion_insert_new::key_columns::primary_key;
 use datafusion_insert_new::policy::KEYS_PROPERTY;
 use datafusion_insert_new::settings::Settings;
 use datafusion_insert_new::target::{Target, TargetTable, find_target, target_table};
@@ -88,13 +90,9 @@ impl TableHandle {
     ) -> Result<T> {
         let timeout = Settings::of(self.state.config_options()).commit_timeout;
         let start = |cancellation: Cancellation| {
-            let transaction = Transaction::begin(
-                self,
-                base,
-                timeout,
-                cancellation.clone(),
-                Notices::of(self.state.config()),
-            );
+            let notices = Notices::of(self.state.config());
+            let check = PrimaryKeyCheck::new(self, self.state.task_ctx(), notices.clone());
+            let transaction = Transaction::begin(self, base, timeout, cancellation.clone(), notices, check);
             insert_new_common::tasks::on_deep_stack(work(transaction, cancellation))
         };
         cancellation.run_detached(start).await
@@ -174,6 +172,13 @@ impl Version {
 
     pub fn refuse_pinned_keys(&self) -> Result<()> {
         let Some(keys) = self.snapshot.metadata.property(KEYS_PROPERTY) else { return Ok(()) };
+        let pinned = names::split(keys);
+        let primary = primary_key(&self.snapshot.metadata)?;
+        if !primary.is_empty()
+            && primary.iter().all(|&key| names::position(&pinned, self.columns()[key].name()).is_some())
+        {
+            return Ok(());
+        }
         Err(invalid!(
             "'{}' pins its keys with insertNew.keys, and a plain INSERT could repeat one; use INSERT NEW INTO ... KEYS ({keys})",
             self.handle

@@ -28,9 +28,16 @@ pub const TARGETS: [Target; 7] = [
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_current_thread().enable_time().build().unwrap());
 
-/// An internal error is a bug too.
+/// What DataFusion adds to each internal error, on a line of its own.
+const BUG_REPORT: &str = "This issue was likely caused by a bug in DataFusion";
+
+/// An internal error is a bug too. Its first words alone do not show one, since the fuzzer learns to put them in its input.
 fn require_explained(error: &datafusion_insert_new::Error) {
-    assert!(!error.to_string().contains("Internal error"), "{error}");
+    let text = error.to_string();
+    assert!(
+        !(text.contains("Internal error") && text.lines().any(|line| line.starts_with(BUG_REPORT))),
+        "{error}"
+    );
 }
 
 #[test]
@@ -44,4 +51,10 @@ fn the_kept_inputs_pass() {
             target(&std::fs::read(input).unwrap());
         }
     }
+}
+
+#[test]
+#[should_panic = "Internal error"]
+fn an_internal_error_is_a_finding() {
+    require_explained(&datafusion_insert_new::Error::internal("a bug"));
 }

@@ -70,13 +70,14 @@ pub mod settings;
 pub mod policy;
 
 mod choices;
+mod statement_limits;
 
 pub use api::{DataFrameExt, InsertNew, Results, RunSql, SessionContextExt, SessionStateBuilderExt};
 
 pub use choices::{Concurrency, Conflicts, Duplicates, EmptySource, InvalidRows, NullKeys, SchemaEvolution};
 pub use insert_new_common::{ColumnValue, Error, Notice, NoticeKind, RejectedRow, Rejection, Result, Rule};
 pub use outcome::{IndexStatus, Outcome, WriteOutcome};
-pub use sql::StatementLimits;
+pub use statement_limits::StatementLimits;
 
 /// The extension traits, for a glob import.
 pub mod prelude {

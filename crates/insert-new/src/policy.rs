@@ -47,6 +47,8 @@ fn values_of(option: &str) -> Vec<String> {
 
 /// The table property that pins `KEYS`.
 pub const KEYS_PROPERTY: &str = "insertNew.keys";
+/// The table property that lists the columns of the primary key.
+pub const PRIMARY_KEY_PROPERTY: &str = "insertNew.primaryKey";
 pub const PROPERTY_PREFIX: &str = "insertNew.";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -97,6 +99,18 @@ impl Policy {
                 ));
             }
             policy.properties.push(property.clone());
+        }
+        if policy.duplicates == Duplicates::Preserve
+            && names::position(properties.keys(), PRIMARY_KEY_PROPERTY).is_some()
+        {
+            let is_stated = statement.iter().any(|(name, _)| names::same(name, "duplicates"));
+            if is_stated || policy.property_of("duplicates").is_some() {
+                return Err(invalid!(
+                    "duplicates = 'preserve' could repeat the table's primary key; \
+                     use 'distinct', 'reject', 'first', 'last' or 'any'"
+                ));
+            }
+            policy.duplicates = Duplicates::Distinct;
         }
         if policy.quarantines() && policy.quarantine_table.is_none() {
             return Err(invalid!(
@@ -172,7 +186,8 @@ impl Policy {
 /// The option that a table property sets, if it sets one.
 fn option_of(property: &str) -> Option<&str> {
     let (prefix, option) = property.split_at_checked(PROPERTY_PREFIX.len())?;
-    (names::same(prefix, PROPERTY_PREFIX) && !names::same(property, KEYS_PROPERTY)).then_some(option)
+    let lists_keys = names::position([KEYS_PROPERTY, PRIMARY_KEY_PROPERTY], property).is_some();
+    (names::same(prefix, PROPERTY_PREFIX) && !lists_keys).then_some(option)
 }
 
 impl fmt::Display for Policy {

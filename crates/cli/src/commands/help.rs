@@ -23,7 +23,7 @@ Ctrl-C drops what is typed, or cancels what runs. Ctrl-D leaves.
 
 const INSERT_NEW: &str = "\
 INSERT NEW [WITH SCHEMA EVOLUTION] INTO target [(column, ...)]
-    KEYS (column, ...)
+    [KEYS (column, ...)]
     [PARTITIONED BY (column, ...)]
     [SEQUENCE BY expression, ...]
     [OPTIONS (name = value, ...)]
@@ -32,18 +32,21 @@ INSERT NEW [WITH SCHEMA EVOLUTION] INTO target [(column, ...)]
 
 Adds the query's rows whose key the target lacks, in one commit. A rerun adds
 nothing. The target is a Delta table's name or quoted path, and is created if
-it is missing.
+it is missing. KEYS may be left out if the table has a primary key.
 
   INSERT NEW INTO './trips' KEYS (id) SELECT * FROM 'today.csv';
+
+Postgres's INSERT INTO ... ON CONFLICT [(column, ...)] DO NOTHING does the same.
 
 Options, with the default first:
 ";
 
-const OTHERS: [(&str, &str); 16] = [
+const OTHERS: [(&str, &str); 17] = [
     ("SELECT", "SELECT ... FROM table | 'path' [VERSION AS OF n | TIMESTAMP AS OF 'time']"),
     (
         "CREATE",
-        "CREATE TABLE table (column type [DEFAULT value | GENERATED ALWAYS AS (value) | GENERATED ALWAYS AS IDENTITY], ...)\n    \
+        "CREATE TABLE table (column type [DEFAULT value | GENERATED ALWAYS AS (value) | GENERATED ALWAYS AS IDENTITY], ...\n    \
+                [, PRIMARY KEY (column, ...)])\n    \
                 USING DELTA [PARTITIONED BY (column, ...) | CLUSTER BY (column, ...)]\n\
                 CREATE EXTERNAL TABLE name STORED AS DELTA LOCATION 'path'\n\
                 CREATE INDEX ON table (key, ...)",
@@ -53,6 +56,7 @@ const OTHERS: [(&str, &str); 16] = [
         "ALTER TABLE table ADD COLUMN column type\n\
                ALTER TABLE table RENAME COLUMN column TO name\n\
                ALTER TABLE table DROP COLUMN column\n\
+               ALTER TABLE table ADD PRIMARY KEY (column, ...) | DROP PRIMARY KEY\n\
                ALTER TABLE table ADD CONSTRAINT name CHECK (condition)\n\
                ALTER TABLE table CLUSTER BY (column, ...)\n\
                ALTER TABLE table SET TBLPROPERTIES ('name' = 'value', ...)",
@@ -65,12 +69,16 @@ const OTHERS: [(&str, &str); 16] = [
          even if the keys are random. Loads keep it up to date, and \\d shows its coverage.",
     ),
     ("DESCRIBE", "DESCRIBE [HISTORY | DETAIL] table"),
-    ("SHOW", "SHOW TABLES\nSHOW TBLPROPERTIES table [('name')]\nSHOW CREATE TABLE table"),
+    (
+        "SHOW",
+        "SHOW TABLES\nSHOW TBLPROPERTIES table [('name')]\nSHOW CREATE TABLE table\nSHOW DUPLICATES IN table [KEYS (column, ...)]",
+    ),
     ("EXPLAIN", "EXPLAIN [ANALYZE] statement"),
     ("SET", "SET insert_new.option = 'value'"),
     ("DELETE", "DELETE FROM table [WHERE condition]"),
     ("UPDATE", "UPDATE table SET column = expression, ... [WHERE condition]"),
     ("MERGE", "MERGE INTO table USING source ON condition WHEN [NOT] MATCHED THEN ..."),
+    ("DEDUPLICATE", "DEDUPLICATE table [KEYS (column, ...)] [SEQUENCE BY expression [DESC], ...]"),
     ("REPLACE", "INSERT INTO table REPLACE WHERE condition query"),
     ("RESTORE", "RESTORE TABLE table TO VERSION AS OF n"),
     ("OPTIMIZE", "OPTIMIZE table [FULL] [WHERE condition] [ZORDER BY (column, ...)]"),

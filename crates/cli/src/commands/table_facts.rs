@@ -5,9 +5,10 @@ use std::sync::Arc;
 use datafusion::common::human_readable_size;
 use datafusion::execution::SessionState;
 use datafusion_insert_new::index::indexes;
-use datafusion_insert_new::policy::{KEYS_PROPERTY, OPTIONS, PROPERTY_PREFIX};
+use datafusion_insert_new::policy::{KEYS_PROPERTY, OPTIONS, PRIMARY_KEY_PROPERTY, PROPERTY_PREFIX};
 use datafusion_insert_new::settings::Settings;
 use datafusion_insert_new::{IndexStatus, Result};
+use insert_new_common::names;
 use insert_new_delta::log::{Snapshot, Table};
 use insert_new_delta::metadata::Expression;
 use itertools::Itertools;
@@ -44,6 +45,11 @@ pub async fn table_facts(
             "Constraint",
             constraints.map(|rule| format!("{}: {}", rule.name, rule.sql)).collect(),
             Some("none"),
+        ),
+        (
+            "Primary key",
+            Vec::from_iter(property(PRIMARY_KEY_PROPERTY).map(|key| names::split(key).join(", "))),
+            None,
         ),
         ("Keys", Vec::from_iter(property(KEYS_PROPERTY).cloned()), None),
         ("Index", statuses.into_iter().flat_map(index_facts).collect(), None),

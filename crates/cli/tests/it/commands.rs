@@ -12,7 +12,7 @@ fn help_lists_the_commands_and_explains_the_statement() {
         assert!(commands.contains(command), "{commands}");
     }
     let help = sandbox.sql("\\h").succeeded().stdout.clone();
-    assert!(help.contains("KEYS (column, ...)") && help.contains("skip, reject, quarantine"), "{help}");
+    assert!(help.contains("[KEYS (column, ...)]") && help.contains("skip, reject, quarantine"), "{help}");
     assert_eq!(sandbox.sql("\\h insert new").succeeded().stdout, help);
     assert!(sandbox.sql("\\h vacuum").succeeded().stdout.contains("DRY RUN"));
 

@@ -9,6 +9,7 @@ mod diagnoses;
 mod examples;
 mod failures;
 mod files;
+mod guides;
 mod index;
 mod interruptions;
 mod limits;

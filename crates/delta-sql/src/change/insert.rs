@@ -3,12 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::Fields;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion_insert_new::extension::{Command, Destination, Effect, Statement};
+use datafusion_insert_new::logical::require_same_order;
 use datafusion_insert_new::sql::SourceQuery;
 use datafusion_insert_new::{NoticeKind, Result};
-use insert_new_common::names::same;
 use insert_new_common::{Notices, invalid};
 use sqlparser::ast::Expr;
 use sqlparser::parser::Parser;
@@ -33,13 +32,7 @@ pub struct Insert {
 
 impl Insert {
     pub fn parse(parser: &mut Parser<'_>, evolves: bool, overwrites: bool) -> Parsed<Self> {
-        let matching = if parser.peek_token_ref().token == Token::LParen && !sees_query(parser) {
-            Matching::Listed(parser.list(Grammar::name)?)
-        } else if parser.takes("BY NAME") {
-            Matching::ByName
-        } else {
-            Matching::ByPosition
-        };
+        let matching = matching(parser)?;
         parser.refuses(&["PARTITION"], "select the partition's values as columns, and use REPLACE WHERE")?;
         if evolves || overwrites {
             parser.refuses(&["REPLACE WHERE"], "it goes with a plain INSERT INTO")?;
@@ -47,7 +40,11 @@ impl Insert {
         let replaces = parser.condition("REPLACE WHERE")?;
         parser.refuses(&["KEYS"], "write INSERT NEW INTO")?;
         let query = parser.span(Parser::parse_query)?.1;
-        parser.refuses(&["ON CONFLICT", "ON DUPLICATE", "RETURNING"], "use INSERT NEW")?;
+        parser.refuses(
+            &["ON CONFLICT"],
+            "write INSERT INTO ... ON CONFLICT [(key, ...)] DO NOTHING, or DO UPDATE SET ...",
+        )?;
+        parser.refuses(&["ON DUPLICATE", "RETURNING"], "use INSERT NEW")?;
         parser.ends().map(|()| Self { matching, replaces, query, evolves, overwrites })
     }
 
@@ -122,9 +119,21 @@ impl Insert {
                 Clause { when: When::NotMatchedBySource, condition: self.replaces, action: Action::Delete },
                 Clause { when: When::NotMatched, condition: None, action: Action::SetAll },
             ],
+            deduplication: None,
             counts,
         })
     }
+}
+
+/// `[(column, ...) | BY NAME]`
+pub(super) fn matching(parser: &mut Parser<'_>) -> Parsed<Matching> {
+    Ok(if parser.peek_token_ref().token == Token::LParen && !sees_query(parser) {
+        Matching::Listed(parser.list(Grammar::name)?)
+    } else if parser.takes("BY NAME") {
+        Matching::ByName
+    } else {
+        Matching::ByPosition
+    })
 }
 
 /// What the readers of files need to know of the columns that a query fills.
@@ -153,37 +162,8 @@ pub fn filled_columns(
 }
 
 fn by_position(version: &Version, query: &LogicalPlan, named: &[bool]) -> Result<Vec<String>> {
-    let given = query.schema().fields();
-    let columns = version.columns();
-    let ways_out = "list the columns after the table, or write BY NAME there";
-    if given.len() != columns.len() {
-        let adding =
-            if given.len() > columns.len() { ". INSERT WITH SCHEMA EVOLUTION adds columns" } else { "" };
-        return Err(invalid!(
-            "the table has {} columns, and the query gives {}; {ways_out}{adding}",
-            columns.len(),
-            given.len()
-        ));
-    }
-    refuse_swapped(query, named, columns, ways_out)?;
-    Ok(columns.iter().map(|column| column.name().clone()).collect())
-}
-
-/// Refuses a query that names its columns after the table's, but in another order.
-pub fn refuse_swapped(query: &LogicalPlan, named: &[bool], columns: &Fields, ways_out: &str) -> Result<()> {
-    for ((field, column), _) in
-        query.schema().fields().iter().zip(columns).zip(named).filter(|(_, named)| **named)
-    {
-        if !same(field.name(), column.name()) && columns.iter().any(|other| same(other.name(), field.name()))
-        {
-            return Err(invalid!(
-                "columns are filled by position, which would put {} into {}; {ways_out}",
-                field.name(),
-                column.name()
-            ));
-        }
-    }
-    Ok(())
+    require_same_order(query, named, version.columns(), ". INSERT WITH SCHEMA EVOLUTION adds columns")?;
+    Ok(version.columns().iter().map(|column| column.name().clone()).collect())
 }
 
 /// A column without a name still goes by position.

@@ -40,6 +40,7 @@ pub fn merge(statement: &Statement, head: &Head) -> Result<RowChange> {
         target: merge.target,
         source: Some(Source { alias: merge.source, tokens, kind: SourceKind::Merged(merge.on.into()) }),
         clauses: merge.clauses,
+        deduplication: None,
         counts: &[Count::Inserted, Count::Updated, Count::Deleted],
     })
 }

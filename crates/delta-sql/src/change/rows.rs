@@ -61,6 +61,7 @@ pub fn delete(statement: &Statement, head: &Head) -> Result<RowChange> {
         target: alias_or_name(statement, head, alias)?,
         source: None,
         clauses: vec![Clause { when: When::NotMatchedBySource, condition, action: Action::Delete }],
+        deduplication: None,
         counts: &[Count::Deleted],
     })
 }
@@ -77,6 +78,7 @@ pub fn update(statement: &Statement, head: &Head) -> Result<RowChange> {
         target: alias_or_name(statement, head, alias)?,
         source: None,
         clauses: vec![Clause { when: When::NotMatchedBySource, condition, action: Action::Set(assignments) }],
+        deduplication: None,
         counts: &[Count::Updated],
     })
 }

@@ -1,7 +1,9 @@
-//! `ALTER TABLE`: columns, constraints, clustering and properties.
+//! `ALTER TABLE`: columns, the primary key, constraints, clustering and properties.
 
 use arrow::datatypes::Field;
 use datafusion_insert_new::extension::{Command, Effect, Statement};
+use datafusion_insert_new::key_columns::{key_columns, spell_primary_key};
+use datafusion_insert_new::policy::PRIMARY_KEY_PROPERTY;
 use datafusion_insert_new::{Result, WriteOutcome};
 use insert_new_common::invalid;
 use insert_new_common::names::{self, same};
@@ -27,6 +29,10 @@ use crate::write::{PlainOperation, alter_table};
 
 enum Alteration {
     AddColumns(Vec<Field>),
+    AddPrimaryKey(Vec<String>),
+    DropPrimaryKey {
+        if_exists: bool,
+    },
     AddConstraint {
         name: String,
         condition: Box<Expr>,
@@ -59,8 +65,13 @@ pub fn alter(statement: &Statement, head: &Head, table: TableHandle) -> Result<C
 
 impl Alteration {
     fn parse(parser: &mut Parser<'_>) -> Parsed<Self> {
-        Ok(if parser.takes("ADD CONSTRAINT") {
+        Ok(if parser.takes("ADD PRIMARY KEY") {
+            Self::AddPrimaryKey(parser.list(Grammar::name)?)
+        } else if parser.takes("DROP PRIMARY KEY") {
+            Self::DropPrimaryKey { if_exists: parser.takes("IF EXISTS") }
+        } else if parser.takes("ADD CONSTRAINT") {
             let name = parser.name()?.to_lowercase();
+            parser.refuses(&["PRIMARY KEY"], "it has no name, so write ADD PRIMARY KEY (column, ...)")?;
             parser.needs("CHECK")?;
             parser.expect_token(&Token::LParen)?;
             let condition = Box::new(parser.parse_expr()?);
@@ -88,8 +99,8 @@ impl Alteration {
         } else if parser.takes("UNSET TBLPROPERTIES") {
             Self::Unset { if_exists: parser.takes("IF EXISTS"), names: parser.list(properties::name)? }
         } else {
-            let supported = "ADD COLUMNS, RENAME COLUMN, DROP COLUMN, ADD CONSTRAINT, DROP CONSTRAINT, CLUSTER BY, \
-                 SET TBLPROPERTIES or UNSET TBLPROPERTIES";
+            let supported = "ADD COLUMNS, RENAME COLUMN, DROP COLUMN, ADD PRIMARY KEY, DROP PRIMARY KEY, \
+                 ADD CONSTRAINT, DROP CONSTRAINT, CLUSTER BY, SET TBLPROPERTIES or UNSET TBLPROPERTIES";
             let others = ["DROP COLUMNS", "DROP FEATURE", "ALTER COLUMN", "RENAME"];
             parser.refuses(&others, &format!("ALTER TABLE takes {supported}"))?;
             return parser.fails(supported);
@@ -104,6 +115,27 @@ impl Alteration {
         };
         match self {
             Self::AddColumns(columns) => add_columns(version, columns).await,
+            Self::AddPrimaryKey(columns) => {
+                if let Some(key) = version.snapshot.metadata.property(PRIMARY_KEY_PROPERTY) {
+                    return Err(invalid!(
+                        "the table already has the primary key ({key}); DROP PRIMARY KEY first"
+                    ));
+                }
+                let key = key_columns("PRIMARY KEY", &columns, &version.snapshot.metadata)?;
+                let names = key.iter().map(|&column| version.columns()[column].name()).collect_vec();
+                let parameters = [("columns", json!(names).to_string())];
+                let update = changing(PRIMARY_KEY_PROPERTY.to_owned(), Some(spell_primary_key(names)?));
+                alter_table(version, &update, "ADD PRIMARY KEY", parameters.into()).await
+            }
+            Self::DropPrimaryKey { if_exists } => {
+                if !(if_exists || has(PRIMARY_KEY_PROPERTY)) {
+                    return Err(invalid!(
+                        "the table has no primary key; DROP PRIMARY KEY IF EXISTS allows for that"
+                    ));
+                }
+                let update = changing(PRIMARY_KEY_PROPERTY.to_owned(), None);
+                alter_table(version, &update, "DROP PRIMARY KEY", BTreeMap::new()).await
+            }
             Self::AddConstraint { name, condition } => {
                 let property = format!("{CONSTRAINT_PREFIX}{name}");
                 if has(&property) {

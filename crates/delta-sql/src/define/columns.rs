@@ -16,19 +16,38 @@ use sqlparser::tokenizer::Token;
 use super::types::column_type;
 use crate::grammar::{Grammar, Parsed};
 
-/// `name type [NOT NULL] [DEFAULT value | GENERATED ...] [COMMENT 'text']`
+const ADD_CONSTRAINT: &str =
+    "write PRIMARY KEY without a name, and add a CHECK afterwards with ALTER TABLE ... ADD CONSTRAINT";
+const ONLY_PRIMARY_KEY: &str = "the one key that a table can have is its PRIMARY KEY";
+
+/// A column that cannot be declared as the primary key.
 pub fn column(parser: &mut Parser<'_>) -> Parsed<Field> {
-    parser.refuses(&["CONSTRAINT", "CHECK"], "add it afterwards, with ALTER TABLE ... ADD CONSTRAINT")?;
-    parser.refuses(&["PRIMARY KEY", "FOREIGN KEY", "UNIQUE"], "pin keys with the property insertNew.keys")?;
+    let start = parser.peek_token();
+    match column_or_key(parser)? {
+        (column, false) => Ok(column),
+        (_, true) => parser.expected(
+            "a column without PRIMARY KEY; declare that with ALTER TABLE ... ADD PRIMARY KEY",
+            start,
+        ),
+    }
+}
+
+/// `name type [NOT NULL] [PRIMARY KEY] [DEFAULT value | GENERATED ...] [COMMENT 'text']`, and whether it is the key.
+pub fn column_or_key(parser: &mut Parser<'_>) -> Parsed<(Field, bool)> {
+    parser.refuses(&["CONSTRAINT", "CHECK"], ADD_CONSTRAINT)?;
+    parser.refuses(&["FOREIGN KEY", "UNIQUE"], ONLY_PRIMARY_KEY)?;
     let name = parser.name()?;
     let (data_type, declared) = column_type(parser)?;
     let mut metadata: HashMap<_, _> =
         declared.map(|declared| (DECLARED_TEXT_TYPE.to_owned(), declared)).into_iter().collect();
     let mut nullable = true;
     let mut is_computed = false;
+    let mut is_key = false;
     loop {
         if parser.takes("NOT NULL") {
             nullable = false;
+        } else if !is_key && parser.takes("PRIMARY KEY") {
+            is_key = true;
         } else if parser.takes("COMMENT") {
             metadata.insert("comment".to_owned(), parser.text()?);
         } else if !is_computed && let Some(entries) = computed(parser)? {
@@ -38,12 +57,12 @@ pub fn column(parser: &mut Parser<'_>) -> Parsed<Field> {
             break;
         }
     }
-    parser.refuses(&["CONSTRAINT", "CHECK"], "add it afterwards, with ALTER TABLE ... ADD CONSTRAINT")?;
-    parser.refuses(&["PRIMARY KEY", "UNIQUE"], "pin keys with the property insertNew.keys")?;
+    parser.refuses(&["CONSTRAINT", "CHECK"], ADD_CONSTRAINT)?;
+    parser.refuses(&["UNIQUE"], ONLY_PRIMARY_KEY)?;
     parser.refuses(&["DEFAULT", "GENERATED"], "a column takes only one of DEFAULT and GENERATED")?;
     parser.refuses(&["IDENTITY", "AUTO_INCREMENT"], "write GENERATED ALWAYS AS IDENTITY")?;
     parser.refuses(&["FIRST", "AFTER"], "a new column comes last")?;
-    Ok(Field::new(name, data_type, nullable).with_metadata(metadata))
+    Ok((Field::new(name, data_type, nullable).with_metadata(metadata), is_key))
 }
 
 /// The metadata for `DEFAULT value`, `GENERATED ALWAYS AS (value)` or `GENERATED ... AS IDENTITY`, if one is next.

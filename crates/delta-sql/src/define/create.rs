@@ -7,6 +7,9 @@ use arrow::datatypes::Field;
 use datafusion::common::TableReference;
 use datafusion::prelude::SessionContext;
 use datafusion_insert_new::extension::{Command, CommandOutput, Destination, Effect, Statement};
+use datafusion_insert_new::key_columns::spell_primary_key;
+use datafusion_insert_new::logical::refuse_swapped;
+use datafusion_insert_new::policy::PRIMARY_KEY_PROPERTY;
 use datafusion_insert_new::settings::Settings;
 use datafusion_insert_new::sql::SourceQuery;
 use datafusion_insert_new::target::{Target, TargetTable, find_target};
@@ -18,10 +21,9 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use super::clustering;
-use super::columns::column;
+use super::columns::{column, column_or_key};
 use super::expressions::{is_computed, settle_computed};
 use super::properties::{self, Assignment};
-use crate::change::refuse_swapped;
 use crate::grammar::{Grammar, Parsed, excerpt, sees_query};
 use crate::head::Head;
 use crate::output::without_rows;
@@ -31,6 +33,7 @@ use crate::write::{Rows, create_table};
 #[derive(Default)]
 struct Clauses {
     columns: Vec<Field>,
+    primary_key: Option<Vec<String>>,
     partitioned_by: Option<Vec<String>>,
     clustered_by: Option<Vec<Vec<String>>>,
     location: Option<String>,
@@ -42,7 +45,7 @@ impl Clauses {
     fn parse(parser: &mut Parser<'_>) -> Parsed<Self> {
         let mut clauses = Self::default();
         if parser.peek_token_ref().token == Token::LParen && !sees_query(parser) {
-            clauses.columns = parser.list(column)?;
+            parser.list(|parser| clauses.column_or_key(parser))?;
         }
         if parser.takes("USING") && !parser.takes("DELTA") {
             return parser.fails("DELTA; register other formats with CREATE EXTERNAL TABLE ... STORED AS");
@@ -72,6 +75,25 @@ impl Clauses {
             clauses.query = Some(parser.span(Parser::parse_query)?.1);
         }
         parser.ends().map(|()| clauses)
+    }
+
+    /// One entry of the list of columns.
+    fn column_or_key(&mut self, parser: &mut Parser<'_>) -> Parsed<()> {
+        let start = parser.peek_token();
+        let key = if parser.takes("PRIMARY KEY") {
+            parser.list(Grammar::name)?
+        } else {
+            let (column, is_key) = column_or_key(parser)?;
+            let name = column.name().clone();
+            self.columns.push(column);
+            if is_key { vec![name] } else { return Ok(()) }
+        };
+        match self.primary_key.replace(key) {
+            Some(_) => {
+                parser.expected("one primary key; write one of several columns as PRIMARY KEY (a, b)", start)
+            }
+            None => Ok(()),
+        }
     }
 }
 
@@ -184,8 +206,13 @@ pub async fn create(statement: &Statement, head: &Head, if_not_exists: bool) -> 
         || clauses.query.is_some()
         || clauses.partitioned_by.is_some()
         || clauses.clustered_by.is_some()
+        || clauses.primary_key.is_some()
         || clauses.properties.is_some();
-    let mut update = properties::update(clauses.properties.unwrap_or_default(), true)?;
+    let mut given = clauses.properties.unwrap_or_default();
+    if let Some(key) = &clauses.primary_key {
+        given.push((PRIMARY_KEY_PROPERTY.to_owned(), Some(spell_primary_key(key)?)));
+    }
+    let mut update = properties::update(given, true)?;
     update.columns = clauses.columns.into();
     settle_computed(&mut update, clauses.partitioned_by.as_deref().unwrap_or_default())?;
     if let Some(column) =

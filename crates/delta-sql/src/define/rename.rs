@@ -2,7 +2,8 @@
 
 use arrow::datatypes::DataType;
 use datafusion_insert_new::Result;
-use datafusion_insert_new::policy::KEYS_PROPERTY;
+use datafusion_insert_new::key_columns::spell_primary_key;
+use datafusion_insert_new::policy::{KEYS_PROPERTY, PRIMARY_KEY_PROPERTY};
 use insert_new_common::{invalid, names};
 use insert_new_delta::expression::{Context, plan_spark};
 use insert_new_delta::metadata::properties::STATS_COLUMNS;
@@ -12,7 +13,7 @@ use itertools::Itertools;
 use crate::table::Version;
 
 /// Properties that list columns by name.
-const LISTS: [&str; 3] = [KEYS_PROPERTY, "insertNew.ignore_columns", STATS_COLUMNS];
+const LISTS: [&str; 4] = [KEYS_PROPERTY, PRIMARY_KEY_PROPERTY, "insertNew.ignore_columns", STATS_COLUMNS];
 
 /// The update that gives the column or field at `path` a `new_name` or, without one, drops it.
 pub(super) fn renaming(version: &Version, path: &[String], new_name: Option<&str>) -> Result<MetadataUpdate> {
@@ -59,6 +60,11 @@ pub(super) fn renaming(version: &Version, path: &[String], new_name: Option<&str
         LISTS.iter().filter_map(|property| respelt(metadata, property, path, new_name)).collect_vec();
     if new_name.is_none() && properties.iter().any(|(property, _)| property == KEYS_PROPERTY) {
         return Err(refused(format!("which is a key; change {KEYS_PROPERTY} first")));
+    }
+    if properties.iter().any(|(property, _)| property == PRIMARY_KEY_PROPERTY) {
+        let new_name =
+            new_name.ok_or_else(|| refused("which is in the primary key; DROP PRIMARY KEY first".into()))?;
+        spell_primary_key([&new_name.to_owned()])?;
     }
     let update = MetadataUpdate {
         renamed: Some((positions.clone(), new_name.map(str::to_owned))),

@@ -3,6 +3,7 @@
 use arrow::datatypes::{DataType, Field};
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::{Command, Effect, Statement};
+use datafusion_insert_new::policy::PRIMARY_KEY_PROPERTY;
 use insert_new_common::{invalid, names};
 use insert_new_delta::expression::{quote_name, spell_for_statement, type_name, without_mark};
 use insert_new_delta::log::Snapshot;
@@ -71,10 +72,11 @@ pub fn show_create(statement: &Statement, head: &Head, table: TableHandle) -> Re
 /// Statements that make an empty table like this one.
 fn definition(name: &str, snapshot: &Snapshot) -> String {
     let metadata = &snapshot.metadata;
-    let mut sql = format!(
-        "CREATE TABLE {name} (\n  {}\n) USING DELTA",
-        metadata.columns.iter().map(|field| column(field)).join(",\n  ")
-    );
+    let key = metadata.property(PRIMARY_KEY_PROPERTY).map(|key| {
+        format!("PRIMARY KEY ({})", names::split(key).iter().map(|name| identifier(name)).join(", "))
+    });
+    let columns = metadata.columns.iter().map(|field| column(field)).chain(key).join(",\n  ");
+    let mut sql = format!("CREATE TABLE {name} (\n  {columns}\n) USING DELTA");
     let clustering = snapshot
         .clustering()
         .iter()
@@ -98,6 +100,7 @@ fn definition(name: &str, snapshot: &Snapshot) -> String {
         .iter()
         .copied()
         .filter(is_settable)
+        .filter(|(name, _)| !names::same(name, PRIMARY_KEY_PROPERTY))
         .map(|(name, value)| format!("{} = {}", text(name), text(value)))
         .join(",\n  ");
     if !properties.is_empty() {

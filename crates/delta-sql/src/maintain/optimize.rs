@@ -218,8 +218,10 @@ fn by_partition(version: &Version, files: Files) -> Vec<Files> {
     partitions.into_values().collect()
 }
 
-/// Groups of up to the target size. Files stay in the log's order, in which keys that grow with time are near each other.
-fn pack(version: &Version, files: Files) -> Vec<Files> {
+/// Groups of up to the target size. Files go by age, so that keys which grow with time stay near each other.
+fn pack(version: &Version, mut files: Files) -> Vec<Files> {
+    // A checkpoint lists them in any order.
+    files.sort_by_key(|file| file.add.modification_time);
     let target = version.snapshot.metadata.properties.target_file_bytes;
     let mut groups = Vec::<Files>::new();
     for partition in by_partition(version, files) {

@@ -7,8 +7,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::{Command, Effect, Statement};
+use datafusion_insert_new::key_columns::{primary_key, spell_primary_key};
+use datafusion_insert_new::policy::PRIMARY_KEY_PROPERTY;
+use insert_new_common::invalid;
 use insert_new_delta::actions::{Add, CLUSTERING_DOMAIN};
 use insert_new_delta::log::Snapshot;
+use insert_new_delta::metadata::{MetadataUpdate, TableMetadata};
 use insert_new_delta::scan::FileScan;
 use insert_new_delta::transaction::{Changes, CommitInfo, Operation, Transaction};
 
@@ -58,6 +62,33 @@ struct RestoreOperation {
     counts: [u64; 2],
 }
 
+impl RestoreOperation {
+    /// The primary key stays, so that going back cannot quietly bring duplicates with it.
+    fn restored_metadata(&self) -> Result<Arc<TableMetadata>> {
+        let table = self.version.table();
+        let latest = &self.version.snapshot.metadata;
+        let restored = latest.restored(table, &self.earlier.metadata)?;
+        let key = primary_key(latest)?;
+        if key.is_empty() {
+            return Ok(restored);
+        }
+        let earlier_name = |&column: &usize| {
+            let found = (0..restored.columns.len())
+                .find(|&at| restored.physical_name(at) == latest.physical_name(column));
+            found.map(|at| restored.columns[at].name()).ok_or_else(|| {
+                invalid!(
+                    "version {} lacks {}, which is in the primary key; DROP PRIMARY KEY first",
+                    self.earlier.version,
+                    latest.columns[column].name()
+                )
+            })
+        };
+        let names: Vec<_> = key.iter().map(earlier_name).collect::<Result<_>>()?;
+        let properties = vec![(PRIMARY_KEY_PROPERTY.to_owned(), Some(spell_primary_key(names)?))];
+        restored.updated(table, &MetadataUpdate { properties, ..MetadataUpdate::default() })
+    }
+}
+
 #[async_trait]
 impl Operation for RestoreOperation {
     fn snapshot(&self) -> Option<Arc<Snapshot>> {
@@ -73,7 +104,7 @@ impl Operation for RestoreOperation {
         table.require_files(earlier, latest).await?;
         let parameters = [("version", earlier.version.to_string())].into();
         let info = CommitInfo { operation: "RESTORE", parameters, metrics: Default::default() };
-        let mut changes = Changes::new(latest.metadata.restored(table, &earlier.metadata)?, info);
+        let mut changes = Changes::new(self.restored_metadata()?, info);
         changes.removes = latest.files_since(Some(earlier)).iter().map(|file| file.add.to_remove()).collect();
         for file in earlier.files_since(Some(latest)) {
             // A file from before row tracking needs ids for all its rows.

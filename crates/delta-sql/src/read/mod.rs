@@ -1,4 +1,4 @@
-//! The ways of reading a table other than at its latest version.
+//! The ways of reading a table other than as the rows of its latest version.
 //!
 //! Each is replaced, among the statement's tokens, by a table that only this statement can see:
 //!
@@ -6,6 +6,7 @@
 //! trips VERSION AS OF 3          "delta 1"."trips"
 //! table_changes('trips', 3)      "delta 2"."table_changes"
 //! DESCRIBE HISTORY trips         SELECT * FROM "delta 3"."history"
+//! SHOW DUPLICATES IN trips       SELECT * FROM "delta 4"."duplicates" ORDER BY 1
 //! ```
 //!
 //! So they work wherever a table does, in any dialect, and DataFusion never sees an `AS OF`, which
@@ -14,6 +15,7 @@
 mod as_of;
 mod changes;
 mod describe;
+mod duplicates;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -24,6 +26,7 @@ use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::Statement;
 use insert_new_common::invalid;
+use itertools::Itertools;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
@@ -38,6 +41,8 @@ struct Replacement {
     /// What stands before the table's name.
     lead: Vec<Token>,
     name: String,
+    /// What follows it.
+    tail: Vec<Token>,
     provider: Arc<dyn TableProvider>,
 }
 
@@ -55,10 +60,12 @@ pub(crate) async fn rewrite(statement: &mut Statement) -> Result<()> {
             change_feed(statement, at).await?
         } else if is_one_of(&["DESCRIBE", "DESC"]) {
             description(statement, at).await?
+        } else if is_one_of(&["SHOW"]) {
+            duplicates(statement, at).await?
         } else {
             None
         };
-        let Some(Replacement { tokens, lead, name, provider }) = found else { continue };
+        let Some(Replacement { tokens, lead, name, tail, provider }) = found else { continue };
         count += 1;
         let schema = format!("delta {count}");
         // Wrapped in a view, so that no statement can write to it as if it were the table.
@@ -73,7 +80,8 @@ pub(crate) async fn rewrite(statement: &mut Statement) -> Result<()> {
             && begins_table(statement, start)
             && statement.parse(end, |parser| parser.maybe_parse_table_alias())?.is_none();
         let alias = [Token::make_keyword("AS"), quoted(&name)].into_iter().filter(|_| needs_alias);
-        let spelt = lead.into_iter().chain([quoted(&schema), Token::Period, quoted(&name)]).chain(alias);
+        let spelt =
+            lead.into_iter().chain([quoted(&schema), Token::Period, quoted(&name)]).chain(alias).chain(tail);
         at = start;
         statement.tokens.splice(at..end, spelt.map(|token| TokenWithSpan::new(token, span)));
     }
@@ -125,7 +133,13 @@ async fn time_travel(statement: &Statement, at: usize) -> Result<Option<Replacem
         .open(&TableHandle::existing(&statement.state, &name).await?)
         .await?;
     let name = statement.reference(&name)?.table().to_owned();
-    Ok(Some(Replacement { tokens: start..start + span.end, lead: Vec::new(), name, provider }))
+    Ok(Some(Replacement {
+        tokens: start..start + span.end,
+        lead: Vec::new(),
+        name,
+        tail: Vec::new(),
+        provider,
+    }))
 }
 
 async fn change_feed(statement: &Statement, at: usize) -> Result<Option<Replacement>> {
@@ -138,6 +152,7 @@ async fn change_feed(statement: &Statement, at: usize) -> Result<Option<Replacem
         tokens: at..at + span.end,
         lead: Vec::new(),
         name: "table_changes".into(),
+        tail: Vec::new(),
         provider,
     }))
 }
@@ -169,5 +184,47 @@ async fn description(statement: &Statement, at: usize) -> Result<Option<Replacem
         false => ("detail", describe::detail(&table).await?),
     };
     let provider = Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?);
-    Ok(Some(Replacement { tokens: at..at + length, lead: select_all_from(), name: name.into(), provider }))
+    Ok(Some(Replacement {
+        tokens: at..at + length,
+        lead: select_all_from(),
+        name: name.into(),
+        tail: Vec::new(),
+        provider,
+    }))
+}
+
+async fn duplicates(statement: &Statement, at: usize) -> Result<Option<Replacement>> {
+    let starts_query = |(_, token): (_, &Token)| {
+        matches!(token, Token::LParen | Token::SemiColon) || is_word(token, "EXPLAIN")
+    };
+    if !after(statement, at).next().is_some_and(|word| is_word(word, "DUPLICATES"))
+        || !before(statement, at).next().is_none_or(starts_query)
+    {
+        return Ok(None);
+    }
+    let grammar = |parser: &mut Parser<'_>| -> Parsed<_> {
+        parser.needs("SHOW DUPLICATES")?;
+        parser.needs("IN")?;
+        let (name, keys) = (parser.table_name()?, parser.keys()?);
+        match parser.peek_token_ref().token {
+            Token::EOF | Token::SemiColon | Token::RParen => Ok((name, keys, parser.index())),
+            _ if parser.sees("LIMIT") => Ok((name, keys, parser.index())),
+            _ => parser.fails("KEYS, LIMIT or the end of the statement"),
+        }
+    };
+    let (name, keys, length) = statement.parse(at, grammar)?;
+    let provider = duplicates::counts(&TableHandle::existing(&statement.state, &name).await?, &keys).await?;
+    let by_keys = (1..provider.schema().fields.len()).map(|column| Token::Number(column.to_string(), false));
+    let tail = ["ORDER", "BY"]
+        .map(Token::make_keyword)
+        .into_iter()
+        .chain(Itertools::intersperse(by_keys, Token::Comma));
+    let name = "duplicates".into();
+    Ok(Some(Replacement {
+        tokens: at..at + length,
+        lead: select_all_from(),
+        name,
+        tail: tail.collect(),
+        provider,
+    }))
 }

@@ -1,6 +1,6 @@
 //! What a statement has decided for the files that it has searched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
@@ -22,6 +22,8 @@ pub(super) struct Edits {
     pub new_versions: SpillBuffer,
     /// The source rows that match a row of each file.
     pub matched: BTreeMap<i64, RoaringTreemap>,
+    /// The files without which the edits of other files could be wrong.
+    pub depends_on: HashSet<i64>,
 }
 
 impl Edits {
@@ -41,6 +43,7 @@ impl Edits {
         self.deleted.add(&other.deleted);
         self.updated.add(&other.updated);
         self.matched.extend(other.matched);
+        self.depends_on.extend(other.depends_on);
         self.new_versions = SpillBuffer::concat([std::mem::take(&mut self.new_versions), other.new_versions]);
     }
 

@@ -37,6 +37,18 @@ pub async fn explain(statement: Statement, change: RowChange, table: TableHandle
         };
         steps.push(("stored rows".to_owned(), chosen));
     }
+    if let Some(deduplication) = &change.deduplication {
+        let order = deduplication.plan_order(&statement, &version)?;
+        let order = order
+            .iter()
+            .map(|by| format!("{}{}, ", by.expr, if by.is_descending { " DESC" } else { "" }))
+            .join("");
+        let keys = deduplication.key_names(&version)?.join(", ");
+        steps.push((
+            "rows to delete".to_owned(),
+            format!("all but the first of keys=[{keys}], by {order}the order of writing"),
+        ));
+    }
     for clause in &queries.clauses {
         let action = match (clause.when, &clause.values) {
             (When::NotMatched, _) => "insert",

@@ -1,7 +1,8 @@
-//! The engine of `DELETE`, `UPDATE`, `MERGE` and `REPLACE WHERE`.
+//! The engine of `DELETE`, `UPDATE`, `MERGE`, `REPLACE WHERE` and `DEDUPLICATE`.
 //!
 //! Each is a [`RowChange`]: clauses over the table and perhaps a source. `DELETE` and `UPDATE` have no source, so
-//! their one clause is for the rows that no source row matches, which is all of them.
+//! their one clause is for the rows that no source row matches, which is all of them. `DEDUPLICATE` has no clause,
+//! and `deduplication.rs` finds its rows.
 //!
 //! ```text
 //! RowChange ─▶ Queries ─▶ Search ─────────────▶ Edits ─────────────▶ RewriteOperation
@@ -11,6 +12,7 @@
 //!
 //! The queries are ordinary SQL over the table's scan, with columns that say where each row is stored.
 
+mod deduplication;
 mod edits;
 mod explain;
 mod files;
@@ -24,10 +26,14 @@ mod source;
 mod values;
 
 use datafusion_insert_new::Result;
+use datafusion_insert_new::key_columns::primary_key;
+use insert_new_common::names::same;
+use insert_new_delta::metadata::TableMetadata;
 use insert_new_delta::scan::RowColumn;
 use sqlparser::ast::Expr;
 use sqlparser::tokenizer::TokenWithSpan;
 
+pub use self::deduplication::Deduplication;
 pub use self::explain::explain;
 pub use self::names::{alias_of, respell};
 pub use self::operation::run;
@@ -42,6 +48,7 @@ pub struct RowChange {
     pub target: String,
     pub source: Option<Source>,
     pub clauses: Vec<Clause>,
+    pub deduplication: Option<Deduplication>,
     /// The columns of the statement's result, before the version.
     pub counts: &'static [Count],
 }
@@ -56,6 +63,8 @@ pub struct Source {
 pub enum SourceKind {
     /// It is joined to the table on this condition.
     Merged(Box<Expr>),
+    /// Its rows are made into rows of the table, which must differ in `keys`, and then merged.
+    Upserted { matching: Matching, keys: Vec<String>, on: Box<Expr> },
     /// Its rows replace those that meet this condition, and must meet it themselves. If it has none, nothing changes.
     Replaces(Matching, Box<Expr>),
     /// Its rows replace all.
@@ -110,13 +119,31 @@ impl RowChange {
         if self.source.is_some() && self.merge_condition().is_none() {
             version.refuse_pinned_keys()?;
         }
-        match self.clauses.iter().any(|clause| clause.when != When::NotMatched) {
+        match self.deduplication.is_some()
+            || self.clauses.iter().any(|clause| clause.when != When::NotMatched)
+        {
             true => version.refuse_append_only("this statement"),
             false => Ok(()),
         }
     }
 
     fn merge_condition(&self) -> Option<&Expr> {
-        if let SourceKind::Merged(on) = &self.source.as_ref()?.kind { Some(on) } else { None }
+        match &self.source.as_ref()?.kind {
+            SourceKind::Merged(on) | SourceKind::Upserted { on, .. } => Some(on),
+            SourceKind::Replaces(..) | SourceKind::Overwrites(_) => None,
+        }
+    }
+
+    /// Whether every row that it updates keeps its primary key.
+    fn keeps_primary_key(&self, metadata: &TableMetadata) -> bool {
+        let Ok(key) = primary_key(metadata) else { return false };
+        let is_key = |name: &String| key.iter().any(|&column| same(metadata.columns[column].name(), name));
+        let keeps = |clause: &Clause| match &clause.action {
+            _ if clause.when == When::NotMatched => true,
+            Action::Delete => true,
+            Action::Set(assignments) => !assignments.iter().any(|(path, _)| path.last().is_some_and(is_key)),
+            Action::SetAll | Action::SetInOrder(_) => false,
+        };
+        self.clauses.iter().all(keeps) && key.iter().all(|&column| metadata.generation(column).is_none())
     }
 }

@@ -120,7 +120,10 @@ impl RewriteOperation {
         let before = std::mem::replace(&mut self.version.snapshot, Arc::clone(latest));
         let source_reads_target = self.search.source.as_ref().is_some_and(|source| source.reads_target);
         let is_redefined = !latest.metadata.has_definition_of(&before.metadata);
+        let live: HashSet<_> = latest.files.iter().map(|file| file.identity()).collect();
+        let is_needed = |file: &&Arc<DataFile>| self.edits.depends_on.contains(&file.number);
         if is_redefined
+            || self.searched.iter().filter(is_needed).any(|file| !live.contains(&file.identity()))
             || (!latest.has_files_of(&before)
                 && (source_reads_target || self.search.queries.reads_target()?))
         {
@@ -134,7 +137,6 @@ impl RewriteOperation {
         if latest.metadata.identities != before.metadata.identities {
             self.new_files = None;
         }
-        let live: HashSet<_> = latest.files.iter().map(|file| file.identity()).collect();
         for gone in self.searched.extract_if(.., |file| !live.contains(&file.identity())) {
             self.remainders.remove(&gone.number);
             if self.edits.forget(gone.number) {
@@ -191,7 +193,13 @@ impl RewriteOperation {
             0 => unknown.cloned().collect_vec(),
             _ => unknown.map(|file| DataFile::new(file.add.clone())).collect_vec(),
         };
-        let found = self.search.search(&unknown).await?;
+        let found = match &self.change.deduplication {
+            Some(deduplication) if self.searched.is_empty() => {
+                deduplication.search(&self.statement, &self.version, &self.budget).await?
+            }
+            Some(_) => Edits::default(),
+            None => self.search.search(&unknown).await?,
+        };
         if found.removed().count() > 0 {
             self.new_files = None;
         }
@@ -251,7 +259,10 @@ impl RewriteOperation {
         for (identity, rows) in &new_files.identities {
             metadata = metadata.with_high_water_marks(self.version.table(), &[*identity], *rows)?;
         }
-        let parameters = self.change.parameters.iter().cloned().collect();
+        let mut parameters: BTreeMap<_, _> = self.change.parameters.iter().cloned().collect();
+        if let Some(deduplication) = &self.change.deduplication {
+            parameters.insert("keys", serde_json::json!(deduplication.key_names(&self.version)?).to_string());
+        }
         let mut changes = Changes::new(
             metadata,
             CommitInfo { operation: self.change.operation, parameters, metrics: BTreeMap::new() },
@@ -274,6 +285,11 @@ impl RewriteOperation {
             .unique_by(|file| file.path.clone())
             .collect();
         let copied = changes.adds.iter().map(|(_, rows)| rows).sum();
+        let keeps_keys =
+            self.count(Count::Inserted).1 == 0 && self.change.keeps_primary_key(&changes.metadata);
+        let copies =
+            changes.adds.iter().chain(&changes.returning).chain(new_files.data.iter().filter(|_| keeps_keys));
+        changes.copies = copies.map(|(add, _)| add.path.clone()).collect();
         changes.adds.extend(new_files.data.iter().cloned());
         changes.change_files.clone_from(&new_files.changes);
         changes.info.metrics = self.metrics(&changes, copied);

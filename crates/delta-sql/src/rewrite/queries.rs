@@ -68,6 +68,8 @@ struct Planner<'a> {
     statement: &'a Statement,
     target: &'a Fields,
     source: Fields,
+    /// The source's columns that its query gives.
+    supplied: Fields,
 }
 
 impl Queries {
@@ -93,9 +95,10 @@ impl Queries {
             statement: &statement,
             target: version.columns(),
             source: source.map(|source| source.columns().into()).unwrap_or_default(),
+            supplied: source.map(|source| source.supplied.clone()).unwrap_or_default(),
         };
         match change.source.as_ref().map(|source| &source.kind) {
-            Some(SourceKind::Merged(_)) => {
+            Some(SourceKind::Merged(_) | SourceKind::Upserted { .. }) => {
                 queries.matches = Some(planner.plan(When::Matched, None, Vec::new()).await?)
             }
             Some(SourceKind::Replaces(_, condition)) => {
@@ -114,7 +117,7 @@ impl Queries {
     async fn plan_clause(&self, planner: &Planner<'_>, clause: &Clause) -> Result<PlannedClause> {
         let when = clause.when;
         let mut condition = clause.condition.as_ref();
-        let Some(values) = Values::of(planner.change, clause, &self.version, &planner.source)? else {
+        let Some(values) = Values::of(planner.change, clause, &self.version, &planner.supplied)? else {
             return Ok(PlannedClause {
                 when,
                 choice: None,

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type, Schema, SchemaRef};
 use datafusion::physical_plan::{ExecutionPlanProperties, execute_stream_partitioned};
 use datafusion_insert_new::Result;
 use datafusion_insert_new::extension::{Destination, Statement};
+use datafusion_insert_new::join::repeated_key;
+use datafusion_insert_new::key_columns::{key_columns, require_values};
 use datafusion_insert_new::logical::physical_plan;
 use datafusion_insert_new::sql::SourceQuery;
 use futures::stream::BoxStream;
@@ -17,7 +19,7 @@ use insert_new_common::memory::{MemoryBudget, own_bytes};
 use insert_new_common::nodes::Plan;
 use insert_new_common::rows::sliced;
 use insert_new_common::spill::{SpillBuffer, SpillBufferWriter};
-use insert_new_delta::write::name_columns;
+use insert_new_delta::write::{ConformSpec, Conformer, name_columns};
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
@@ -25,6 +27,7 @@ use super::queries::scans_table;
 use super::{Source, SourceKind};
 use crate::change::{destination, filled_columns};
 use crate::table::Version;
+use crate::write::conformed;
 
 /// The last column of the buffered rows, which counts them from 0.
 pub(super) const ROW_NUMBER: &str = "(source row)";
@@ -33,7 +36,10 @@ const MAX_CHUNK_BYTES: usize = 1 << 30;
 
 pub(super) struct SourceRows {
     pub schema: SchemaRef,
+    /// The columns that the query gives. Only an upsert's rows have others.
+    pub supplied: Fields,
     pub plan: Plan,
+    upsert: Option<Upsert>,
     /// Whether its rows depend on the table that they are to change.
     pub reads_target: bool,
     /// The warning for types that were guessed.
@@ -41,12 +47,33 @@ pub(super) struct SourceRows {
     pub buffer: SpillBuffer,
 }
 
+/// Makes the query's rows into rows of the table.
+struct Upsert {
+    conformer: Arc<Conformer>,
+    keys: Vec<usize>,
+}
+
+impl Upsert {
+    async fn new(supplied: &Fields, keys: &[String], version: &Version) -> Result<Self> {
+        let (table, base) = (version.table(), &version.snapshot);
+        let source = Schema::new(supplied.clone());
+        let mut spec =
+            ConformSpec::new(&table.state, table, Some(base), &base.metadata, source, "INSERT").await?;
+        let keys = key_columns("ON CONFLICT", keys, &base.metadata)?;
+        require_values(&keys, &base.metadata, &spec)?;
+        spec.exact.clone_from(&keys);
+        Ok(Self { conformer: Arc::new(Conformer::new(&base.metadata, spec)), keys })
+    }
+}
+
 impl SourceRows {
     /// Reads no rows yet. Unless it is merged, its columns take the names of those that they fill.
     pub async fn plan(statement: &Statement, source: &Source, version: &Version) -> Result<Self> {
         let matching = match &source.kind {
             SourceKind::Merged(_) => None,
-            SourceKind::Replaces(matching, _) | SourceKind::Overwrites(matching) => Some(matching),
+            SourceKind::Replaces(matching, _)
+            | SourceKind::Overwrites(matching)
+            | SourceKind::Upserted { matching, .. } => Some(matching),
         };
         let by_name = Destination { columns: version.columns().clone(), ..Destination::default() };
         let into = matching.map_or(by_name, |matching| destination(version, matching, false));
@@ -63,33 +90,62 @@ impl SourceRows {
             let named = name_columns(&plan.schema(), Some(&columns), &[], Some(&version.snapshot.metadata))?;
             fields.iter_mut().zip(named.fields()).for_each(|(field, named)| field.set_name(named.name()));
         }
+        let supplied = Fields::from(fields.clone());
+        let mut upsert = None;
+        if let SourceKind::Upserted { keys, .. } = &source.kind {
+            upsert = Some(Upsert::new(&supplied, keys, version).await?);
+            fields = version
+                .snapshot
+                .metadata
+                .row_schema()
+                .fields
+                .iter()
+                .map(|field| Field::clone(field))
+                .collect();
+        }
         fields.push(Field::new(ROW_NUMBER, DataType::Int64, true));
         Ok(Self {
             schema: Arc::new(Schema::new(fields)),
             reads_target: scans_table(&query, version.table())?,
             guessed: guessed.filter(|_| matching.is_some()),
             buffer: SpillBuffer::default(),
+            supplied,
             plan,
+            upsert,
         })
     }
 
-    /// The query's own columns.
+    /// All columns but the row's number.
     pub fn columns(&self) -> &[FieldRef] {
         &self.schema.fields[..self.schema.fields.len() - 1]
     }
 
     pub async fn read(&mut self, statement: &Statement, budget: &MemoryBudget) -> Result<()> {
-        let partitions = execute_stream_partitioned(Arc::clone(&self.plan), statement.state.task_ctx())?;
-        let mut batches = sliced(stream::select_all(partitions).err_into().boxed());
+        let context = statement.state.task_ctx();
+        let mut batches = match &self.upsert {
+            Some(upsert) => conformed(&upsert.conformer, &self.plan, &context)?,
+            None => {
+                let partitions = execute_stream_partitioned(Arc::clone(&self.plan), context)?;
+                sliced(stream::select_all(partitions).err_into().boxed())
+            }
+        };
         let mut buffer = SpillBufferWriter::new(&budget.held.part(2));
         let mut next = 0;
         while let Some(batch) = batches.try_next().await? {
             let numbers = Int64Array::from_iter_values(next..next + batch.num_rows() as i64);
             next += numbers.len() as i64;
-            let columns = [batch.columns(), &[Arc::new(numbers) as _]].concat();
+            let columns = [&batch.columns()[..self.columns().len()], &[Arc::new(numbers) as _]].concat();
             buffer.push(RecordBatch::try_new(Arc::clone(&self.schema), columns)?)?;
         }
         self.buffer = buffer.finish()?;
+        if let Some(upsert) = &self.upsert
+            && let Some(key) = repeated_key(&self.buffer, &upsert.keys, &budget.keys).await?
+        {
+            return Err(invalid!(
+                "the query gives {key} twice, so the result of DO UPDATE would depend on the order of its rows. \
+                 Nothing was committed; keep one row for each key"
+            ));
+        }
         Ok(())
     }
 

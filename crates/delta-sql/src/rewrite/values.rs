@@ -13,7 +13,7 @@ use itertools::Itertools;
 use sqlparser::ast::Expr;
 
 use super::names::quoted;
-use super::{Action, Assignment, Clause, RowChange, When};
+use super::{Action, Assignment, Clause, RowChange, SourceKind, When};
 use crate::table::Version;
 use crate::write::refuse_invalid;
 
@@ -39,6 +39,8 @@ impl Values {
         let column_of = |table: &str, name: &str| Expr::CompoundIdentifier(vec![quoted(table), quoted(name)]);
         let alias = change.source.as_ref().map_or("", |source| &source.alias);
         let casts = change.source.is_none() || change.merge_condition().is_some();
+        let is_merge =
+            change.source.as_ref().is_some_and(|source| matches!(source.kind, SourceKind::Merged(_)));
         let from_source =
             |(column, name): (usize, &String)| match source.iter().any(|field| same(field.name(), name)) {
                 _ if updates && is_identity(column) => None,
@@ -56,7 +58,9 @@ impl Values {
         let mut columns: Vec<(usize, Expr)> = match &clause.action {
             Action::Delete => return Ok(None),
             Action::Set(assignments) => assignments.iter().map(assign).try_collect()?,
-            Action::SetAll if casts => metadata.names().enumerate().filter_map(from_source).try_collect()?,
+            Action::SetAll if is_merge => {
+                metadata.names().enumerate().filter_map(from_source).try_collect()?
+            }
             Action::SetAll => source
                 .iter()
                 .map(|field| assign(&(vec![field.name().clone()], column_of(alias, field.name()))))

@@ -1,4 +1,4 @@
-//! Writes that check no keys: plain INSERT, CREATE and ALTER. They share INSERT NEW's writer and transaction.
+//! Writes that stream their rows: plain INSERT, CREATE and ALTER. They share INSERT NEW's writer and transaction.
 
 mod metadata;
 mod operation;
@@ -6,4 +6,4 @@ mod rows;
 
 pub use self::metadata::{alter_table, create_table};
 pub use self::operation::PlainOperation;
-pub use self::rows::{Rows, refuse_invalid};
+pub use self::rows::{Rows, conformed, refuse_invalid};

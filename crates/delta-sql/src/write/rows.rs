@@ -11,6 +11,7 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::execute_stream;
+use datafusion_insert_new::key_columns::primary_key;
 use datafusion_insert_new::logical::physical_plan;
 use datafusion_insert_new::{Error, Result};
 use futures::{StreamExt, TryStreamExt};
@@ -100,7 +101,8 @@ impl PlannedRows {
         staging: &Arc<Staging>,
     ) -> Result<Vec<(Add, u64)>> {
         let budget = MemoryBudget::new(&self.context);
-        let writer = Writer::new(&self.metadata, base, &[], staging, &budget.files)?;
+        let writer =
+            Writer::new(&self.metadata, base, &primary_key(&self.metadata)?, staging, &budget.files)?;
         let rows = self.conformer.with_identities(rows, identities);
         let files = writer.write(numbered(rows, self.metadata.columns.len())).await?;
         Ok(files.into_iter().map(|file| (file.add, file.rows.len())).collect())
@@ -127,7 +129,8 @@ pub async fn require_met(version: &Version, constraint: Expression) -> Result<()
     rows.map_ok(drop).try_collect().await
 }
 
-fn conformed(conformer: &Arc<Conformer>, query: &Plan, context: &Arc<TaskContext>) -> Result<Batches> {
+/// The held batches of `query`. The first invalid row is an error.
+pub fn conformed(conformer: &Arc<Conformer>, query: &Plan, context: &Arc<TaskContext>) -> Result<Batches> {
     let batches = sliced(execute_stream(Arc::clone(query), Arc::clone(context))?.err_into().boxed());
     let conformer = Arc::clone(conformer);
     let conform = move |batch: Result<RecordBatch>| {

@@ -1,5 +1,6 @@
 //! Reads `_delta_log`. Every statement gets its `Snapshot` and its history from here.
 
+mod age;
 mod authors;
 mod bounds;
 mod cache;

@@ -50,6 +50,16 @@ pub trait Operation: Send {
     fn is_idempotent(&self) -> bool;
 }
 
+/// A rule over all of a table's rows, which the commit of every operation must keep.
+#[async_trait]
+pub trait CommitCheck: Send + Sync {
+    /// Fails if `changes` would break the rule on top of `base`. It is called again after each rebase.
+    async fn check(&mut self, base: Option<&Arc<Snapshot>>, changes: &Changes) -> Result<()>;
+
+    /// Called once the commit has landed.
+    async fn committed(&mut self, cancellation: &Cancellation);
+}
+
 /// The result of a successful transaction. After an error the table is unchanged, unless that error is
 /// [`Error::OutcomeUnknown`].
 #[must_use]
@@ -67,6 +77,7 @@ pub struct Transaction {
     timeout: Duration,
     cancellation: Cancellation,
     notices: Notices,
+    check: Box<dyn CommitCheck>,
     lease: CommitLease,
     attempts: usize,
     /// The longest that catching up with rivals has taken.
@@ -84,6 +95,7 @@ impl Transaction {
         timeout: Duration,
         cancellation: Cancellation,
         notices: Notices,
+        check: Box<dyn CommitCheck>,
     ) -> Self {
         let staging = Staging::new(table, snapshot.is_none());
         Self {
@@ -96,6 +108,7 @@ impl Transaction {
             timeout,
             cancellation,
             notices,
+            check,
         }
     }
 
@@ -130,6 +143,7 @@ impl Transaction {
                 if let Some(notice) = changes.metadata.names_notice(&table, earlier) {
                     self.notices.warn(NoticeKind::Compatibility, notice);
                 }
+                self.check.committed(&self.cancellation).await;
                 Ok(CommitOutcome { version: Some(version), attempts: self.attempts })
             }
             (Ok(Ending::NothingToDo), _) => {
@@ -198,11 +212,14 @@ impl Transaction {
         }
     }
 
-    /// Prepares the operation's changes, and syncs the files that they refer to.
-    async fn prepare(&self, operation: &mut dyn Operation) -> Result<Option<Changes>> {
+    /// Prepares the operation's changes, checks them, and syncs the files that they refer to.
+    async fn prepare(&mut self, operation: &mut dyn Operation) -> Result<Option<Changes>> {
         let changes = operation.prepare().await?;
         match (&changes, operation.snapshot()) {
-            (Some(_), _) => self.staging.sync().await?,
+            (Some(changes), base) => {
+                self.check.check(base.as_ref(), changes).await?;
+                self.staging.sync().await?;
+            }
             // "Nothing to do" may depend on a rival's commit, so make that commit durable.
             (None, Some(_)) => self.staging.table.sync_log().await?,
             (None, None) => {}

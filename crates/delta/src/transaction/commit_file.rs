@@ -1,13 +1,13 @@
 //! Builds the commit file of one attempt.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
 
 use crate::actions::{Add, ROW_TRACKING_DOMAIN, Remove};
-use crate::log::Snapshot;
+use crate::log::{DataFile, Snapshot};
 use crate::metadata::TableMetadata;
 
 /// What a commit does to the table.
@@ -27,6 +27,11 @@ pub struct Changes {
     /// Metadata domains to set or, without a configuration, to remove.
     pub domains: Vec<(&'static str, Option<String>)>,
     pub info: CommitInfo,
+    /// The paths among `adds` and `returning` of the files whose rows only replace removed rows with the same
+    /// primary key. A file without `dataChange` need not be listed.
+    pub copies: HashSet<String>,
+    /// Columns in which the operation has shown each added row to differ from every other row of the table.
+    pub unique_in: Vec<usize>,
 }
 
 impl Changes {
@@ -41,7 +46,25 @@ impl Changes {
             vector_files: Vec::new(),
             domains: Vec::new(),
             info,
+            copies: HashSet::new(),
+            unique_in: Vec::new(),
         }
+    }
+
+    /// The files that bring rows into the table.
+    pub fn incoming(&self) -> impl Iterator<Item = &Add> {
+        self.added().filter(|add| add.data_change && !self.copies.contains(&add.path))
+    }
+
+    /// The table's files once this is committed on `base`.
+    pub fn files_after(&self, base: Option<&Snapshot>) -> Vec<Arc<DataFile>> {
+        let removed: HashSet<_> = self.removes.iter().map(|remove| &remove.path).collect();
+        let kept = base.iter().flat_map(|base| &base.files).filter(|file| !removed.contains(&file.add.path));
+        kept.cloned().chain(self.added().cloned().map(DataFile::new)).collect()
+    }
+
+    fn added(&self) -> impl Iterator<Item = &Add> {
+        self.adds.iter().chain(&self.returning).map(|(add, _)| add)
     }
 
     /// Every file that was written for it.

@@ -5,5 +5,5 @@ mod commit_file;
 mod lease;
 mod publish;
 
-pub use self::commit::{CommitOutcome, Operation, Transaction};
+pub use self::commit::{CommitCheck, CommitOutcome, Operation, Transaction};
 pub use self::commit_file::{Changes, CommitInfo};

@@ -48,7 +48,7 @@ fn items(expressions: impl IntoIterator<Item = Expr>) -> Vec<Item> {
 }
 
 impl InsertNew {
-    /// The columns that identify a row. Required.
+    /// The columns that identify a row. Required, unless the table has a primary key.
     pub fn keys(mut self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.request.keys = strings(keys);
         self

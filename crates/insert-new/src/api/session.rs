@@ -23,7 +23,7 @@ use crate::index::IndexedTable;
 use crate::logical::{InsertNewPlanner, keep_repeated_projections};
 use crate::outcome::IndexStatus;
 use crate::settings::Settings;
-use crate::sql::StatementLimits;
+use crate::statement_limits::StatementLimits;
 use crate::target::Target;
 
 /// Adds `INSERT NEW` to a [`SessionContext`].

@@ -16,9 +16,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch};
 use futures::{StreamExt, TryStreamExt};
-use insert_new_common::invalid;
 use insert_new_common::memory::MemoryBudget;
-use insert_new_common::rows::{RowSet, select};
+use insert_new_common::rows::{RowSet, all_rows, select};
 use insert_new_common::spill::{Batches, SpillBuffer};
 use insert_new_delta::log::{DataFile, Snapshot, Table};
 use insert_new_delta::scan::DeltaScanExec;
@@ -67,13 +66,9 @@ pub struct Matches {
 
 /// The batch's valid rows, and the rules that others broke if the policy rejects those.
 pub async fn validate(insert: &ResolvedInsert, held: &SpillBuffer) -> Result<(RowSet, Vec<Violation>)> {
-    let rows = u32::try_from(held.rows).map_err(|_| {
-        invalid!("the query gave {} rows, and one machine takes {}; load them in parts", held.rows, u32::MAX)
-    })?;
+    let all = all_rows(held)?;
     let invalid = invalid_rows(held, insert.conformer.violation_at()).await?;
-    let mut valid = RowSet::new();
-    valid.insert_range(0..rows);
-    valid -= &invalid;
+    let valid = all - &invalid;
     match insert.policy.invalid_rows {
         InvalidRows::Reject => Ok((valid, row_violations(insert, held, invalid).await?)),
         InvalidRows::Quarantine => Ok((valid, Vec::new())),
@@ -198,9 +193,9 @@ impl AntiJoin {
     pub async fn classify(&mut self, found: Matches, files: &[Arc<DataFile>]) -> Result<Option<Violation>> {
         let insert = &self.insert;
         let policy = &self.insert.policy;
-        // The policy stores one row of a repeated key, so if any of its rows matches, all count as matched.
-        self.matched |=
-            if policy.drops_repeats() { self.by_key.spread(found.values).await? } else { found.values };
+        // If the policy chooses among a key's differing rows, the chosen one's match clears them all.
+        let chooses = policy.drops_repeats() && policy.duplicates != Duplicates::Distinct;
+        self.matched |= if chooses { self.by_key.spread(found.values).await? } else { found.values };
         self.present |= found.keys;
 
         let new = &self.valid - &self.present;
@@ -213,9 +208,7 @@ impl AntiJoin {
         if !forbidden.is_empty() {
             return duplicate_violation(insert, &self.held, forbidden).await.map(Some);
         }
-        let mut quarantined = RowSet::new();
-        quarantined.insert_range(0..self.held.rows as u32);
-        quarantined -= &self.valid;
+        let mut quarantined = all_rows(&self.held)? - &self.valid;
         if let Some(stored_rows) = &self.stored_rows {
             let conflicts = &self.present - &self.matched;
             if !conflicts.is_empty() && policy.conflicts == Conflicts::Reject {

@@ -126,13 +126,31 @@ fn example(insert: &ResolvedInsert, sample: &RecordBatch, row: usize) -> Example
 }
 
 fn value(insert: &ResolvedInsert, column: usize, array: &ArrayRef, row: usize) -> (String, String) {
+    (insert.metadata.columns[column].name().clone(), as_sql(array, row))
+}
+
+/// The values in `columns` of the first few of `rows`.
+pub(super) async fn first_values(
+    held: &SpillBuffer,
+    rows: &RowSet,
+    columns: Vec<usize>,
+) -> Result<Vec<Values>> {
+    let count = columns.len();
+    let batches: Vec<_> = select(held, rows.iter().take(EXAMPLES).collect(), columns).try_collect().await?;
+    let values = |batch: &RecordBatch, row| {
+        let fields = batch.schema_ref().fields.iter().zip(batch.columns()).take(count);
+        fields.map(|(field, array)| (field.name().clone(), as_sql(array, row))).collect()
+    };
+    Ok(batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| values(batch, row))).collect())
+}
+
+fn as_sql(array: &ArrayRef, row: usize) -> String {
     let text = ArrayFormatter::try_new(array, &FormatOptions::new().with_null("NULL"))
         .map_or_else(|error| error.to_string(), |shown| shown.value(row).to_string());
     let shown = excerpt(&text, MAX_VALUE);
-    let value = match array.data_type() {
+    match array.data_type() {
         _ if array.logical_nulls().is_some_and(|nulls| nulls.is_null(row)) => "NULL".to_owned(),
         quoted if quoted.is_string() || quoted.is_temporal() => format!("'{}'", shown.replace('\'', "''")),
         _ => shown,
-    };
-    (insert.metadata.columns[column].name().clone(), value)
+    }
 }

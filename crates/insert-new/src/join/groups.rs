@@ -15,7 +15,7 @@ use arrow::datatypes::UInt32Type;
 use futures::{StreamExt, TryStreamExt, stream};
 use insert_new_common::keys::{KeyColumn, KeyTable, Keys};
 use insert_new_common::memory::{MemoryShare, Reservation, own_bytes};
-use insert_new_common::rows::{RowSet, positions, select};
+use insert_new_common::rows::{RowSet, all_rows, positions, select};
 use insert_new_common::spill::{Batches, SpillBuffer, SpillBufferWriter, compact};
 use insert_new_delta::log::DataFile;
 use itertools::Itertools;
@@ -125,6 +125,17 @@ impl Groups {
             groups.slices.push(SliceStorage::Memory(groups.grouping.slice(seen, reservation)?));
         }
         groups.find_repeats().await
+    }
+
+    /// Groups all of `held` by the key in `columns`.
+    pub async fn by_key(
+        held: &SpillBuffer,
+        columns: Vec<usize>,
+        rank_at: Option<usize>,
+        share: &MemoryShare,
+    ) -> Result<Self> {
+        let grouping = Grouping { key_count: columns.len(), columns, rank_at };
+        Self::new(held, all_rows(held)?, grouping, share.clone()).await
     }
 
     async fn scatter(&mut self, mut parts: Batches, slices: usize) -> Result<()> {
@@ -254,6 +265,26 @@ impl Groups {
         }
         self.follow_set_aside(&mut rows, [1, 0]).await?;
         Ok(rows)
+    }
+
+    /// For each of the `rows` that were grouped: the size of its group if it leads one, and otherwise 0.
+    pub async fn sizes(&self, rows: usize) -> Result<Vec<u32>> {
+        let mut sizes = vec![1; rows];
+        let mut merge =
+            |repeat: u32, leader: u32| sizes[leader as usize] += std::mem::take(&mut sizes[repeat as usize]);
+        let mut batches = self.set_aside.read();
+        while let Some(pairs) = batches.try_next().await? {
+            let [repeats, leaders] =
+                [0, 1].map(|column| pairs.column(column).as_primitive::<UInt32Type>().values());
+            repeats.iter().zip(leaders).for_each(|(&repeat, &leader)| merge(repeat, leader));
+        }
+        for index in 0..self.slices.len() {
+            let slice = self.slice(index).await?;
+            for (repeat, leader) in slice.table.repeats() {
+                merge(slice.positions.value(repeat), slice.positions.value(leader));
+            }
+        }
+        Ok(sizes)
     }
 
     /// `direction` gives the column to follow from and the column to follow to.

@@ -16,12 +16,14 @@ use insert_new_delta::write::{ConformSpec, evolved_metadata, new_metadata};
 use itertools::Itertools;
 
 use super::request::{Item, Request};
-use crate::key_columns::{key_columns, require_pinned_keys};
-use crate::policy::{Policy, SchemaEvolution};
+use crate::key_columns::{
+    has_values, named_or_primary_key, primary_key, require_pinned_keys, require_values,
+};
+use crate::policy::{NullKeys, Policy, SchemaEvolution};
 use crate::{Error, Result};
 
 /// The expressions of `SEQUENCE BY` or `RETURNING`.
-pub(super) fn clause_expressions(
+pub fn clause_expressions(
     clause: &str,
     items: &[Item],
     params: Option<&ParamValues>,
@@ -60,11 +62,6 @@ pub(super) fn clause_expressions(
     expressions.into_iter().map(|expr| Ok(expr.transform_up(bind)?.data)).collect()
 }
 
-/// Whether the query or the table's own rules give `column` a value.
-fn has_values(metadata: &TableMetadata, spec: &ConformSpec, column: usize) -> bool {
-    spec.filled_by[column].is_some() || metadata.generation(column).is_some()
-}
-
 pub(super) fn sequence_by(
     request: &Request,
     metadata: &TableMetadata,
@@ -91,18 +88,38 @@ pub(super) fn requested_keys(
     metadata: &TableMetadata,
     spec: &ConformSpec,
 ) -> Result<Vec<usize>> {
-    if request.keys.is_empty() {
-        return Err(invalid!("INSERT NEW needs KEYS: name the columns that identify a row"));
-    }
-    let keys = key_columns("KEYS", &request.keys, metadata)?;
-    if let Some(&key) = keys.iter().find(|&&key| !has_values(metadata, spec, key)) {
-        let name = metadata.columns[key].name();
+    let clause = if request.is_on_conflict { "ON CONFLICT" } else { "KEYS" };
+    let keys = named_or_primary_key(clause, &request.keys, metadata)?;
+    require_values(&keys, metadata, spec)?;
+    require_pinned_keys(clause, &keys, metadata)?;
+    Ok(keys)
+}
+
+/// The columns in which a NULL makes a row invalid, each with the reason.
+pub(super) fn required_columns(
+    request: &Request,
+    metadata: &TableMetadata,
+    policy: &Policy,
+    keys: &[usize],
+    spec: &ConformSpec,
+) -> Result<Vec<(usize, String)>> {
+    let name = |column: usize| metadata.columns[column].name();
+    let primary = primary_key(metadata)?;
+    let is_stated = request.options.iter().any(|(option, _)| names::same(option, "null_keys"));
+    if is_stated && policy.null_keys == NullKeys::Match && keys.iter().all(|key| primary.contains(key)) {
         return Err(invalid!(
-            "key {name} is not among the query's columns; select it, or name one with AS {name}"
+            "null_keys = 'match' has no effect, since a primary key takes no NULL; leave it out"
         ));
     }
-    require_pinned_keys("KEYS", &keys, metadata)?;
-    Ok(keys)
+    let rejected = keys.iter().filter(|_| policy.null_keys == NullKeys::Reject);
+    let rejected =
+        rejected.map(|&key| (key, format!("key column {} is NULL, and null_keys = 'reject'", name(key))));
+    // An identity column gets its values only when the rows are written.
+    let primary =
+        primary.into_iter().filter(|&key| spec.identities.iter().all(|identity| identity.column != key));
+    Ok(rejected
+        .chain(primary.map(|key| (key, format!("column {} of the primary key is NULL", name(key)))))
+        .collect())
 }
 
 /// The supplied columns by which two rows with one key can differ.

@@ -13,12 +13,14 @@ mod repeatable;
 mod request;
 mod resolve;
 
+pub use self::clauses::clause_expressions;
 pub(crate) use self::guesses::guess_notice;
 pub(crate) use self::naming::UNNAMED;
-pub use self::naming::named_columns;
+pub use self::naming::{named_columns, refuse_swapped, require_same_order};
 pub(crate) use self::nodes::logical_plan;
 pub use self::planner::physical_plan;
 pub(crate) use self::planner::{InsertNewPlanner, inserts_new, lower};
 pub(crate) use self::projections::keep_repeated_projections;
 pub(crate) use self::repeatable::is_repeatable;
-pub(crate) use self::request::{Item, Request};
+pub use self::request::Item;
+pub(crate) use self::request::Request;

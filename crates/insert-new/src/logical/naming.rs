@@ -1,7 +1,12 @@
 //! Tells the columns that a query named from those that DataFusion named for it.
 
+use arrow::datatypes::Fields;
 use datafusion::common::Column;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
+use insert_new_common::invalid;
+use insert_new_common::names::same;
+
+use crate::Result;
 
 /// Starts an alias that only tells unnamed columns apart.
 pub(crate) const UNNAMED: &str = "(unnamed column ";
@@ -48,4 +53,40 @@ fn comes_named(plan: &LogicalPlan, column: &Column) -> bool {
         .into_iter()
         .filter_map(|input| Some((input, input.schema().maybe_index_of_column(column)?)));
     origins.next().is_none_or(|(input, index)| is_named(input, index))
+}
+
+/// Refuses a query that names its columns after the table's, but in another order.
+pub fn refuse_swapped(query: &LogicalPlan, named: &[bool], columns: &Fields, ways_out: &str) -> Result<()> {
+    for ((field, column), _) in
+        query.schema().fields().iter().zip(columns).zip(named).filter(|(_, named)| **named)
+    {
+        if !same(field.name(), column.name()) && columns.iter().any(|other| same(other.name(), field.name()))
+        {
+            return Err(invalid!(
+                "columns are filled by position, which would put {} into {}; {ways_out}",
+                field.name(),
+                column.name()
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Fails unless the query can fill all `columns` by position. `if_wider` is added to the error for too many.
+pub fn require_same_order(
+    query: &LogicalPlan,
+    named: &[bool],
+    columns: &Fields,
+    if_wider: &str,
+) -> Result<()> {
+    let given = query.schema().fields().len();
+    let ways_out = "list the columns after the table, or write BY NAME there";
+    if given != columns.len() {
+        let more = if given > columns.len() { if_wider } else { "" };
+        return Err(invalid!(
+            "the table has {} columns, and the query gives {given}; {ways_out}{more}",
+            columns.len()
+        ));
+    }
+    refuse_swapped(query, named, columns, ways_out)
 }

@@ -119,6 +119,10 @@ impl Node {
         Self::of(join.inputs.first()?, Kind::Conform)?.inputs.first()
     }
 
+    pub fn keeps_first_row(&self) -> bool {
+        self.resolver.request.is_on_conflict
+    }
+
     fn identity(&self) -> (Kind, *const ResolvedInsert, &[LogicalPlan]) {
         (self.kind, Arc::as_ptr(&self.insert), &self.inputs)
     }

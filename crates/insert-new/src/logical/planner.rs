@@ -58,6 +58,13 @@ impl QueryPlanner for InsertNewPlanner {
             .filter(|_| StatementSnapshots::of(session).is_none())
             .cloned();
         state.iter_mut().for_each(StatementSnapshots::install);
+        // Dealing batches out to partitions would lose which row of a key came first.
+        if plan.exists(|plan| Ok(Node::of(plan, Kind::InsertNew).is_some_and(Node::keeps_first_row)))? {
+            state = state.or_else(|| session.as_any().downcast_ref::<SessionState>().cloned());
+            if let Some(state) = &mut state {
+                state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
+            }
+        }
         let session = state.as_ref().map_or(session, |state| state as &dyn Session);
         match (lowered, plan) {
             (Some(LogicalPlan::Explain(lowered)), LogicalPlan::Explain(explain)) => {

@@ -11,7 +11,10 @@ use crate::target::Target;
 pub(crate) struct Request {
     pub target: Target,
     pub columns: Option<Vec<String>>,
+    /// Empty for the table's primary key.
     pub keys: Vec<String>,
+    /// Whether it is spelt `ON CONFLICT DO NOTHING`, which keeps the first row of a repeated key.
+    pub is_on_conflict: bool,
     pub partitioned_by: Option<Vec<String>>,
     pub sequence_by: Vec<Item>,
     pub options: Vec<(String, String)>,
@@ -23,7 +26,7 @@ pub(crate) struct Request {
 
 /// An expression over the table's columns.
 #[derive(Debug, Clone)]
-pub(crate) enum Item {
+pub enum Item {
     Sql(Box<ast::ExprWithAlias>),
     Expr(Box<Expr>),
     AllColumns,
@@ -35,6 +38,7 @@ impl Request {
             target,
             columns: None,
             keys: Vec::new(),
+            is_on_conflict: false,
             partitioned_by: None,
             sequence_by: Vec::new(),
             options: Vec::new(),

@@ -16,11 +16,13 @@ use insert_new_delta::write::{ConformSpec, Conformer, name_columns};
 use itertools::Itertools;
 use url::Position;
 
-use super::clauses::{clause_expressions, compared_columns, requested_keys, resulting_metadata, sequence_by};
+use super::clauses::{
+    clause_expressions, compared_columns, requested_keys, required_columns, resulting_metadata, sequence_by,
+};
 use super::guesses::{guess_notice, overruled};
 use super::request::Request;
 use crate::physical::{QUARANTINE_KEYS, quarantine_schema};
-use crate::policy::{Conflicts, Duplicates, NullKeys, Policy};
+use crate::policy::{Conflicts, Duplicates, Policy};
 use crate::resolved::{Resolve, ResolvedInsert, Returning};
 use crate::settings::Settings;
 use crate::target::{Target, target_table};
@@ -28,7 +30,7 @@ use crate::{Error, Result};
 
 #[derive(Clone)]
 pub(super) struct Resolver {
-    request: Request,
+    pub request: Request,
     table: Arc<Table>,
     state: Arc<SessionState>,
     settings: Settings,
@@ -75,7 +77,12 @@ impl Resolver {
         let request = &self.request;
         let none = HashMap::new();
         let properties = existing.map_or(&none, |metadata| metadata.configuration());
-        let policy = Policy::settle(properties, &request.options, &self.settings.policy)?;
+        let mut policy = Policy::settle(properties, &request.options, &self.settings.policy)?;
+        let is_tables_rule =
+            policy.property_of("duplicates").is_some() && policy.duplicates != Duplicates::Preserve;
+        if request.is_on_conflict && !is_tables_rule {
+            policy.duplicates = Duplicates::Any;
+        }
         match (
             matches!(policy.duplicates, Duplicates::First | Duplicates::Last),
             request.sequence_by.is_empty(),
@@ -207,10 +214,7 @@ impl Resolve for Resolver {
         spec.sequence = sequence_by(request, &metadata, &spec, &expressions)?;
         let keys = requested_keys(request, &metadata, &spec)?;
         let compared = compared_columns(request, &metadata, &policy, &keys, &spec)?;
-        let null_key = |&key: &usize| {
-            (key, format!("key column {} is NULL, and null_keys = 'reject'", metadata.columns[key].name()))
-        };
-        spec.required = keys.iter().filter(|_| policy.null_keys == NullKeys::Reject).map(null_key).collect();
+        spec.required = required_columns(request, &metadata, &policy, &keys, &spec)?;
         spec.exact.clone_from(&keys);
         spec.ranks_descending = policy.duplicates == Duplicates::Last;
 

@@ -4,19 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
 use futures::FutureExt;
-use futures::TryStreamExt;
 use futures::future::OptionFuture;
 use insert_new_common::cancellation::Cancellation;
 use insert_new_common::memory::{MemoryBudget, MemoryShare};
-use insert_new_common::nodes::{Plan, with_extension};
+use insert_new_common::nodes::with_extension;
 use insert_new_common::rows::RowSet;
-use insert_new_common::spill::{Batches, SpillBuffer, SpillBufferWriter};
-use insert_new_common::tasks;
+use insert_new_common::spill::{Batches, SpillBuffer};
 use insert_new_delta::actions::Add;
 use insert_new_delta::log::Snapshot;
 use insert_new_delta::metadata::Identity;
@@ -55,7 +50,8 @@ impl JoinEngine for LocalEngine {
             |base| Index::new(&insert.table, base, (&insert.metadata, &insert.keys), &context, &budget);
         let index = snapshot.as_ref().map(index_at);
         let opening = OptionFuture::from(index.as_deref().map(Index::open));
-        let (held, _) = tokio::try_join!(buffer_rows(&conformed, &context, &budget.held), opening.map(Ok))?;
+        let buffering = SpillBuffer::of_plan(&conformed, &context, &budget.held, Ok);
+        let (held, _) = tokio::try_join!(buffering, opening.map(Ok))?;
 
         let metric = || MetricBuilder::new(&metrics);
         metric().counter("batch_rows", 0).add(held.rows);
@@ -84,23 +80,6 @@ impl fmt::Debug for LocalEngine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("LocalEngine")
     }
-}
-
-/// Runs the partitions of `plan` at once, and keeps their order.
-async fn buffer_rows(plan: &Plan, context: &Arc<TaskContext>, memory: &MemoryShare) -> Result<SpillBuffer> {
-    let run = |partition| {
-        let batches = plan.execute(partition, Arc::clone(context));
-        let mut buffer = SpillBufferWriter::new(memory);
-        SpawnedTask::spawn(async move {
-            let mut batches = batches?;
-            while let Some(batch) = batches.try_next().await? {
-                buffer.push(batch)?;
-            }
-            buffer.finish()
-        })
-    };
-    let running = (0..plan.output_partitioning().partition_count()).map(run).collect();
-    Ok(SpillBuffer::concat(tasks::join_all(running).await?))
 }
 
 /// Adds newly staged files to the sink's metrics. On workers, `partition` is the worker's number.

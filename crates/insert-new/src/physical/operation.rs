@@ -34,8 +34,9 @@ use super::anti_join::AntiJoinExec;
 use super::local::count_written;
 use crate::extension::{RowCounts, StagedWrite};
 use crate::index::ROWS_PER_KEY;
+use crate::join::PrimaryKeyCheck;
 use crate::outcome::Outcome;
-use crate::policy::Concurrency;
+use crate::policy::{Concurrency, Duplicates};
 use crate::resolved::ResolvedInsert;
 use crate::{Error, Notice, NoticeKind, Result};
 
@@ -74,6 +75,7 @@ impl Execution {
             insert.commit_timeout,
             self.cancellation.clone(),
             notices.clone(),
+            PrimaryKeyCheck::new(&insert.table, Arc::clone(&self.context), notices.clone()),
         );
         let staging = Arc::clone(&transaction.staging);
         let started_at = snapshot.as_ref().map(|snapshot| snapshot.version);
@@ -151,7 +153,9 @@ impl Operation for InsertNewOperation {
         let metadata =
             self.insert.metadata.with_high_water_marks(&self.insert.table, &identities, inserted)?;
         let changes = Changes::new(metadata, self.commit_info(&adds));
-        Ok(Some(Changes { adds, ..changes }))
+        let stores_repeats = self.insert.policy.duplicates == Duplicates::Preserve;
+        let unique_in = if stores_repeats { Vec::new() } else { self.insert.keys.clone() };
+        Ok(Some(Changes { adds, unique_in, ..changes }))
     }
 
     async fn rebase(&mut self, latest: &Arc<Snapshot>, vanished: Vec<String>) -> Result<bool> {

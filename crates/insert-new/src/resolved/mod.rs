@@ -119,6 +119,7 @@ impl ResolvedInsert {
         self.metadata.is_write_compatible(&other.metadata)
             && self.policy == other.policy
             && self.keys == other.keys
+            && self.conformer.spec.required == other.conformer.spec.required
     }
 
     pub fn describe_sink(&self) -> String {

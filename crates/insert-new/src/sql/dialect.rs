@@ -11,7 +11,8 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::grammar::{InsertNew, parse_insert_new};
+use super::grammar::{InsertNew, parse_insert_new, parse_on_conflict};
+use super::on_conflict::OnConflict;
 use crate::Result;
 
 #[derive(Debug)]
@@ -32,20 +33,23 @@ impl InsertNewDialect {
     }
 }
 
-/// Whether `tokens` are `[EXPLAIN ...] INSERT NEW ...`, and not an insert into a table called `new`.
+/// Whether `tokens` are `[EXPLAIN ...] INSERT NEW ...` in either spelling, and not an insert into a table called `new`.
 pub(super) fn is_insert_new(tokens: &[TokenWithSpan]) -> bool {
     let keyword =
         |token: &Token| if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
     let significant =
         tokens.iter().map(|token| &token.token).filter(|token| !matches!(token, Token::Whitespace(_)));
-    let mut tokens = significant.skip_while(|token| **token == Token::SemiColon).peekable();
-    let explained = tokens.peek().is_some_and(|first| keyword(first) == Keyword::EXPLAIN);
+    let mut words = significant.skip_while(|token| **token == Token::SemiColon).peekable();
+    let explained = words.peek().is_some_and(|first| keyword(first) == Keyword::EXPLAIN);
     let start: Vec<_> =
-        tokens.skip_while(|token| explained && keyword(token) != Keyword::INSERT).take(4).collect();
+        words.skip_while(|token| explained && keyword(token) != Keyword::INSERT).take(4).collect();
     match start.iter().map(|token| keyword(token)).collect::<Vec<_>>()[..] {
         [Keyword::INSERT, Keyword::NEW, Keyword::WITH, next] => next == Keyword::SCHEMA,
         [Keyword::INSERT, Keyword::NEW, Keyword::VALUES | Keyword::SELECT | Keyword::DEFAULT, ..] => false,
         [Keyword::INSERT, Keyword::NEW, ..] => !matches!(start.get(2), Some(Token::LParen | Token::Period)),
+        [Keyword::INSERT, Keyword::INTO, ..] => {
+            OnConflict::find(tokens).is_some_and(|clause| !clause.updates)
+        }
         _ => false,
     }
 }
@@ -64,15 +68,20 @@ impl Dialect for InsertNewDialect {
     }
 
     fn parse_statement(&self, parser: &mut Parser) -> Option<Result<Statement, ParserError>> {
-        if !parser.parse_keywords(&[Keyword::INSERT, Keyword::NEW]) {
+        let is_on_conflict = parser.parse_keywords(&[Keyword::INSERT, Keyword::INTO]);
+        if !is_on_conflict && !parser.parse_keywords(&[Keyword::INSERT, Keyword::NEW]) {
             return None;
         }
         let mut tokens = Vec::new();
         while !matches!(parser.peek_token_ref().token, Token::EOF | Token::SemiColon) {
             tokens.push(parser.next_token());
         }
+        if is_on_conflict && let Some(clause) = OnConflict::find(&tokens) {
+            clause.set_apart(&mut tokens);
+        }
+        let parse = if is_on_conflict { parse_on_conflict } else { parse_insert_new };
         let rest = Parser::new(self.base.as_ref()).with_recursion_limit(self.recursion_limit);
-        Some(parse_insert_new(&mut rest.with_tokens_with_locations(tokens)).map(|statement| {
+        Some(parse(&mut rest.with_tokens_with_locations(tokens)).map(|statement| {
             self.parsed.replace(Some(statement));
             // A placeholder that DataFusion refuses to plan, so it can never run as anything else.
             Statement::Assert { condition: Expr::value(Value::Boolean(false)), message: None }

@@ -1,4 +1,4 @@
-//! The grammar after the words `INSERT NEW`.
+//! The grammar after the words `INSERT NEW`, and that of its spelling in Postgres.
 
 use sqlparser::ast::{Expr, ExprWithAlias, ObjectName, Query, SelectItem, WildcardAdditionalOptions};
 use sqlparser::keywords::Keyword;
@@ -16,6 +16,9 @@ pub(super) struct InsertNew {
     pub columns: Option<Vec<String>>,
     pub clauses: Clauses,
     pub evolves_schema: bool,
+    pub is_on_conflict: bool,
+    /// Whether even named columns go by position, as in a plain INSERT.
+    pub is_by_position: bool,
     pub query: Box<Query>,
     pub returning: Vec<Item>,
 }
@@ -36,23 +39,68 @@ pub(super) fn parse_insert_new(parser: &mut Parser<'_>) -> Parsed<InsertNew> {
         expect_word(parser, "EVOLUTION")?;
     }
     expect_word(parser, "INTO")?;
+    let (target, columns) = target(parser)?;
+    let clauses = clauses(parser)?;
+    if !starts_query(parser, 0) {
+        return parser.expected(
+            "KEYS, PARTITIONED BY, SEQUENCE BY, OPTIONS, or a query (SELECT, WITH or VALUES)",
+            parser.peek_token(),
+        );
+    }
+    let query = parser.parse_query()?;
+    let returning = ending(parser)?;
+    Ok(InsertNew {
+        target,
+        columns,
+        clauses,
+        evolves_schema,
+        is_on_conflict: false,
+        is_by_position: false,
+        query,
+        returning,
+    })
+}
+
+/// What follows `INSERT INTO`, with the clause [set apart](super::OnConflict::set_apart).
+pub(super) fn parse_on_conflict(parser: &mut Parser<'_>) -> Parsed<InsertNew> {
+    let (target, columns) = target(parser)?;
+    let is_by_position = columns.is_none() && !parser.parse_keywords(&[Keyword::BY, Keyword::NAME]);
+    if !starts_query(parser, 0) {
+        return parser.expected("a query (SELECT, WITH or VALUES)", parser.peek_token());
+    }
+    let query = parser.parse_query()?;
+    if !parser.consume_token(&Token::SemiColon) {
+        return parser.expected("ON CONFLICT", parser.peek_token());
+    }
+    parser.expect_keywords(&[Keyword::ON, Keyword::CONFLICT])?;
+    let keys = (parser.peek_token().token == Token::LParen).then(|| names(parser)).transpose()?;
+    if !parser.parse_keywords(&[Keyword::DO, Keyword::NOTHING]) {
+        return parser.expected("DO NOTHING, after the key's columns or nothing", parser.peek_token());
+    }
+    Ok(InsertNew {
+        target,
+        columns,
+        clauses: Clauses { keys, ..Clauses::default() },
+        evolves_schema: false,
+        is_on_conflict: true,
+        is_by_position,
+        query,
+        returning: ending(parser)?,
+    })
+}
+
+/// The table, and its list of columns.
+fn target(parser: &mut Parser<'_>) -> Parsed<(ObjectName, Option<Vec<String>>)> {
     if !matches!(parser.peek_token().token, Token::Word(_) | Token::SingleQuotedString(_)) {
         return parser.expected("a table's name, or a path in quotes such as './trips'", parser.peek_token());
     }
     let target = parser.parse_object_name(false)?;
     let has_columns = parser.peek_token().token == Token::LParen && !starts_query(parser, 0);
-    let columns = has_columns.then(|| names(parser)).transpose()?;
-    let clauses = clauses(parser)?;
-    if clauses.keys.is_none() {
-        return parser.expected("KEYS (column, ...), the columns that identify a row", parser.peek_token());
-    }
-    if !starts_query(parser, 0) {
-        return parser.expected(
-            "PARTITIONED BY, SEQUENCE BY, OPTIONS, or a query (SELECT, WITH or VALUES)",
-            parser.peek_token(),
-        );
-    }
-    let query = parser.parse_query()?;
+    Ok((target, has_columns.then(|| names(parser)).transpose()?))
+}
+
+/// `[RETURNING ...]`, and the end.
+fn ending(parser: &mut Parser<'_>) -> Parsed<Vec<Item>> {
     let returning = match parser.parse_keyword(Keyword::RETURNING) {
         true => parser.parse_comma_separated(returned)?,
         false => Vec::new(),
@@ -60,7 +108,7 @@ pub(super) fn parse_insert_new(parser: &mut Parser<'_>) -> Parsed<InsertNew> {
     if parser.peek_token().token != Token::EOF {
         return parser.expected("the end of the statement", parser.peek_token());
     }
-    Ok(InsertNew { target, columns, clauses, evolves_schema, query, returning })
+    Ok(returning)
 }
 
 fn clauses(parser: &mut Parser<'_>) -> Parsed<Clauses> {

@@ -34,7 +34,7 @@ pub(super) fn index_command(statement: &Statement) -> Result<Option<Command>> {
         [CREATE, UNIQUE, INDEX, ..] => {
             return Err(invalid!(
                 "an index cannot be UNIQUE: it only speeds up INSERT NEW, and binds no writer. Leave UNIQUE out; \
-                 the table property insertNew.keys makes this command keep to one set of keys"
+                 ALTER TABLE ... ADD PRIMARY KEY keeps a key unique"
             ));
         }
         [CREATE, OR, REPLACE, INDEX, ..] => {

@@ -25,6 +25,7 @@ use super::literals::keep_digits;
 use super::names::respell_columns;
 use super::operands::{type_arithmetic, type_literals};
 use super::precedence::regroup_operators;
+use super::struct_size::limit_struct_size;
 use crate::Result;
 use crate::extension::{Destination, FileQuery, FileReaders, Guess, installed};
 use crate::overlay::overlay;
@@ -88,7 +89,8 @@ pub(super) async fn plan_with_sources(
 
 /// Plans a statement whose tables are all in the catalog of `state`.
 pub async fn plan_statement(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
-    let state = state.clone();
+    let mut state = state.clone();
+    limit_struct_size(&mut state)?;
     tasks::planning(async move {
         check_grouping_sets(state.config(), &mut statement)?;
         respell_columns(&state, &mut statement).await?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::Fields;
 use datafusion::common::ParamValues;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
@@ -16,10 +17,11 @@ use super::dialect::is_insert_new;
 use super::grammar::InsertNew;
 use super::sources::plan_with_sources;
 use super::{defaults, guards, literals, parse, stores};
-use crate::Result;
 use crate::extension::{Destination, Guess};
-use crate::logical::{Request, UNNAMED, logical_plan, named_columns};
+use crate::key_columns::primary_key;
+use crate::logical::{Request, UNNAMED, logical_plan, named_columns, require_same_order};
 use crate::target::{Target, target_table};
+use crate::{Error, Result};
 
 /// A query whose rows go into a table.
 pub(super) struct Source {
@@ -111,7 +113,16 @@ impl<'a> Planner<'a> {
 
     async fn plan_insert(&self, insert: InsertNew) -> Result<LogicalPlan> {
         self.require_params()?;
-        let InsertNew { target, columns, clauses, evolves_schema, query, returning } = insert;
+        let InsertNew {
+            target,
+            columns,
+            clauses,
+            evolves_schema,
+            is_on_conflict,
+            is_by_position,
+            query,
+            returning,
+        } = insert;
         let mut options = clauses.options.unwrap_or_default();
         if evolves_schema {
             match options.iter().find(|(name, _)| name.eq_ignore_ascii_case("schema_evolution")) {
@@ -130,17 +141,41 @@ impl<'a> Planner<'a> {
             partitioned_by: clauses.partitioned_by,
             sequence_by: clauses.sequence_by.unwrap_or_default(),
             params: self.params.clone(),
+            is_on_conflict,
             columns,
             options,
             returning,
             guesses: Vec::new(),
         };
+        let table = target_table(self.state, &request.target).await?;
+        let mut filled_in_order = Fields::empty();
+        if is_on_conflict {
+            let base = table.open_in(self.state).await?.ok_or_else(|| {
+                Error::invalid_target(format!(
+                    "there is no Delta table at '{table}'; check the path, or create it with CREATE TABLE or INSERT NEW"
+                ))
+            })?;
+            if is_by_position {
+                filled_in_order = base.metadata.columns.clone();
+                request.columns = Some(base.metadata.names().cloned().collect());
+            }
+        }
         let destination = async {
-            let base = target_table(self.state, &request.target).await?.open_in(self.state).await?;
+            let base = table.open_in(self.state).await?;
+            let mut keys = request.keys.clone();
+            if let Some(base) = base.as_ref().filter(|_| keys.is_empty()) {
+                keys = primary_key(&base.metadata)?
+                    .iter()
+                    .map(|&key| base.metadata.columns[key].name().clone())
+                    .collect();
+            }
             let columns = base.map(|base| base.metadata.columns.clone()).unwrap_or_default();
-            Ok(Destination { columns, listed: request.columns.clone(), keys: request.keys.clone() })
+            Ok(Destination { columns, listed: request.columns.clone(), keys })
         };
         let Source { plan, named, guesses } = self.plan_source(query, destination).await?;
+        if is_by_position {
+            require_same_order(&plan, &named, &filled_in_order, "")?;
+        }
         request.guesses = guesses;
         logical_plan(self.state, request, plan, named).await
     }
@@ -218,7 +253,7 @@ async fn explained(state: &SessionState, statement: Statement, plan: LogicalPlan
             explain.stringified_plans = vec![plan.to_stringified(PlanType::InitialLogicalPlan)];
             explain.plan = Arc::new(plan);
         }
-        _ => return Err(crate::Error::internal("EXPLAIN was planned as something else")),
+        _ => return Err(Error::internal("EXPLAIN was planned as something else")),
     }
     Ok(explained)
 }

@@ -250,3 +250,10 @@ fn columns_that_double_at_each_step_are_computed_but_never_spelt_out() {
     );
     assert_refused(format!("SELECT {}", nest(20, "(", "true", " = ANY (SELECT true))")), "terms");
 }
+
+#[test]
+fn a_type_that_doubles_at_each_step_is_refused() {
+    let doubled = |steps| nest(steps, "SELECT struct(v, v) AS v FROM (", ROWS, ")");
+    assert_eq!(run(doubled(5)).unwrap(), 3);
+    assert_refused(doubled(30), "fields within one column");
+}

@@ -10,6 +10,7 @@ mod index;
 mod limits;
 mod memory;
 mod model;
+mod primary_key;
 mod races;
 mod released;
 mod requests;

@@ -10,7 +10,7 @@ use crate::memory::limited;
 use crate::store::{Fault, Verb};
 use crate::world::{TABLE, World, Writer, commit, load, read_of_data, upload};
 
-fn sql(text: &str) -> String {
+pub fn sql(text: &str) -> String {
     format!("{text} ").replace(" T ", &format!(" '{TABLE}' "))
 }
 
@@ -23,12 +23,12 @@ fn upsert(rows: &str) -> String {
     ))
 }
 
-async fn act(world: &World, text: &str) {
+pub async fn act(world: &World, text: &str) {
     world.writer().write(&sql(text)).await.unwrap();
 }
 
 /// The data files that were read, from the call at `start` on.
-fn files_read(writer: &Writer, start: usize) -> usize {
+pub fn files_read(writer: &Writer, start: usize) -> usize {
     let calls = writer.calls.lock();
     let reads = calls[start..].iter().filter(|call| call.verb == Verb::Get && call.path.contains("t/part-"));
     reads.unique_by(|call| &call.path).count()

@@ -18,6 +18,7 @@ mod audit;
 mod history;
 mod index;
 mod plain;
+mod primary_key;
 mod rewrites;
 mod rivals;
 

@@ -136,11 +136,11 @@ fn text(rows: &Rows) -> String {
     rows.iter().map(|(id, n)| format!("{id}:{n}:{}", id % 3)).join(" ")
 }
 
-async fn run(context: &SessionContext, sql: String) -> datafusion_insert_new::Result<WriteOutcome> {
+pub async fn run(context: &SessionContext, sql: String) -> datafusion_insert_new::Result<WriteOutcome> {
     Ok(context.run_sql(sql).execute().await?.write_outcome().unwrap().clone())
 }
 
-async fn query(context: &SessionContext, sql: String) -> Result<String, String> {
+pub async fn query(context: &SessionContext, sql: String) -> Result<String, String> {
     let batches = async { context.run_sql(&sql).execute().await?.into_batches().await };
     Ok(text_of(&batches.await.map_err(|error| format!("{sql}: {error}"))?))
 }
