@@ -83,7 +83,9 @@ def measure(case: Case, binary: str, base: Path, size: int) -> dict[str, float]:
             sys.exit(f"insert-new showed {len(shown)} keys, gave {removed} and left {left} rows")
         window = f"SELECT {case.key} FROM {files} QUALIFY row_number() OVER (PARTITION BY {case.key}) = 2"
         group = f"SELECT {case.key} FROM {files} GROUP BY 1 HAVING count(*) > 1"
-        rewrite = f"COPY (SELECT * FROM {files} QUALIFY {numbered} = 1) TO '{folder}/out' (FORMAT parquet, PER_THREAD_OUTPUT)"
+        rewrite = (
+            f"COPY (SELECT * FROM {files} QUALIFY {numbered} = 1) TO '{folder}/out' (FORMAT parquet, PER_THREAD_OUTPUT)"
+        )
         return {
             "show": show,
             "show MiB": show_peak,

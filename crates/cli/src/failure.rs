@@ -1,10 +1,13 @@
 //! Why the command stops, how it says so, and with which exit status.
 
 use std::io;
+use std::time::Duration;
 
 use datafusion_insert_new::Error;
+use insert_new_common::error_json::error_json;
+use serde_json::{Value, json};
 
-use crate::terminal::{say, say_error};
+use crate::terminal::{Level, report};
 
 #[derive(Debug)]
 pub enum Failure {
@@ -36,6 +39,8 @@ pub enum Effect {
     Finished,
     /// Such a statement was stopped, and does not say how far it got.
     Unknown,
+    /// Under `--every`, no statement was running.
+    BetweenRounds,
 }
 
 impl Failure {
@@ -56,25 +61,56 @@ impl Failure {
     }
 
     pub fn report(&self) {
-        match self {
+        let Some(message) = self.message() else { return };
+        let level = if matches!(self, Self::Interrupted { .. }) { Level::Notice } else { Level::Error };
+        let mut facts = self.facts();
+        facts["status"] = self.status().into();
+        report(level, &message, facts);
+    }
+
+    /// Reports an error after which the statement will run again.
+    pub fn report_retry(error: &Error, diagnosis: &str, pause: Duration) {
+        let message = format!("{diagnosis}\nTrying again in {}.", humantime::format_duration(pause));
+        report(Level::Warning, &message, error_json(error));
+    }
+
+    fn message(&self) -> Option<String> {
+        Some(match self {
             Self::Usage(message) | Self::Refused(message) | Self::Statement { diagnosis: message, .. } => {
-                say_error(message)
+                message.clone()
             }
-            Self::Output { error, committed: Some(version) } => say_error(&format!(
-                "the statement committed version {version}, but its result cannot be written: {error}"
-            )),
-            Self::Output { error, .. } if error.kind() == io::ErrorKind::BrokenPipe => {}
-            Self::Output { error, .. } => say_error(&format!("the result cannot be written: {error}")),
+            Self::Output { error, committed: Some(version) } => {
+                format!(
+                    "the statement committed version {version}, but its result cannot be written: {error}"
+                )
+            }
+            Self::Output { error, .. } if error.kind() == io::ErrorKind::BrokenPipe => return None,
+            Self::Output { error, .. } => format!("the result cannot be written: {error}"),
             Self::Interrupted { effect, .. } => match effect {
-                Effect::Nothing => say("Cancelled; the statement committed nothing."),
+                Effect::Nothing => "Cancelled; the statement committed nothing.".into(),
                 Effect::Committed(version) => {
-                    say(&format!("Interrupted after the statement committed version {version}."))
+                    format!("Interrupted after the statement committed version {version}.")
                 }
-                Effect::Finished => say("Interrupted after the statement took effect."),
-                Effect::Unknown => say(
-                    "Interrupted. The statement may have taken effect; see DESCRIBE HISTORY before a rerun.",
-                ),
+                Effect::Finished => "Interrupted after the statement took effect.".into(),
+                Effect::Unknown => {
+                    "Interrupted. The statement may have taken effect; see DESCRIBE HISTORY before a rerun."
+                        .into()
+                }
+                Effect::BetweenRounds => return None,
             },
+        })
+    }
+
+    fn facts(&self) -> Value {
+        match self {
+            Self::Usage(_) => json!({ "code": "usage" }),
+            Self::Refused(_) => json!({ "code": "shell" }),
+            Self::Statement { error, .. } => error_json(error),
+            Self::Output { committed, .. } => json!({ "code": "output", "version": committed }),
+            Self::Interrupted { effect: Effect::Committed(version), .. } => {
+                json!({ "code": "interrupted", "version": version })
+            }
+            Self::Interrupted { .. } => json!({ "code": "interrupted" }),
         }
     }
 }

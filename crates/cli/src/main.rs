@@ -11,6 +11,7 @@ mod output;
 mod progress;
 mod repl;
 mod resources;
+mod rounds;
 mod script;
 mod session;
 mod shell;
@@ -22,7 +23,7 @@ mod worker;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use crate::arguments::{Arguments, Role, completion_script};
+use crate::arguments::{Arguments, Errors, Role, completion_script};
 use crate::commands::Flow;
 use crate::failure::Failure;
 use crate::script::Script;
@@ -52,6 +53,9 @@ fn run_command() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<(), Failure> {
+    if arguments.errors == Errors::Json {
+        terminal::use_json();
+    }
     if let Some(shell) = arguments.completions {
         let written = io::stdout().write_all(&completion_script(shell));
         return written.map_err(|error| Failure::Output { error, committed: None });
@@ -61,7 +65,10 @@ fn run(arguments: Arguments) -> Result<(), Failure> {
     }
     let scripts = arguments.scripts()?;
     let mut shell = Shell::new(&arguments)?;
-    let result = run_scripts(&mut shell, scripts);
+    let result = match arguments.every {
+        Some(interval) => rounds::repeat(&mut shell, scripts, interval),
+        None => run_scripts(&mut shell, scripts),
+    };
     shell.close();
     result
 }

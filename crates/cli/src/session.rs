@@ -7,21 +7,31 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_delta_sql::DeltaSqlExt;
-use datafusion_file_readers::FileReadersExt;
+use datafusion_file_readers::{FileReadersExt, PipeRounds, with_pipe_rounds};
 use datafusion_insert_new::StatementLimits;
 use datafusion_insert_new::extension::{PlanObserver, install};
 use datafusion_insert_new::prelude::*;
 use datafusion_insert_new_distributed::WorkersExt;
+use serde_json::json;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::arguments::Arguments;
 use crate::failure::Failure;
 use crate::progress::Progress;
 use crate::resources;
-use crate::terminal::say_warning;
+use crate::terminal::{Level, report};
 
-pub fn session(arguments: &Arguments, progress: Arc<Progress>) -> Result<SessionContext, Failure> {
+pub fn session(
+    arguments: &Arguments,
+    progress: Arc<Progress>,
+    rounds: Option<PipeRounds>,
+) -> Result<SessionContext, Failure> {
     let context = local_session(arguments, progress).map_err(Failure::cannot_start)?;
+    let context = match rounds {
+        Some(rounds) => with_pipe_rounds(context, rounds),
+        None if arguments.names_scripts() => context.with_standard_input(),
+        None => context.with_file_readers(),
+    };
     match arguments.workers.workers()? {
         Some(workers) => context.with_workers(workers).map_err(Failure::cannot_start),
         None => Ok(context),
@@ -52,10 +62,9 @@ fn local_session(
         state.config_mut().options_mut().set("insert_new.warehouse", warehouse)?;
     }
     let allowed = arguments.allow_destructive.iter().map(|&kind| kind.into());
-    let context = SessionContext::new_with_state(state)
+    Ok(SessionContext::new_with_state(state)
         .with_statement_limits(StatementLimits::MAX)?
-        .with_delta_sql(allowed);
-    Ok(if arguments.names_scripts() { context.with_standard_input() } else { context.with_file_readers() })
+        .with_delta_sql(allowed))
 }
 
 /// The rest is left for what the pool does not count, such as the allocator's slack.
@@ -87,7 +96,8 @@ impl log::Log for Warnings {
 
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) {
-            say_warning(&record.args().to_string());
+            let code = record.target().rsplit("::").next().unwrap_or_default();
+            report(Level::Warning, &record.args().to_string(), json!({ "code": code }));
         }
     }
 

@@ -8,8 +8,9 @@ use std::time::Instant;
 use datafusion::common::ScalarValue;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionContext;
-use datafusion_insert_new::Error;
+use datafusion_file_readers::PipeRounds;
 use datafusion_insert_new::prelude::*;
+use datafusion_insert_new::{Error, WriteOutcome};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::runtime::Runtime;
@@ -22,6 +23,7 @@ use crate::notices::{self, IndexAdvice};
 use crate::output::{Layout, PrintError, print};
 use crate::progress::{Bar, Progress};
 use crate::resources;
+use crate::rounds::run_with_retries;
 use crate::script::{Statement, writes_unwatched};
 use crate::session::{Warnings, session};
 use crate::signals::Signals;
@@ -34,6 +36,8 @@ pub struct Shell {
     /// How many `\i` are under way.
     pub open_includes: usize,
     pub signals: Arc<Signals>,
+    /// Set under `--every`.
+    pub rounds: Option<PipeRounds>,
     params: HashMap<String, ScalarValue>,
     progress: Arc<Progress>,
     advice: RefCell<IndexAdvice>,
@@ -48,7 +52,8 @@ impl Shell {
         let params =
             arguments.params.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
         let progress = Arc::<Progress>::default();
-        let context = session(arguments, Arc::clone(&progress))?;
+        let rounds = arguments.every.map(|_| PipeRounds::default());
+        let context = session(arguments, Arc::clone(&progress), rounds.clone())?;
         let state = context.state_weak_ref();
         signals.before_exit(move || {
             state.upgrade().into_iter().for_each(|state| remove_spill_folders(state.read().runtime_env()));
@@ -60,6 +65,7 @@ impl Shell {
             shows_timing: false,
             open_includes: 0,
             signals,
+            rounds,
             params,
             progress,
             advice: RefCell::default(),
@@ -75,12 +81,24 @@ impl Shell {
 
     /// Runs one statement, and prints its result. `script` names the file that it came from.
     pub fn run(&self, statement: &Statement, script: Option<&str>) -> Result<(), Failure> {
+        match &self.rounds {
+            Some(pipes) => run_with_retries(self, pipes, statement, script),
+            None => self.run_once(statement, script),
+        }
+    }
+
+    pub fn run_once(&self, statement: &Statement, script: Option<&str>) -> Result<(), Failure> {
         let started = Instant::now();
+        let mut is_silent = false;
         self.supervise(statement, script, async |stop, bar, committed| {
             let run = self.context.run_sql(&statement.text).params(self.params.clone());
             let results = run.cancel_on(stop).execute().await?;
             *committed =
                 results.write_outcome().filter(|write| write.committed).and_then(|write| write.version);
+            is_silent = self.rounds.is_some() && results.write_outcome().is_some_and(is_idle);
+            if is_silent {
+                return Ok(());
+            }
             if let Some(outcome) = results.outcome() {
                 let keys_read = self.progress.work().keys_checked;
                 let advice = self.advice.borrow_mut().after_load(outcome, started.elapsed(), keys_read);
@@ -88,7 +106,7 @@ impl Shell {
             }
             print(results.schema(), results, self.layout, bar).await
         })?;
-        if self.shows_timing {
+        if self.shows_timing && !is_silent {
             say(&format!("Time: {:.3} s", started.elapsed().as_secs_f64()));
         }
         Ok(())
@@ -131,6 +149,12 @@ impl Shell {
             }
         })
     }
+}
+
+/// Whether a statement that writes found nothing to do.
+fn is_idle(outcome: &WriteOutcome) -> bool {
+    let has = |count| outcome.counts.get(count).is_some_and(|&rows| rows > 0);
+    !(outcome.committed || has("inserted") || has("quarantined"))
 }
 
 fn remove_spill_folders(runtime: &RuntimeEnv) {

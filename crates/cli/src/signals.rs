@@ -7,10 +7,13 @@ use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 
 use crate::output;
-use crate::terminal::{erase_bar, say};
+use crate::terminal::{erase_bar, say, say_warning};
 
 pub const SIGINT: u8 = 2;
 pub const SIGTERM: u8 = 15;
+
+/// How long a signal is held back for work that asks to finish first.
+const TIME_TO_FINISH: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Signals(Mutex<State>);
@@ -21,6 +24,9 @@ struct State {
     received: Option<u8>,
     keeps_session: bool,
     exit_hooks: Vec<Box<dyn FnOnce() + Send>>,
+    start_finishing: Option<Box<dyn FnOnce() -> bool + Send>>,
+    /// The signal that is being held back.
+    finishing_for: Option<u8>,
 }
 
 #[derive(Default)]
@@ -55,6 +61,12 @@ impl Signals {
             let signals = Arc::clone(&signals);
             runtime.spawn(async move {
                 while stream.recv().await.is_some() {
+                    if signals.holds_back(number) {
+                        drop(tokio::time::timeout(TIME_TO_FINISH, stream.recv()).await);
+                        say_warning(
+                            "stopping before the last records from the pipe are loaded; send them again",
+                        );
+                    }
                     signals.receive(number);
                     tokio::spawn(Arc::clone(&signals).watch_output(number));
                 }
@@ -79,6 +91,22 @@ impl Signals {
     /// Runs `step` if a signal ends the process at once, which runs no destructors.
     pub fn before_exit(&self, step: impl FnOnce() + Send + 'static) {
         self.state().exit_hooks.push(Box::new(step));
+    }
+
+    /// The first signal calls `start`. If that gives true, the signal waits for a while, or for another.
+    pub fn finish_first(&self, start: impl FnOnce() -> bool + Send + 'static) {
+        self.state().start_finishing = Some(Box::new(start));
+    }
+
+    pub fn finishing_for(&self) -> Option<u8> {
+        self.state().finishing_for
+    }
+
+    fn holds_back(&self, number: u8) -> bool {
+        let mut state = self.state();
+        let holds = state.start_finishing.take().is_some_and(|start| start());
+        state.finishing_for = state.finishing_for.or(holds.then_some(number));
+        holds
     }
 
     /// Starts a statement, unless a signal came since the last. The future completes when it should stop.

@@ -4,9 +4,11 @@ use std::borrow::Cow;
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use console::{Style, Term, truncate_str};
+use serde_json::{Value, json};
 
 /// `text` with each control character but line feed and tab spelt out, as JSON would spell it.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -29,20 +31,53 @@ fn needs_escape(character: char) -> bool {
         || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-pub fn say(message: &str) {
-    write_line(&printable(message));
+static USES_JSON: AtomicBool = AtomicBool::new(false);
+
+/// From now on, each message is a line of JSON.
+pub fn use_json() {
+    USES_JSON.store(true, Ordering::Relaxed);
 }
 
-pub fn say_error(message: &str) {
-    say_labelled(Style::new().red(), "error:", message);
+pub fn uses_json() -> bool {
+    USES_JSON.load(Ordering::Relaxed)
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Level {
+    Notice,
+    Warning,
+    Error,
+}
+
+pub fn say(message: &str) {
+    report(Level::Notice, message, json!({ "code": "info" }));
 }
 
 pub fn say_warning(message: &str) {
-    say_labelled(Style::new().yellow(), "warning:", message);
+    report(Level::Warning, message, json!({ "code": "shell" }));
 }
 
-fn say_labelled(style: Style, label: &str, message: &str) {
-    write_line(&format!("{} {}", style.bold().for_stderr().apply_to(label), printable(message)));
+/// `facts` is an object with at least a `code`. Only JSON shows it.
+pub fn report(level: Level, message: &str, mut facts: Value) {
+    let label = format!("{level:?}").to_lowercase();
+    let labelled = |style: Style| {
+        format!(
+            "{} {message}",
+            style.bold().for_stderr().apply_to(format!("{label}:")),
+            message = printable(message)
+        )
+    };
+    let line = match level {
+        _ if uses_json() => {
+            facts["level"] = label.as_str().into();
+            facts["message"] = message.into();
+            printable(&facts.to_string()).into_owned()
+        }
+        Level::Notice => printable(message).into_owned(),
+        Level::Warning => labelled(Style::new().yellow()),
+        Level::Error => labelled(Style::new().red()),
+    };
+    write_line(&line);
 }
 
 /// If standard error is closed, there is nobody left to tell.

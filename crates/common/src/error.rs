@@ -70,6 +70,8 @@ pub enum Error {
         line: Option<u64>,
         /// The cause, and the way out.
         problem: String,
+        /// Whether the file was only still being written.
+        transient: bool,
     },
     /// The table's log or one of its data files cannot be read.
     #[error("table '{table}' is damaged: {problem}. Restore the file from a backup, or repair the table")]
@@ -174,6 +176,7 @@ impl Error {
             self,
             Self::LostRace { .. }
                 | Self::OutcomeUnknown { rerun_is_safe: true, .. }
+                | Self::InvalidFile { transient: true, .. }
                 | Self::Storage { transient: true, .. }
                 | Self::Worker { transient: true, .. }
                 | Self::TableChanged { cause: None, .. }
@@ -224,7 +227,17 @@ impl Error {
 
     pub fn invalid_file(file: &str, line: Option<u64>, problem: String) -> Self {
         let out_of_files = Self::out_of_files(&format!("read '{file}'"), &problem).filter(|_| line.is_none());
-        out_of_files.unwrap_or_else(|| Self::InvalidFile { file: file.to_owned(), line, problem })
+        out_of_files.unwrap_or_else(|| Self::InvalidFile {
+            file: file.to_owned(),
+            line,
+            problem,
+            transient: false,
+        })
+    }
+
+    pub fn file_changed(file: &str) -> Self {
+        let problem = "the file changed while it was being read; wait until it is complete, and run the statement again";
+        Self::InvalidFile { file: file.to_owned(), line: None, problem: problem.into(), transient: true }
     }
 
     pub fn damaged_table(table: String, problem: String) -> Self {

@@ -12,6 +12,7 @@ pub mod display;
 #[doc(hidden)]
 pub mod divide;
 mod error;
+pub mod error_json;
 #[doc(hidden)]
 pub mod json;
 #[doc(hidden)]
@@ -34,3 +35,9 @@ pub mod tasks;
 pub use error::{Error, Result, find_cause};
 pub use notice::{Notice, NoticeKind, Notices};
 pub use rejection::{ColumnValue, RejectedRow, Rejection, Rule, excerpt};
+
+/// The first 128 bits of the text's SHA-256. They are stored, so they must never change.
+pub fn text_hash(text: &str) -> u128 {
+    use sha2::{Digest, Sha256};
+    Sha256::digest(text)[..16].iter().fold(0, |hash, &byte| hash << 8 | u128::from(byte))
+}

@@ -39,6 +39,28 @@ pub enum NoticeKind {
     Workers,
     /// The table has something that Spark refuses, or reads in another way.
     Compatibility,
+    /// The record of loaded files could not be read or updated, so some may be read again.
+    Ledger,
+    /// Small files could not be compacted after a load, or old log entries not removed.
+    Upkeep,
+}
+
+impl NoticeKind {
+    /// The kind as a word that never changes. It ends the target of the notice's log record.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::GuessedTypes => "guessed_types",
+            Self::Protocol => "protocol",
+            Self::Checkpoint => "checkpoint",
+            Self::Cleanup => "cleanup",
+            Self::Index => "index",
+            Self::Workers => "workers",
+            Self::Compatibility => "compatibility",
+            Self::Ledger => "ledger",
+            Self::Upkeep => "upkeep",
+        }
+    }
 }
 
 impl fmt::Display for Notice {
@@ -63,7 +85,7 @@ impl Notices {
         // Embedders filter the log by the names of the public crates.
         let target =
             if kind == NoticeKind::File { "datafusion_file_readers" } else { "datafusion_insert_new" };
-        log::warn!(target: target, "{message}");
+        log::warn!(target: &format!("{target}::{}", kind.code()), "{message}");
         self.0.lock().push(Notice { kind, message });
     }
 

@@ -46,6 +46,8 @@ pub enum Rule {
     EmptySource,
     /// A commit would repeat the table's primary key, or put NULL in it.
     PrimaryKey,
+    /// More would be set aside than `max_invalid_rows` allows.
+    MaxInvalidRows,
 }
 
 /// One row that broke a rule.
@@ -93,13 +95,27 @@ impl RejectedRow {
 }
 
 impl Rule {
+    /// The rule as a word that never changes.
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Conversion => "conversion",
+            Self::NotNull => "not_null",
+            Self::Check => "check",
+            Self::Generated => "generated",
+            Self::NullKeys => "null_keys",
+            Self::Duplicates => "duplicates",
+            Self::Conflicts => "conflicts",
+            Self::EmptySource => "empty_source",
+            Self::PrimaryKey => "primary_key",
+            Self::MaxInvalidRows => "max_invalid_rows",
+        }
+    }
+
     /// The option that decides what becomes of rows that break this rule.
     #[doc(hidden)]
     pub fn option(self) -> &'static str {
         match self {
-            Self::Duplicates => "duplicates",
-            Self::Conflicts => "conflicts",
-            Self::EmptySource => "empty_source",
+            Self::Duplicates | Self::Conflicts | Self::EmptySource | Self::MaxInvalidRows => self.code(),
             _ => "invalid_rows",
         }
     }
@@ -112,6 +128,9 @@ impl Rule {
             Self::Conflicts => {
                 "Correct the rows, or set OPTIONS (conflicts = 'skip' or 'quarantine'), or list the columns \
                  that may differ in ignore_columns."
+            }
+            Self::MaxInvalidRows => {
+                "Check the source, or raise max_invalid_rows to see the rows in the quarantine."
             }
             Self::EmptySource => "Check the source, or set OPTIONS (empty_source = 'allow').",
             _ => {

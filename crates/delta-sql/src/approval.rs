@@ -12,9 +12,9 @@ pub enum Destructive {
     /// `DELETE`, `UPDATE`, `MERGE`, `DEDUPLICATE`, `RESTORE`, and an `INSERT` with `OVERWRITE`,
     /// `REPLACE WHERE` or `ON CONFLICT DO UPDATE`.
     Rows,
-    /// `OPTIMIZE` and `REORG`.
+    /// `OPTIMIZE` and `REORG`, and compaction after a load into a table with `delta.autoOptimize.autoCompact`.
     Compaction,
-    /// `VACUUM`, other than its `DRY RUN`.
+    /// `VACUUM`, other than its `DRY RUN`, and the removal of expired log entries after a load.
     Vacuum,
 }
 
@@ -23,6 +23,7 @@ impl Destructive {
     pub const ALL: &[Self] = &[Self::Rows, Self::Compaction, Self::Vacuum];
 }
 
+#[derive(Clone)]
 pub(crate) struct Approval(pub Vec<Destructive>);
 
 impl Approval {

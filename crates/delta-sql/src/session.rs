@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::prelude::{DataFrame, SessionContext};
-use datafusion_insert_new::extension::{StatementHandler, install};
+use datafusion_insert_new::extension::{StatementHandler, Upkeep, install};
 use datafusion_insert_new::{Result, SessionContextExt};
 
 use crate::approval::Approval;
 use crate::handler::Handler;
+use crate::maintain::AutoUpkeep;
 use crate::table::TableHandle;
 use crate::{AsOf, Destructive};
 
@@ -27,8 +28,11 @@ pub trait DeltaSqlExt: SessionContextExt {
 impl DeltaSqlExt for SessionContext {
     fn with_delta_sql(self, allowed: impl IntoIterator<Item = Destructive>) -> Self {
         let context = self.with_insert_new();
-        let handler = Handler { approval: Approval(allowed.into_iter().collect()) };
-        install::<dyn StatementHandler>(context.state_ref().write().config_mut(), Arc::new(handler));
+        let approval = Approval(allowed.into_iter().collect());
+        let shared = context.state_ref();
+        let mut state = shared.write();
+        install::<dyn Upkeep>(state.config_mut(), Arc::new(AutoUpkeep(approval.clone())));
+        install::<dyn StatementHandler>(state.config_mut(), Arc::new(Handler { approval }));
         context
     }
 

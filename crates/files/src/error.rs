@@ -7,9 +7,6 @@ use datafusion::object_store;
 use datafusion_insert_new::Error;
 use insert_new_common::{excerpt, find_cause};
 
-pub const CHANGED: &str =
-    "the file changed while it was being read; wait until it is complete, and run the statement again";
-
 const MAX_EXCERPT_LEN: usize = 60;
 const MAX_CAUSE_LEN: usize = 200;
 
@@ -24,6 +21,8 @@ pub enum FileError {
     Encoding {
         line: u64,
     },
+    /// It differs from the version that was listed.
+    Changed,
     /// Fetching or decompressing failed.
     Io(io::Error),
     /// The file is not valid in the named format, or fetching it failed.
@@ -88,6 +87,7 @@ impl FileError {
                     )
                 }
             },
+            Self::Changed => return Error::file_changed(file),
             Self::DataFusion(error) => return (*error).into(),
         };
         // Someone who wrote FROM 'file' needs to be told where an option goes.
@@ -100,7 +100,7 @@ impl FileError {
 
 fn storage_error(file: &str, cause: &object_store::Error) -> Error {
     match cause {
-        object_store::Error::Precondition { .. } => FileError::new(CHANGED).in_file(file),
+        object_store::Error::Precondition { .. } => Error::file_changed(file),
         _ => Error::storage(&format!("read '{file}'"), cause),
     }
 }

@@ -93,7 +93,7 @@ impl Format {
 }
 
 /// A leading `[` is not enough: a CSV header may start with `[id]`.
-fn looks_like_json(text: &str) -> bool {
+pub fn looks_like_json(text: &str) -> bool {
     let text = text.trim_ascii_start();
     text.starts_with('{')
         || text.strip_prefix('[').is_some_and(|rest| rest.trim_ascii_start().starts_with(['{', ']']))

@@ -11,7 +11,7 @@ use datafusion::physical_plan::collect;
 use datafusion_insert_new::{Error, Result};
 
 use crate::csv::{Dialect, Record, Records};
-use crate::file_set::Origin;
+use crate::file_set::{FileSet, Origin};
 use crate::format::Format;
 use crate::input::Input;
 use crate::options::Options;
@@ -50,7 +50,7 @@ pub async fn read(
     let meta = stored.await.map_err(|error| Error::storage("store the file", &error))?;
     let origin = Origin::One(Box::new(Input::stored("file", store, meta)));
     let options = Options::parse(state, format, options)?;
-    let table =
-        Source::open(state, origin, format, options, &Mentions::default()).await?.table(&Wants::new())?;
+    let files = FileSet::open(state, origin, format, options, None).await?;
+    let table = Source::new(files, &Mentions::default())?.table(&Wants::new())?;
     Ok(collect(table.scan(state, None, &[], None).await?, Arc::default()).await?)
 }

@@ -29,7 +29,7 @@
 
 // A module imports only those that come before it here:
 //   error, serde_helpers, values, input, format, options, rows, inferred, csv, json, columnar, layout,
-//   profile, plan, batch, convert, prune, exec, workers, file_set, table, source, query, json_functions,
+//   rounds, profile, plan, batch, convert, prune, exec, workers, file_set, table, source, query, json_functions,
 //   session, fuzz
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
@@ -55,6 +55,7 @@ mod plan;
 mod profile;
 mod prune;
 mod query;
+mod rounds;
 mod rows;
 mod serde_helpers;
 mod session;
@@ -70,4 +71,8 @@ pub mod workers;
 pub use format::READER_FUNCTIONS;
 #[doc(hidden)]
 pub use options::option_names;
+#[doc(hidden)]
+pub use rounds::PipeRounds;
 pub use session::FileReadersExt;
+#[doc(hidden)]
+pub use session::with_pipe_rounds;

@@ -92,6 +92,10 @@ pub struct Options {
     /// How many chunks are worked on at once.
     pub concurrency: usize,
     pub may_use_workers: bool,
+    /// Whether a file that fails the first pass gives a profile with that fault, and no error.
+    pub keeps_going: bool,
+    /// Set once an open pipe is known to hold one object a line.
+    pub is_json_lines: bool,
     pub parquet: ParquetSettings,
 }
 
@@ -212,11 +216,11 @@ pub fn option_names(function: &str) -> Vec<&'static str> {
 }
 
 /// Other tools' names for the delimiter.
-fn canonical_name(name: &str) -> &str {
+pub fn canonical_name(name: &str) -> &str {
     if matches!(name, "delim" | "sep") { "delimiter" } else { name }
 }
 
-fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub fn choose<T: Copy>(value: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(value));
     found
         .map(|(_, choice)| *choice)

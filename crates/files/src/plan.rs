@@ -6,7 +6,7 @@ use arrow::array::timezone::Tz;
 use arrow::array::{ArrayRef, StringViewArray, new_null_array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, SchemaRef};
-use datafusion_insert_new::Result;
+use datafusion_insert_new::{Error, Result};
 use encoding_rs::Encoding;
 use insert_new_delta::expression::type_name;
 use insert_new_delta::write::{check_conversion, conversion_reason, plain_type};
@@ -36,7 +36,7 @@ pub struct ScanConfig<'a> {
     pub projected_schema: &'a SchemaRef,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Column {
     pub kind: ColumnKind,
     /// Whether the user or the target chose its type.
@@ -47,7 +47,14 @@ pub struct Column {
     pub placeholders: Option<(Vec<String>, DataType)>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+impl Column {
+    /// One that the reader adds to those of the files.
+    pub fn added(kind: ColumnKind) -> Self {
+        Self { kind, is_declared: true, is_key: false, is_required: false, placeholders: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ColumnKind {
     /// A column of the files, by its key in [`FileProfile::columns`].
     Data(String),
@@ -192,10 +199,7 @@ fn plan_column(
     };
     let Some(file_column) = file_column else {
         if profile.rows > 0 && column.is_required {
-            let message = format!(
-                "it has no column {name}, which is a key or part of one; correct the file, or leave it out"
-            );
-            return Err(FileError::new(message).in_file(file));
+            return Err(lacks_key(file, name));
         }
         if profile.rows > 0 && scan.format != Format::Json {
             warn(format!("it has no column {name}, so that is NULL in its rows"));
@@ -227,6 +231,13 @@ fn plan_column(
         }
     };
     plan.map_err(|error| error.in_file(file))
+}
+
+pub fn lacks_key(file: &str, column: &str) -> Error {
+    let message = format!(
+        "it has no column {column}, which is a key or part of one; correct the file, or leave it out"
+    );
+    FileError::new(message).in_file(file)
 }
 
 fn plan_typed(

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::execution::runtime_env::RuntimeEnv;
-use datafusion_insert_new::Result;
+use datafusion_insert_new::{Error, Result};
 use encoding_rs::Encoding;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
@@ -42,6 +42,24 @@ pub struct FileProfile {
     pub hints: FormatHints,
     pub rows: u64,
     pub warnings: Vec<String>,
+    /// The line and the problem, if it cannot be read. It then counts as empty.
+    pub fault: Option<(Option<u64>, String)>,
+}
+
+impl FileProfile {
+    fn without_columns(input: Input) -> Self {
+        Self {
+            input,
+            is_empty: true,
+            encoding: None,
+            layout: None,
+            columns: IndexMap::new(),
+            hints: FormatHints::new(None, None, None, std::iter::empty()),
+            rows: 0,
+            warnings: Vec::new(),
+            fault: None,
+        }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -85,7 +103,7 @@ pub async fn profile_locally(
     format: Format,
     options: &Arc<Options>,
     runtime: &Arc<RuntimeEnv>,
-) -> Result<Arc<[FileProfile]>> {
+) -> Result<Vec<Arc<FileProfile>>> {
     let memory = MemoryShare::for_scans(runtime);
     let file_bytes = options.concurrency * CHUNK_COST * CHUNK_BYTES;
     let at_once = match format {
@@ -100,7 +118,7 @@ pub async fn profile_locally(
     let mut profiles: Vec<_> =
         stream::iter(inputs).map(start).buffered(at_once).boxed().try_collect().await?;
     match_twins_exactly(&mut profiles);
-    Ok(profiles.into())
+    Ok(profiles.into_iter().map(Arc::new).collect())
 }
 
 /// If one file has both `id` and `ID`, letter case tells them apart in every file.
@@ -117,12 +135,16 @@ fn match_twins_exactly(profiles: &mut [FileProfile]) {
 }
 
 async fn profile(input: Input, format: Format, options: Arc<Options>) -> Result<FileProfile> {
-    let name = input.name.clone();
     let profile = match format.is_text() {
-        true => profile_text(input, format, &options).await,
-        false => profile_columnar(input, format, &options).await,
+        true => profile_text(input.clone(), format, &options).await,
+        false => profile_columnar(input.clone(), format, &options).await,
     };
-    let mut profile = profile.map_err(|error| error.in_file(&name))?;
+    let mut profile = match profile.map_err(|error| error.in_file(&input.name)) {
+        Err(Error::InvalidFile { line, problem, transient: false, .. }) if options.keeps_going => {
+            return Ok(FileProfile { fault: Some((line, problem)), ..FileProfile::without_columns(input) });
+        }
+        profile => profile?,
+    };
     profile.warnings.extend(profile.is_empty.then(|| "the file is empty, without even a header".to_owned()));
     for (name, value) in &profile.input.partition {
         let mut stats = ValueStats::default();
@@ -152,17 +174,7 @@ async fn profile_columnar(input: Input, format: Format, options: &Options) -> Re
         (key, FileColumn { name, values: ColumnValues::Typed { position, stored } })
     };
     let columns = columns.into_iter().enumerate().map(column).collect();
-    let hints = FormatHints::new(None, None, None, std::iter::empty());
-    Ok(FileProfile {
-        input,
-        is_empty,
-        encoding: None,
-        layout: None,
-        columns,
-        hints,
-        rows,
-        warnings: Vec::new(),
-    })
+    Ok(FileProfile { is_empty, columns, rows, ..FileProfile::without_columns(input) })
 }
 
 async fn profile_text(
@@ -197,7 +209,17 @@ async fn profile_text(
         )
     };
     let columns = columns.into_iter().map(column).collect();
-    Ok(FileProfile { input, is_empty: layout.is_none(), encoding, layout, columns, hints, rows, warnings })
+    Ok(FileProfile {
+        input,
+        is_empty: layout.is_none(),
+        encoding,
+        layout,
+        columns,
+        hints,
+        rows,
+        warnings,
+        fault: None,
+    })
 }
 
 async fn infer(

@@ -11,13 +11,14 @@ use datafusion_insert_new::{Result, SessionContextExt};
 
 use crate::input::Pipes;
 use crate::json_functions::register_json_functions;
-use crate::query::{Sources, plan_typed};
+use crate::query::{Inputs, plan};
+use crate::rounds::PipeRounds;
 use crate::table::FileTable;
 
 /// Adds the readers to a [`SessionContext`]. Only this crate can implement it, so it may gain methods.
 pub trait FileReadersExt: SessionContextExt {
     /// Installs the readers and `INSERT NEW`, for [`run_sql`](SessionContextExt::run_sql). They serve
-    /// `FROM 'file.csv'`, folders, patterns, and `read_csv(..)` and its kin. The session also gets `->`, `->>`
+    /// `FROM 'file.csv'`, folders, patterns, `new_files(..)`, and `read_csv(..)` and its kin. The session also gets `->`, `->>`
     /// and the `json_` functions.
     #[must_use]
     fn with_file_readers(self) -> Self;
@@ -30,15 +31,20 @@ pub trait FileReadersExt: SessionContextExt {
 
 impl FileReadersExt for SessionContext {
     fn with_file_readers(self) -> Self {
-        add_readers(self, Pipes::new(false))
+        add_readers(self, Pipes::new(false), None)
     }
 
     fn with_standard_input(self) -> Self {
-        add_readers(self, Pipes::new(true))
+        add_readers(self, Pipes::new(true), None)
     }
 }
 
-fn add_readers(context: SessionContext, pipes: Pipes) -> SessionContext {
+/// Installs readers that take standard input and named pipes a round at a time.
+pub fn with_pipe_rounds(context: SessionContext, rounds: PipeRounds) -> SessionContext {
+    add_readers(context, Pipes::new(true), Some(rounds))
+}
+
+fn add_readers(context: SessionContext, pipes: Pipes, rounds: Option<PipeRounds>) -> SessionContext {
     let context = context.with_insert_new();
     let shared = context.state_ref();
     let mut state = shared.write();
@@ -46,13 +52,14 @@ fn add_readers(context: SessionContext, pipes: Pipes) -> SessionContext {
         // Only other kinds of registry can fail.
         drop(register_json_functions(&mut state));
     }
-    install::<dyn FileReaders>(state.config_mut(), Arc::new(Readers { pipes }));
+    install::<dyn FileReaders>(
+        state.config_mut(),
+        Arc::new(Readers(Inputs { pipes, rounds, segments: Default::default() })),
+    );
     context
 }
 
-struct Readers {
-    pipes: Pipes,
-}
+struct Readers(Inputs);
 
 #[async_trait]
 impl FileReaders for Readers {
@@ -64,12 +71,7 @@ impl FileReaders for Readers {
         table.is::<FileTable>()
     }
 
-    async fn plan(&self, mut query: FileQuery<'_>) -> Result<(LogicalPlan, Vec<Guess>)> {
-        let sources = Sources::open(&mut query, &self.pipes).await?;
-        let destination = match query.destination.filter(|_| !sources.files.is_empty()) {
-            Some(destination) => Some(destination.await?),
-            None => None,
-        };
-        plan_typed(sources, query.statement, destination.as_ref()).await
+    async fn plan(&self, query: FileQuery<'_>) -> Result<(LogicalPlan, Vec<Guess>)> {
+        plan(query, &self.0).await
     }
 }

@@ -7,7 +7,6 @@ use arrow::array::StringArray;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use datafusion::catalog::TableProvider;
-use datafusion::execution::SessionState;
 use datafusion_insert_new::extension::TypeInference;
 use datafusion_insert_new::{Error, Result};
 use indexmap::IndexMap;
@@ -19,9 +18,9 @@ use itertools::Itertools;
 
 use crate::columnar::{CommonType, StoredType, common_type};
 use crate::error::FileError;
-use crate::file_set::{FileSet, Origin};
+use crate::file_set::FileSet;
 use crate::format::Format;
-use crate::options::{MAX_COLUMNS, Options};
+use crate::options::MAX_COLUMNS;
 use crate::plan::{Column, ColumnKind};
 use crate::profile::{ColumnValues, FileColumn};
 use crate::table::FileTable;
@@ -43,7 +42,7 @@ pub struct Wanted {
 }
 
 /// What the text of a statement says about columns, before it can be planned.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Mentions {
     /// Its names, as the planner will look them up.
     pub spellings: HashSet<String>,
@@ -54,23 +53,16 @@ pub struct Mentions {
 /// Files that have been profiled, and can be read as more than one set of types.
 #[derive(Debug, Clone)]
 pub struct Source {
-    files: FileSet,
+    pub files: FileSet,
     /// What the query calls each column, by its name in lower case.
     names: Arc<IndexMap<String, String>>,
     json_operands: HashSet<String>,
 }
 
 impl Source {
-    pub async fn open(
-        state: &SessionState,
-        origin: Origin,
-        format: Format,
-        options: Options,
-        mentions: &Mentions,
-    ) -> Result<Self> {
-        let files = FileSet::open(state, origin, format, options).await?;
+    pub fn new(files: FileSet, mentions: &Mentions) -> Result<Self> {
         let mut names = IndexMap::new();
-        let is_text = format.is_text();
+        let is_text = files.format.is_text();
         let mut columns = files.profiles.iter().flat_map(|profile| &profile.columns).collect_vec();
         if !is_text {
             // As in DataFusion's own readers of these formats, the folders' columns come last.
@@ -292,13 +284,7 @@ impl Source {
         }
         for (name, kind, data_type) in added {
             fields.push(Field::new(name, data_type, true));
-            columns.push(Column {
-                kind,
-                is_declared: true,
-                is_key: false,
-                is_required: false,
-                placeholders: None,
-            });
+            columns.push(Column::added(kind));
         }
         Ok(Arc::new(FileTable { files: self.files.clone(), schema: Arc::new(Schema::new(fields)), columns }))
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::error::Result;
@@ -10,6 +10,7 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::conjunction_opt;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_insert_new::NoticeKind;
+use datafusion_insert_new::source_files::ORIGIN_COLUMNS;
 use indexmap::IndexMap;
 use insert_new_common::Notices;
 use insert_new_delta::scan::scan_partitions;
@@ -18,7 +19,7 @@ use itertools::Itertools;
 use crate::exec::{FilePart, FileScanExec};
 use crate::file_set::FileSet;
 use crate::format::Format;
-use crate::plan::{Column, FilePlan, ScanConfig};
+use crate::plan::{Column, ColumnKind, FilePlan, ScanConfig};
 use crate::prune::prune_files;
 
 #[derive(Debug)]
@@ -26,6 +27,18 @@ pub struct FileTable {
     pub files: FileSet,
     pub schema: SchemaRef,
     pub columns: Vec<Column>,
+}
+
+impl FileTable {
+    /// This table, followed by each row's file and line.
+    pub fn with_origins(&self) -> Self {
+        let added = ORIGIN_COLUMNS.into_iter().zip([DataType::Utf8View, DataType::Int64]);
+        let added = added.map(|(name, data_type)| Arc::new(Field::new(name, data_type, true)));
+        let schema = Arc::new(Schema::new(self.schema.fields.iter().cloned().chain(added).collect_vec()));
+        let columns =
+            self.columns.iter().cloned().chain([ColumnKind::File, ColumnKind::Line].map(Column::added));
+        Self { files: self.files.clone(), schema, columns: columns.collect() }
+    }
 }
 
 #[async_trait]
@@ -68,7 +81,10 @@ impl TableProvider for FileTable {
         for profile in profiles.iter() {
             let mut warn = |warning| warnings.entry(warning).or_insert((&profile.input.name, 0)).1 += 1;
             profile.warnings.iter().cloned().for_each(&mut warn);
-            plans.extend(FilePlan::new(&scan, profile, &mut warn)?.map(Arc::new));
+            match FilePlan::new(&scan, profile, &mut warn) {
+                Err(error) if self.files.set_aside(&error) => {}
+                plan => plans.extend(plan?.map(Arc::new)),
+            }
         }
         for (warning, (file, count)) in warnings {
             let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };

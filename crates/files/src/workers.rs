@@ -48,7 +48,7 @@ pub async fn profile_all(
     inputs: Vec<Input>,
     format: Format,
     options: &Arc<Options>,
-) -> Result<Arc<[FileProfile]>> {
+) -> Result<Vec<Arc<FileProfile>>> {
     let profiler = installed::<dyn RemoteProfiler>(state.config())
         .filter(|_| options.may_use_workers && format.is_text());
     let work = |files: Vec<usize>| {
@@ -73,7 +73,7 @@ pub async fn profile_all(
         .into_iter()
         .flatten()
         .zip(inputs)
-        .map(|(profile, input)| FileProfile { input, ..profile })
+        .map(|(profile, input)| Arc::new(FileProfile { input, ..profile }))
         .collect())
 }
 

@@ -71,7 +71,7 @@ choices! {
 }
 
 choices! {
-    /// What happens to a row that does not fit the table.
+    /// What happens to a row that does not fit the table or, as `invalid_files`, to a file that cannot be read.
     InvalidRows {
         /// Fail the statement.
         #[default]
@@ -139,4 +139,43 @@ pub(crate) trait Choice: Copy + fmt::Display + 'static {
 
 impl Choice for bool {
     const ALL: &[Self] = &[false, true];
+}
+
+/// The value of `max_invalid_rows`.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RowLimit {
+    Count(u64),
+    Percent(f64),
+}
+
+impl RowLimit {
+    pub(crate) fn parse(option: &str, value: &str) -> Result<Self> {
+        let limit = match value.strip_suffix('%') {
+            Some(percent) => {
+                percent.trim().parse().ok().filter(|it| (0.0..=100.0).contains(it)).map(Self::Percent)
+            }
+            None => value.parse().ok().map(Self::Count),
+        };
+        limit.ok_or_else(|| {
+            invalid!(
+                "'{value}' is no value for {option}; give a count such as 100, or a share such as '2.5%'"
+            )
+        })
+    }
+
+    pub(crate) fn allows(self, rows: u64, of_all: u64) -> bool {
+        match self {
+            Self::Count(count) => rows <= count,
+            Self::Percent(percent) => rows as f64 * 100.0 <= percent * of_all as f64,
+        }
+    }
+}
+
+impl fmt::Display for RowLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Percent(percent) => write!(f, "{percent}%"),
+        }
+    }
 }

@@ -54,6 +54,12 @@ pub mod extension;
 pub mod resolved;
 
 #[doc(hidden)]
+pub mod source_files;
+
+#[doc(hidden)]
+pub mod ledger;
+
+#[doc(hidden)]
 pub mod key_columns;
 #[doc(hidden)]
 pub mod malformed;

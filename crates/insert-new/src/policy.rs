@@ -7,23 +7,26 @@ use insert_new_common::{invalid, names};
 use itertools::Itertools;
 
 use crate::Result;
-use crate::choices::Choice;
+use crate::choices::{Choice, RowLimit};
 pub use crate::choices::{
     Concurrency, Conflicts, Duplicates, EmptySource, InvalidRows, NullKeys, SchemaEvolution,
 };
 
 /// Every option's name.
-pub const OPTIONS: [&str; 10] = [
+pub const OPTIONS: [&str; 13] = [
     "duplicates",
     "conflicts",
     "ignore_columns",
     "null_keys",
     "invalid_rows",
+    "invalid_files",
+    "max_invalid_rows",
     "quarantine_table",
     "schema_evolution",
     "concurrency",
     "empty_source",
     "dry_run",
+    "user_metadata",
 ];
 
 /// Each option with its values, the default first. One that takes any text has none.
@@ -36,7 +39,7 @@ fn values_of(option: &str) -> Vec<String> {
         "duplicates" => Duplicates::names(),
         "conflicts" => Conflicts::names(),
         "null_keys" => NullKeys::names(),
-        "invalid_rows" => InvalidRows::names(),
+        "invalid_rows" | "invalid_files" => InvalidRows::names(),
         "schema_evolution" => SchemaEvolution::names(),
         "concurrency" => Concurrency::names(),
         "empty_source" => EmptySource::names(),
@@ -51,18 +54,21 @@ pub const KEYS_PROPERTY: &str = "insertNew.keys";
 pub const PRIMARY_KEY_PROPERTY: &str = "insertNew.primaryKey";
 pub const PROPERTY_PREFIX: &str = "insertNew.";
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Policy {
     pub duplicates: Duplicates,
     pub conflicts: Conflicts,
     pub ignore_columns: Vec<String>,
     pub null_keys: NullKeys,
     pub invalid_rows: InvalidRows,
+    pub invalid_files: InvalidRows,
+    pub max_invalid_rows: Option<RowLimit>,
     pub quarantine_table: Option<String>,
     pub schema_evolution: SchemaEvolution,
     pub concurrency: Concurrency,
     pub empty_source: EmptySource,
     pub dry_run: bool,
+    pub user_metadata: Option<String>,
     /// The table properties that set any of these.
     pub properties: Vec<String>,
 }
@@ -112,6 +118,12 @@ impl Policy {
             }
             policy.duplicates = Duplicates::Distinct;
         }
+        let limits_rows = statement.iter().any(|(name, _)| names::same(name, "max_invalid_rows"));
+        if limits_rows && policy.max_invalid_rows.is_some() && !policy.quarantines() {
+            return Err(invalid!(
+                "max_invalid_rows has no effect, since nothing is set aside; add OPTIONS (invalid_rows = 'quarantine')"
+            ));
+        }
         if policy.quarantines() && policy.quarantine_table.is_none() {
             return Err(invalid!(
                 "'quarantine' needs a place for the rows; add OPTIONS (quarantine_table = '<path>')"
@@ -129,6 +141,12 @@ impl Policy {
             }
             "null_keys" => self.null_keys = Choice::parse(name, value)?,
             "invalid_rows" => self.invalid_rows = Choice::parse(name, value)?,
+            "invalid_files" => self.invalid_files = Choice::parse(name, value)?,
+            "max_invalid_rows" => {
+                self.max_invalid_rows =
+                    (!value.is_empty()).then(|| RowLimit::parse(name, value)).transpose()?
+            }
+            "user_metadata" => self.user_metadata = Some(value.to_owned()).filter(|v| !v.is_empty()),
             "quarantine_table" => self.quarantine_table = Some(value.to_owned()).filter(|v| !v.is_empty()),
             "schema_evolution" => self.schema_evolution = Choice::parse(name, value)?,
             "concurrency" => self.concurrency = Choice::parse(name, value)?,
@@ -154,11 +172,14 @@ impl Policy {
             self.ignore_columns.join(","),
             self.null_keys.to_string(),
             self.invalid_rows.to_string(),
+            self.invalid_files.to_string(),
+            self.max_invalid_rows.map(|limit| limit.to_string()).unwrap_or_default(),
             self.quarantine_table.clone().unwrap_or_default(),
             self.schema_evolution.to_string(),
             self.concurrency.to_string(),
             self.empty_source.to_string(),
             self.dry_run.to_string(),
+            self.user_metadata.clone().unwrap_or_default(),
         ])
     }
 
@@ -170,6 +191,10 @@ impl Policy {
     }
 
     pub fn quarantines(&self) -> bool {
+        self.quarantines_rows() || self.invalid_files == InvalidRows::Quarantine
+    }
+
+    pub fn quarantines_rows(&self) -> bool {
         self.invalid_rows == InvalidRows::Quarantine || self.conflicts == Conflicts::Quarantine
     }
 

@@ -19,7 +19,7 @@ use url::Url;
 
 const COMPRESSIONS: [&str; 5] = ["gz", "zst", "zstd", "bz2", "xz"];
 
-/// At least one file, in the order of their paths.
+/// Files in the order of their paths. Only [`Listing::so_far`] may have none.
 #[derive(Debug, Clone)]
 pub struct Listing {
     /// The store that holds the files.
@@ -67,6 +67,23 @@ impl ListedFile {
 
 impl Listing {
     pub async fn new(state: &SessionState, path: &str) -> Result<Self> {
+        Self::unlisted(state, path)?.again().await
+    }
+
+    /// For a place where files keep arriving: it may have none yet, and they may be of several kinds.
+    pub async fn so_far(state: &SessionState, path: &str) -> Result<Self> {
+        let listing = Self::unlisted(state, path)?.list().await?;
+        let url: &Url = listing.url.as_ref();
+        if is_local(url, |local| !local.exists()) {
+            return Err(invalid!(
+                "there is no folder or file at '{}'; check the path, or make the folder",
+                listing.root
+            ));
+        }
+        Ok(listing)
+    }
+
+    fn unlisted(state: &SessionState, path: &str) -> Result<Self> {
         let (root, pattern) = split(path)?;
         let pattern = pattern.map(|pattern| Pattern::new(&any_case_extension(pattern))).transpose();
         let pattern = pattern.map_err(|error| {
@@ -87,7 +104,7 @@ impl Listing {
             url.set_path(&format!("{}/", url.path()));
         }
         let url = ListingTableUrl::try_new(url, pattern)?;
-        let empty = Self {
+        Ok(Self {
             store,
             files: Vec::new(),
             path: path.to_owned(),
@@ -95,40 +112,51 @@ impl Listing {
             root: root.to_owned(),
             reads_subfolders: !state.config_options().execution.listing_table_ignore_subdirectory,
             url,
-        };
-        empty.again().await
+        })
     }
 
     /// Lists the same path again.
     pub async fn again(&self) -> Result<Self> {
+        let listing = self.list().await?;
+        let path = &self.path;
+        match self.pattern() {
+            _ if !listing.files.is_empty() => listing.require_one_extension().map(|()| listing),
+            Some(_) => Err(invalid!("no file matches '{path}'; check the pattern")),
+            None => Err(invalid!("there is no file or Delta table at '{path}'; check the path")),
+        }
+    }
+
+    /// A pattern may name several.
+    pub fn require_one_extension(&self) -> Result<()> {
+        let Some(first) = self.files.first().filter(|_| self.pattern().is_none()) else { return Ok(()) };
+        let kind = first.extensions().0;
+        match self.files.iter().find(|file| !file.extensions().0.eq_ignore_ascii_case(kind)) {
+            Some(odd) => Err(self.mixed(first, odd)),
+            None => Ok(()),
+        }
+    }
+
+    /// Where the path leads, whatever the working folder.
+    pub fn location(&self) -> String {
+        format!("{}{}", self.url.as_str(), &self.path[self.root.len()..])
+    }
+
+    async fn list(&self) -> Result<Self> {
         let path = &self.path;
         let found =
             self.candidates().await.map_err(|error| Error::storage(&format!("read '{path}'"), &error))?;
         let found = found.into_iter().map(|meta| self.named(meta)).filter(|file| self.matches(file));
         let (bookkeeping, mut files): (Vec<_>, Vec<_>) = found.partition(|file| self.is_bookkeeping(file));
         files.sort_by(|a, b| a.meta.location.cmp(&b.meta.location));
-        let Some(first) = files.first() else {
-            return Err(match self.pattern() {
-                Some(_) => invalid!("no file matches '{path}'; check the pattern"),
-                None => invalid!("there is no file or Delta table at '{path}'; check the path"),
-            });
-        };
-        if self.pattern().is_none() {
-            if let Some(deeper) =
-                files.iter().find(|file| !self.reads_subfolders && !folders(file).is_empty())
-            {
-                return Err(invalid!(
-                    "'{path}' has files in subfolders, such as {}, which would not be read; \
-                     name the files with a pattern such as '{}/**/*{}'",
-                    deeper.file_name(),
-                    path.trim_end_matches('/'),
-                    format!(".{}", deeper.extensions().0).trim_end_matches('.')
-                ));
-            }
-            let kind = first.extensions().0;
-            if let Some(odd) = files.iter().find(|file| !file.extensions().0.eq_ignore_ascii_case(kind)) {
-                return Err(self.mixed(first, odd));
-            }
+        let is_flat = self.pattern().is_none() && !self.reads_subfolders;
+        if let Some(deeper) = files.iter().find(|file| is_flat && !folders(file).is_empty()) {
+            return Err(invalid!(
+                "'{path}' has files in subfolders, such as {}, which would not be read; \
+                 name the files with a pattern such as '{}/**/*{}'",
+                deeper.file_name(),
+                path.trim_end_matches('/'),
+                format!(".{}", deeper.extensions().0).trim_end_matches('.')
+            ));
         }
         Ok(Self { files, bookkeeping, ..self.clone() })
     }
@@ -146,6 +174,10 @@ impl Listing {
         invalid!(
             "'{path}' holds both {one} and {other}; choose files of one kind with a pattern such as '*.csv'"
         )
+    }
+
+    pub fn is_pattern(&self) -> bool {
+        self.pattern().is_some()
     }
 
     fn pattern(&self) -> Option<&Pattern> {

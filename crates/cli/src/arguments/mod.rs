@@ -5,11 +5,12 @@ mod workers;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::CommandFactory;
 use clap::FromArgMatches;
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{ArgGroup, Parser, Subcommand, ValueEnum, ValueHint};
 
 use self::size::parse_size;
 pub use self::workers::WorkerArguments;
@@ -34,6 +35,7 @@ Exit status:
 /// A SQL shell that loads facts into Delta Lake, each key once.
 #[derive(Debug, Parser)]
 #[command(name = "insert-new", version, after_help = AFTER_HELP)]
+#[command(group(ArgGroup::new("scripts").args(["command", "file"]).multiple(true)))]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Arguments {
     /// Run these statements. May be repeated, and mixed with -f
@@ -47,6 +49,14 @@ pub struct Arguments {
     /// How results are printed
     #[arg(long, value_enum, default_value_t = Format::Table)]
     pub format: Format,
+
+    /// How errors and notices are written to standard error
+    #[arg(long, value_enum, value_name = "FORMAT", default_value_t = Errors::Text)]
+    pub errors: Errors,
+
+    /// Repeat the statements at this interval, such as 10s, until stopped or until a pipe that they read ends
+    #[arg(long, value_name = "DURATION", value_parser = parse_interval, requires = "scripts")]
+    pub every: Option<Duration>,
 
     /// The folder or URL in which unknown table names are looked up and created
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
@@ -83,6 +93,12 @@ pub struct Arguments {
 #[derive(Debug, Subcommand)]
 pub enum Role {
     Worker(WorkerArguments),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Errors {
+    Text,
+    Json,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -157,4 +173,10 @@ fn parse_param(text: &str) -> Result<(String, String), String> {
         return Err("a name takes letters, digits and '_'".into());
     }
     Ok((name.to_owned(), value.to_owned()))
+}
+
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    let valid = Duration::from_millis(1)..=Duration::from_secs(366 * 86_400);
+    let interval = humantime::parse_duration(text).ok().filter(|interval| valid.contains(interval));
+    interval.ok_or("give a duration from 1ms to a year, such as 500ms, 10s or 5min")
 }

@@ -117,6 +117,8 @@ pub fn statement(topic: &str) -> Result<String, String> {
         let values = match name {
             "ignore_columns" => "names, comma-separated".to_owned(),
             "quarantine_table" => "a table for the rows that are set aside".to_owned(),
+            "max_invalid_rows" => "the most rows to set aside: a count, or a share such as '1%'".to_owned(),
+            "user_metadata" => "a label for the commit".to_owned(),
             _ => values.join(", "),
         };
         format!("  {name:18}{values}\n")

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::work::{Progress, Work};
-use crate::terminal::{counted, draw_bar, erase_bar, grouped};
+use crate::terminal::{counted, draw_bar, erase_bar, grouped, uses_json};
 
 const DELAY: Duration = Duration::from_secs(1);
 const REDRAW: Duration = Duration::from_millis(100);
@@ -20,7 +20,10 @@ pub struct Bar(Option<(Sender<()>, JoinHandle<()>)>);
 impl Bar {
     /// The bar has its own thread, since planning and sorting can keep the runtime's threads busy.
     pub fn start(progress: &Arc<Progress>) -> Self {
-        if !io::stderr().is_terminal() || std::env::var_os("TERM").is_some_and(|kind| kind == "dumb") {
+        if !io::stderr().is_terminal()
+            || uses_json()
+            || std::env::var_os("TERM").is_some_and(|kind| kind == "dumb")
+        {
             return Self::default();
         }
         let progress = Arc::clone(progress);

@@ -18,6 +18,7 @@ mod params;
 mod races;
 mod repl;
 mod resources;
+mod rounds;
 mod scripts;
 mod stores;
 mod support;

@@ -143,7 +143,7 @@ pub fn destination(version: &Version, matching: &Matching, evolves: bool) -> Des
         Matching::ByPosition if !evolves => Some(version.snapshot.metadata.names().cloned().collect()),
         _ => None,
     };
-    Destination { columns: version.columns().clone(), listed, keys: Vec::new() }
+    Destination { columns: version.columns().clone(), listed, ..Destination::default() }
 }
 
 /// The name of the column that each of the query's fills.

@@ -256,7 +256,7 @@ async fn query_rows(
 ) -> Result<(Rows, Option<String>)> {
     let declared = update.columns.iter().map(|column| column.name().clone()).collect::<Vec<_>>();
     let listed = Some(declared).filter(|declared| !declared.is_empty());
-    let destination = Destination { columns: update.columns.clone(), listed, keys: Vec::new() };
+    let destination = Destination { columns: update.columns.clone(), listed, ..Destination::default() };
     let SourceQuery { plan: query, named, guessed } =
         statement.plan_source(excerpt(statement, &[], head.rest, span), destination).await?;
     if update.columns.is_empty() {

@@ -210,7 +210,7 @@ async fn plan_purge(version: Version, files: Files) -> Result<Compaction> {
     Ok(Compaction::new("REORG", groups, Vec::new(), version))
 }
 
-fn by_partition(version: &Version, files: Files) -> Vec<Files> {
+pub(super) fn by_partition(version: &Version, files: Files) -> Vec<Files> {
     let mut partitions = BTreeMap::<_, Files>::new();
     files.into_iter().for_each(|file| {
         partitions.entry(partition_of(&file, &version.snapshot.metadata)).or_default().push(file)
@@ -219,7 +219,7 @@ fn by_partition(version: &Version, files: Files) -> Vec<Files> {
 }
 
 /// Groups of up to the target size. Files go by age, so that keys which grow with time stay near each other.
-fn pack(version: &Version, mut files: Files) -> Vec<Files> {
+pub(super) fn pack(version: &Version, mut files: Files) -> Vec<Files> {
     // A checkpoint lists them in any order.
     files.sort_by_key(|file| file.add.modification_time);
     let target = version.snapshot.metadata.properties.target_file_bytes;

@@ -39,7 +39,7 @@ impl Call {
 
     /// `start` is where the parser began.
     pub async fn open(self, statement: &Statement, start: usize) -> Result<Arc<dyn TableProvider>> {
-        let handle = self.table(statement).await?;
+        let handle = table_argument(statement, &self.table).await?;
         let bound = |span| async {
             let value = constant(statement, start, span).await?;
             version(&value)
@@ -52,18 +52,18 @@ impl Call {
         };
         Ok(Arc::new(DeltaTableProvider::changes(&handle, from, to, &statement.state).await?))
     }
+}
 
-    /// Spark gives the table as text, which may be a name as well as a path.
-    async fn table(&self, statement: &Statement) -> Result<TableHandle> {
-        if let [ObjectNamePart::Identifier(text)] = &self.table.0[..]
-            && text.quote_style == Some('\'')
-            && let Ok(table) = TableHandle::named(&statement.state, &text.value).await
-            && table.exists().await?
-        {
-            return Ok(table);
-        }
-        TableHandle::existing(&statement.state, &self.table).await
+/// Spark gives a function's table as text, which may be a name as well as a path.
+pub(super) async fn table_argument(statement: &Statement, name: &ObjectName) -> Result<TableHandle> {
+    if let [ObjectNamePart::Identifier(text)] = &name.0[..]
+        && text.quote_style == Some('\'')
+        && let Ok(table) = TableHandle::named(&statement.state, &text.value).await
+        && table.exists().await?
+    {
+        return Ok(table);
     }
+    TableHandle::existing(&statement.state, name).await
 }
 
 /// For a moment, the first version at or after it.

@@ -16,6 +16,7 @@ mod as_of;
 mod changes;
 mod describe;
 mod duplicates;
+mod loaded_files;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -60,6 +61,8 @@ pub(crate) async fn rewrite(statement: &mut Statement) -> Result<()> {
             change_feed(statement, at).await?
         } else if is_one_of(&["DESCRIBE", "DESC"]) {
             description(statement, at).await?
+        } else if is_one_of(&["loaded_files"]) {
+            ledger_entries(statement, at).await?
         } else if is_one_of(&["SHOW"]) {
             duplicates(statement, at).await?
         } else {
@@ -152,6 +155,31 @@ async fn change_feed(statement: &Statement, at: usize) -> Result<Option<Replacem
         tokens: at..at + span.end,
         lead: Vec::new(),
         name: "table_changes".into(),
+        tail: Vec::new(),
+        provider,
+    }))
+}
+
+async fn ledger_entries(statement: &Statement, at: usize) -> Result<Option<Replacement>> {
+    const NAME: &str = "loaded_files";
+    // The session's own function of that name wins, so that no existing SQL changes its meaning.
+    let is_call = after(statement, at).next() == Some(&Token::LParen) && begins_table(statement, at);
+    if !is_call || statement.state.table_functions().contains_key(NAME) {
+        return Ok(None);
+    }
+    let call = |parser: &mut Parser<'_>| {
+        parser.advance_token();
+        parser.expect_token(&Token::LParen)?;
+        let name = parser.table_name()?;
+        parser.expect_token(&Token::RParen).map(|_| name)
+    };
+    let (name, span) = statement.parse(at, |parser| parser.span(call))?;
+    let batch = loaded_files::entries(&changes::table_argument(statement, &name).await?).await?;
+    let provider = Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?);
+    Ok(Some(Replacement {
+        tokens: at..at + span.end,
+        lead: Vec::new(),
+        name: NAME.into(),
         tail: Vec::new(),
         provider,
     }))

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use datafusion::object_store::ObjectMeta;
 use futures::TryStreamExt;
 use insert_new_common::Result;
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::snapshot::Snapshot;
@@ -57,6 +58,22 @@ impl LogSegment {
     pub fn truncate(&mut self, version: u64) {
         self.entries.retain(|&listed, _| listed <= version);
         self.checkpoints.retain(|&listed, _| listed <= version);
+    }
+
+    /// The entries, checkpoints and checksums of the versions before `version`, oldest first.
+    pub fn files_before(&self, version: u64) -> Vec<&ObjectMeta> {
+        // Hadoop's checksum of a file has that file's name after a dot.
+        let version_of = |file: &ObjectMeta| {
+            let in_log =
+                file.location.parts().nth_back(1).is_some_and(|folder| folder.as_ref() == "_delta_log");
+            let digits = file.location.filename()?.trim_start_matches('.').split('.').next()?;
+            digits.parse::<u64>().ok().filter(|&found| in_log && digits.len() == 20 && found < version)
+        };
+        self.files
+            .iter()
+            .filter(|file| version_of(file).is_some())
+            .sorted_by_key(|file| version_of(file))
+            .collect()
     }
 
     pub fn last_checkpoint(&self) -> Option<u64> {

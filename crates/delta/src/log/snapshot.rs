@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::bounds::{BoundsCache, FileBounds, StoredColumn};
+use super::restores::Restore;
 use crate::actions::{Action, Add, CLUSTERING_DOMAIN, Metadata, Protocol, file_id};
 use crate::metadata::TableMetadata;
 use crate::store::TableRoot;
@@ -33,6 +34,9 @@ pub(crate) struct History {
     pub domains: HashMap<String, String>,
     /// The last version that was, or may have been, a VACUUM.
     pub last_vacuum: Option<u64>,
+    /// Those after the version `replayed_from`, which is a checkpoint's or 0.
+    pub restores: Vec<Restore>,
+    pub replayed_from: u64,
     /// A digest of the last commit file, unless the snapshot came straight from a checkpoint.
     pub last_entry: Option<CommitDigest>,
     /// The checkpoints that could not be read, newest first, each with what is wrong with it.
@@ -106,6 +110,11 @@ impl Snapshot {
         self.files.len() == other.files.len() && self.files_since(Some(other)).is_empty()
     }
 
+    /// The version of the checkpoint that it was built from, or 0.
+    pub fn replayed_from(&self) -> u64 {
+        self.history.replayed_from
+    }
+
     /// The configuration of a metadata domain.
     pub fn domain(&self, name: &str) -> Option<&String> {
         self.history.domains.get(name)
@@ -169,6 +178,7 @@ impl Replay {
         replay.apply_actions(version, actions);
         // A checkpoint records no operations, so assume that one of them was a VACUUM.
         replay.history.last_vacuum = Some(version);
+        replay.history.replayed_from = version;
         replay
     }
 
@@ -204,6 +214,7 @@ impl Replay {
                 None => {}
             }
             if let Some(info) = action.commit_info {
+                self.history.restores.extend(Restore::of(version, &info));
                 self.history.in_commit_timestamp = info["inCommitTimestamp"].as_i64();
                 if info["operation"].as_str().is_some_and(|operation| operation.starts_with("VACUUM")) {
                     self.history.last_vacuum = Some(version);

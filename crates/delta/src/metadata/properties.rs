@@ -19,11 +19,14 @@ pub const ROW_ID_COLUMNS: [&str; 2] = [
     "delta.rowTracking.materializedRowCommitVersionColumnName",
 ];
 pub const STATS_COLUMNS: &str = "delta.dataSkippingStatsColumns";
+const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
 const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 const CODEC: &str = "delta.parquet.compression.codec";
 const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 const IN_COMMIT_TIMESTAMPS: &str = "delta.enableInCommitTimestamps";
 const INDEXED_COLUMNS: &str = "delta.dataSkippingNumIndexedCols";
+const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
+const LOG_RETENTION: &str = "delta.logRetentionDuration";
 const MAPPING_MODE: &str = "delta.columnMapping.mode";
 const ROW_TRACKING: &str = "delta.enableRowTracking";
 const TARGET_FILE_SIZE: &str = "delta.targetFileSize";
@@ -31,6 +34,7 @@ const TARGET_FILE_SIZE: &str = "delta.targetFileSize";
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 100;
 const DEFAULT_FILE_BYTES: u64 = 128 << 20;
 const DEFAULT_INDEXED_COLUMNS: i64 = 32;
+const DEFAULT_LOG_RETENTION: Duration = Duration::from_secs(30 * 86_400);
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 86_400);
 /// Longer than any table has lived, and short enough to subtract from today.
 const LONGEST_RETENTION: Duration = Duration::from_secs(1000 * 365 * 86_400);
@@ -50,7 +54,7 @@ enum Kind {
 /// The properties that a statement may set, each with the table features that it needs when it is on.
 const SETTABLE: [(&str, Kind, &[&str]); 22] = [
     (APPEND_ONLY, Kind::Boolean, &["appendOnly"]),
-    ("delta.autoOptimize.autoCompact", Kind::Boolean, &[]),
+    (AUTO_COMPACT, Kind::Boolean, &[]),
     ("delta.autoOptimize.optimizeWrite", Kind::Boolean, &[]),
     ("delta.checkpoint.writeStatsAsJson", Kind::Boolean, &[]),
     ("delta.checkpoint.writeStatsAsStruct", Kind::Boolean, &[]),
@@ -62,12 +66,12 @@ const SETTABLE: [(&str, Kind, &[&str]); 22] = [
     (FILE_RETENTION, Kind::Duration, &[]),
     (CHANGE_DATA_FEED, Kind::Boolean, &["changeDataFeed"]),
     (DELETION_VECTORS, Kind::Boolean, &["deletionVectors"]),
-    ("delta.enableExpiredLogCleanup", Kind::Boolean, &[]),
+    (LOG_CLEANUP, Kind::Boolean, &[]),
     (IN_COMMIT_TIMESTAMPS, Kind::Boolean, &["inCommitTimestamp"]),
     (ROW_TRACKING, Kind::Boolean, &["rowTracking", "domainMetadata"]),
     ("delta.enableTypeWidening", Kind::Boolean, &["typeWidening"]),
     ("delta.isolationLevel", Kind::Word(&["Serializable", "WriteSerializable", "SnapshotIsolation"]), &[]),
-    ("delta.logRetentionDuration", Kind::Duration, &[]),
+    (LOG_RETENTION, Kind::Duration, &[]),
     (CODEC, Kind::Word(&["snappy", "zstd", "gzip", "lz4", "lz4_raw", "uncompressed", "none"]), &[]),
     ("delta.setTransactionRetentionDuration", Kind::Duration, &[]),
     (TARGET_FILE_SIZE, Kind::Bytes, &[]),
@@ -80,6 +84,7 @@ const ONLY_AT_CREATION: [&str; 3] = [MAPPING_MODE, IN_COMMIT_TIMESTAMPS, ROW_TRA
 #[derive(Debug)]
 pub struct Properties {
     pub append_only: bool,
+    pub auto_compact: bool,
     pub change_data_feed: bool,
     pub deletion_vectors: bool,
     /// `None` if it cannot be read, since the default might be shorter than what was meant.
@@ -92,6 +97,8 @@ pub struct Properties {
     pub(crate) codec: String,
     pub(crate) in_commit_timestamps: bool,
     pub(crate) indexed_columns: usize,
+    /// `None` if log entries are never to be removed.
+    pub(crate) log_retention: Option<Duration>,
     pub(crate) mapping: ColumnMappingMode,
     pub(crate) partitions_in_files: bool,
     /// Where data files hold row ids and row commit versions, if the table preserves them.
@@ -110,6 +117,10 @@ impl Properties {
         let positive = |name| number(name).filter(|&number| number > 0).map(i64::cast_unsigned);
         Self {
             append_only: is_on(APPEND_ONLY),
+            auto_compact: is_on(AUTO_COMPACT),
+            log_retention: text(LOG_RETENTION)
+                .map_or(Some(DEFAULT_LOG_RETENTION), duration)
+                .filter(|_| text(LOG_CLEANUP).is_none() || is_on(LOG_CLEANUP)),
             change_data_feed: is_on(feed),
             deletion_vectors: is_on(DELETION_VECTORS),
             file_retention: text(FILE_RETENTION).map_or(Some(DEFAULT_RETENTION), duration),

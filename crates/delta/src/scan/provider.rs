@@ -48,8 +48,12 @@ impl DeltaTableProvider {
         let latest = table.snapshot(session).await?;
         let snapshot = table.snapshot_at(version, &latest).await?;
         table.require_files(&snapshot, &latest).await?;
-        let (files, source) = files_of(&snapshot);
-        Ok(Self::of_files(query_scan(table, &snapshot.metadata, session), files, source))
+        Ok(Self::of_snapshot(table, &snapshot, session))
+    }
+
+    pub fn of_snapshot(table: &Arc<Table>, snapshot: &Snapshot, session: &dyn Session) -> Self {
+        let (files, source) = files_of(snapshot);
+        Self::of_files(query_scan(table, &snapshot.metadata, session), files, source)
     }
 
     pub(crate) fn of_files(columns: Arc<FileScan>, files: Vec<ScanFile>, source: String) -> Self {

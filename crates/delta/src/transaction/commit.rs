@@ -57,7 +57,7 @@ pub trait CommitCheck: Send + Sync {
     async fn check(&mut self, base: Option<&Arc<Snapshot>>, changes: &Changes) -> Result<()>;
 
     /// Called once the commit has landed.
-    async fn committed(&mut self, cancellation: &Cancellation);
+    async fn committed(&mut self, base: Option<&Snapshot>, changes: &Changes, cancellation: &Cancellation);
 }
 
 /// The result of a successful transaction. After an error the table is unchanged, unless that error is
@@ -136,6 +136,7 @@ impl Transaction {
                         format!("version {version} is committed, but its checkpoint failed: {error}");
                     self.notices.warn(NoticeKind::Checkpoint, message);
                 }
+                self.check.committed(earlier.as_deref(), &changes, &self.cancellation).await;
                 let earlier = earlier.as_ref().map(|earlier| &*earlier.metadata);
                 if let Some(notice) = changes.metadata.protocol_notice(&table, earlier) {
                     self.notices.warn(NoticeKind::Protocol, notice);
@@ -143,7 +144,6 @@ impl Transaction {
                 if let Some(notice) = changes.metadata.names_notice(&table, earlier) {
                     self.notices.warn(NoticeKind::Compatibility, notice);
                 }
-                self.check.committed(&self.cancellation).await;
                 Ok(CommitOutcome { version: Some(version), attempts: self.attempts })
             }
             (Ok(Ending::NothingToDo), _) => {

@@ -32,6 +32,8 @@ pub struct Changes {
     pub copies: HashSet<String>,
     /// Columns in which the operation has shown each added row to differ from every other row of the table.
     pub unique_in: Vec<usize>,
+    /// The user's label for the commit.
+    pub user_metadata: Option<String>,
 }
 
 impl Changes {
@@ -48,6 +50,7 @@ impl Changes {
             info,
             copies: HashSet::new(),
             unique_in: Vec::new(),
+            user_metadata: None,
         }
     }
 
@@ -112,6 +115,9 @@ impl<'a> CommitFile<'a> {
         });
         let mut actions = Vec::new();
 
+        if let Some(label) = &changes.user_metadata {
+            info["userMetadata"] = label.as_str().into();
+        }
         if let Some(base) = base {
             info["readVersion"] = base.version.into();
         }

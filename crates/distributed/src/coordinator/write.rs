@@ -326,9 +326,10 @@ impl StagedWrite for DistributedWrite {
         })
     }
 
-    fn rejected_rows(&self) -> Result<JoinSource> {
-        let query =
-            self.group.everywhere(quarantine_schema(), RowSource::Rejected { of: self.group.id.clone() });
+    fn rejected_rows(&self, hashed_nulls: Vec<String>) -> Result<JoinSource> {
+        let query = self
+            .group
+            .everywhere(quarantine_schema(), RowSource::Rejected { of: self.group.id.clone(), hashed_nulls });
         Ok(JoinSource {
             query,
             engine: Arc::new(DistributedEngine { cluster: Arc::clone(&self.cluster), follows: None }),

@@ -18,6 +18,7 @@ struct EncodedError {
 enum ErrorKind {
     InvalidStatement(String),
     InvalidFile(String, Option<u64>, String),
+    FileChanged(String),
     Unsupported(String, String),
     Damaged(String, String),
     Storage(String, bool),
@@ -41,6 +42,7 @@ pub fn encode_error(error: DataFusionError) -> DataFusionError {
     let kind = match Error::from(error) {
         query @ Error::Query(_) => return query.into(),
         Error::InvalidStatement { message, .. } => ErrorKind::InvalidStatement(message),
+        Error::InvalidFile { file, transient: true, .. } => ErrorKind::FileChanged(file),
         Error::InvalidFile { file, line, problem, .. } => ErrorKind::InvalidFile(file, line, problem),
         Error::UnsupportedFeature { table, feature, .. } => ErrorKind::Unsupported(table, feature),
         Error::DamagedTable { table, problem, .. } => ErrorKind::Damaged(table, problem),
@@ -72,6 +74,7 @@ pub fn decode_error(error: DataFusionError) -> Error {
     match kind {
         ErrorKind::InvalidStatement(message) => Error::invalid_statement(message),
         ErrorKind::InvalidFile(file, line, problem) => Error::invalid_file(&file, line, problem),
+        ErrorKind::FileChanged(file) => Error::file_changed(&file),
         ErrorKind::Unsupported(table, feature) => Error::unsupported_feature(table, feature),
         ErrorKind::Damaged(table, problem) => Error::damaged_table(table, problem),
         ErrorKind::Storage(message, transient) => {

@@ -14,7 +14,7 @@ use super::spec::ShardSpec;
 
 /// Raise this with any change to what the two sides send each other, here or in the file readers,
 /// or to what a worker makes of it.
-const PROTOCOL: u32 = 5;
+const PROTOCOL: u32 = 6;
 
 /// Coordinator and workers must agree on all of it.
 pub fn version() -> String {
@@ -142,7 +142,7 @@ pub enum RowSource {
     /// The shard's new rows, each with its place in the batch.
     New,
     /// The rows for the quarantine table, of the shard of another statement.
-    Rejected { of: String },
+    Rejected { of: String, hashed_nulls: Vec<String> },
     /// The rows as the query gave them, of the shard of another statement.
     Source { of: String },
 }

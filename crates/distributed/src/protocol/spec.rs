@@ -114,6 +114,7 @@ impl PortableInsert {
             guessed: None,
             returning: None,
             quarantine: None,
+            files: None,
             commit_timeout: Default::default(),
             notices: Notices::default(),
             resolver: None,

@@ -102,9 +102,14 @@ impl WorkerTask {
                 let rows = insert.conformer.with_identities(rows, identities);
                 rows.map(move |batch| Ok(batch?.project(&(0..width).collect_vec())?)).boxed()
             }
-            RowSource::Rejected { of } => {
-                self.worker_state.shard(&of)?.state.lock().await.local_write()?.quarantine_batches()?
-            }
+            RowSource::Rejected { of, hashed_nulls } => self
+                .worker_state
+                .shard(&of)?
+                .state
+                .lock()
+                .await
+                .local_write()?
+                .quarantine_batches(hashed_nulls)?,
             RowSource::Source { of } => {
                 self.worker_state.shard(&of)?.state.lock().await.local_write()?.join.source_rows()
             }

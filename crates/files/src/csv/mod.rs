@@ -11,5 +11,6 @@ mod stats;
 pub use self::infer::infer;
 pub use self::layout::Layout;
 pub use self::read::{read, to_json, values};
+pub use self::records::Dialect;
 #[cfg(feature = "fuzz")]
-pub use self::records::{Dialect, Record, Records};
+pub use self::records::{Record, Records};

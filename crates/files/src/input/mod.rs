@@ -13,7 +13,7 @@ mod text;
 pub use self::bytes::WORKBOOK;
 pub use self::file::Input;
 pub use self::lines::{count_lines, last_line_end, line_end};
-pub use self::pipes::Pipes;
+pub use self::pipes::{Pipes, TempCopy};
 pub use self::text::{
     CHUNK_BYTES, CHUNK_COST, Chunk, MAX_SAMPLE_BYTES, Sample, Text, blocking, chunk_concurrency,
 };

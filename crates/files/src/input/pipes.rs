@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use datafusion::execution::SessionState;
-use datafusion_insert_new::Result;
+use datafusion_insert_new::{Error, Result};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use insert_new_common::invalid;
@@ -33,9 +33,12 @@ impl Pipes {
         STANDARD_INPUT.contains(&path) || is_fifo(path)
     }
 
+    pub fn is_standard_input(path: &str) -> bool {
+        STANDARD_INPUT.contains(&path)
+    }
+
     pub async fn drain(&self, state: &SessionState, path: &str) -> Result<TempCopy> {
-        let folder =
-            state.runtime_env().disk_manager.temp_dir_paths().pop().unwrap_or_else(std::env::temp_dir);
+        let folder = temp_folder(state);
         if !STANDARD_INPUT.contains(&path) {
             let owned = path.to_owned();
             return copy_to_disk(path, folder, move || File::open(owned)).await;
@@ -69,24 +72,22 @@ fn copy_to_disk<R: Read>(
     open: impl FnOnce() -> io::Result<R> + Send + 'static,
 ) -> BoxFuture<'static, Result<TempCopy>> {
     let (sender, receiver) = tokio::sync::oneshot::channel();
-    let copy = move || {
-        let mut file = tempfile::tempfile_in(folder)?;
-        io::copy(&mut open()?, &mut file).map(|size| TempCopy {
-            file: Arc::new(file.into()),
-            size,
-            position: 0,
-        })
-    };
+    let copy = move || TempCopy::new(&folder, open()?);
     let started = std::thread::Builder::new().spawn(move || drop(sender.send(copy())));
     let path = path.to_owned();
     let copied = async { started.map(drop).and(receiver.await.map_err(io::Error::other)?) };
-    let failed = move |error| {
-        FileError::new(format!(
-            "it cannot be copied to a temporary file ({error}); point TMPDIR at a disk with room"
-        ))
-        .in_file(&path)
-    };
-    copied.map(|copied| copied.map_err(failed)).boxed()
+    copied.map(move |copied| copied.map_err(|error| cannot_copy(&path, &error))).boxed()
+}
+
+fn temp_folder(state: &SessionState) -> PathBuf {
+    state.runtime_env().disk_manager.temp_dir_paths().pop().unwrap_or_else(std::env::temp_dir)
+}
+
+fn cannot_copy(path: &str, error: &io::Error) -> Error {
+    FileError::new(format!(
+        "it cannot be copied to a temporary file ({error}); point TMPDIR at a disk with room"
+    ))
+    .in_file(path)
 }
 
 /// A reader of an anonymous temporary file, which is deleted when the last clone is dropped.
@@ -98,6 +99,17 @@ pub struct TempCopy {
 }
 
 impl TempCopy {
+    fn new(folder: &Path, mut bytes: impl Read) -> io::Result<Self> {
+        let mut file = tempfile::tempfile_in(folder)?;
+        let size = io::copy(&mut bytes, &mut file)?;
+        Ok(Self { file: Arc::new(file.into()), size, position: 0 })
+    }
+
+    /// A copy of `bytes`, which came from the pipe at `path`.
+    pub fn of(state: &SessionState, path: &str, bytes: impl Read) -> Result<Self> {
+        Self::new(&temp_folder(state), bytes).map_err(|error| cannot_copy(path, &error))
+    }
+
     pub(super) fn starting_at(&self, position: u64) -> Self {
         Self { position, ..self.clone() }
     }

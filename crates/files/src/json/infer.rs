@@ -13,6 +13,7 @@ use crate::values::json::{MAX_DEPTH, Members, Value};
 
 pub async fn infer(text: Text, options: &Options) -> Result<Inferred<Layout>, FileError> {
     let (text, (style, start)) = text.run_blocking(|text| Ok(Style::detect(text.sample(0)?.text))).await?;
+    let (style, start) = if options.is_json_lines { (Style::Lines, 0) } else { (style, start) };
     let layout = |names| Layout { style, start, names };
     let collect_stats = |chunk: Chunk| blocking(move || RowStats::of(style, &chunk));
     let mut chunk_stats = layout(Default::default())
@@ -28,7 +29,8 @@ pub async fn infer(text: Text, options: &Options) -> Result<Inferred<Layout>, Fi
             return Err(too_wide(None));
         }
     }
-    if let (0, Some(error)) = (all.rows, all.first_error) {
+    // A round of a pipe may well hold only a broken line, which is then a bad row like any other.
+    if let (0, Some(error), false) = (all.rows, all.first_error, options.is_json_lines) {
         return Err(error);
     }
     if all.rows > 0 && all.row.members.is_empty() {

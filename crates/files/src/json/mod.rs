@@ -6,4 +6,4 @@ mod records;
 
 pub use self::infer::infer;
 pub use self::read::{read, value};
-pub use self::records::Layout;
+pub use self::records::{Layout, Style};

@@ -3,7 +3,6 @@
 use serde_json::value::RawValue;
 
 use super::records::Layout;
-use crate::error::CHANGED;
 use crate::error::FileError;
 use crate::input::Chunk;
 use crate::rows::{RowError, RowsBuilder};
@@ -22,7 +21,7 @@ pub fn read(layout: &Layout, chunk: &Chunk, rows: &mut RowsBuilder<'_>) -> Resul
             Ok(Members(members)) => {
                 let mut has_repeat = false;
                 for (index, (name, value)) in members.into_iter().enumerate() {
-                    let column = column(layout, &name, index).ok_or_else(|| FileError::new(CHANGED))?;
+                    let column = column(layout, &name, index).ok_or(FileError::Changed)?;
                     has_repeat |= values[column].replace(value).is_some();
                 }
                 has_repeat.then_some(RowError::RepeatedMember)

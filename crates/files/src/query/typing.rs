@@ -64,7 +64,8 @@ pub async fn plan_typed(
         }
     };
     let text_uses = text_uses(&sources, &draft)?;
-    let Traced { settled, required, guesses } = trace(&sources, &draft, destination, &text_uses)?;
+    let Traced { settled, guesses } = trace(&sources, &draft, destination, &text_uses)?;
+    let required = key_origins(&sources, &draft, destination);
     let informed = attempts(&sources, destination).map(|mut wants| {
         for (wants, settled, text_uses) in izip!(&mut wants, &settled, &text_uses) {
             wants.extend(settled.clone());
@@ -84,7 +85,7 @@ pub async fn plan_typed(
 }
 
 /// The types to plan with, in order: guessed, those of the table's columns of the same names, and text.
-fn attempts(sources: &Sources, destination: &Destination) -> [Vec<Wants>; 3] {
+pub(super) fn attempts(sources: &Sources, destination: &Destination) -> [Vec<Wants>; 3] {
     let for_each_file = |wants: Wants| vec![wants; sources.files.len()];
     [for_each_file(Wants::new()), for_each_file(wants_by_name(destination)), all_text(sources)]
 }
@@ -143,7 +144,7 @@ async fn add_absent_member(
     false
 }
 
-fn unknown_column(error: &Error) -> Option<String> {
+pub(super) fn unknown_column(error: &Error) -> Option<String> {
     let Error::Query(cause) = error else { return None };
     let DataFusionError::SchemaError(problem, _) = cause.find_root() else { return None };
     if let SchemaError::FieldNotFound { field, .. } = problem.as_ref() {
@@ -153,11 +154,27 @@ fn unknown_column(error: &Error) -> Option<String> {
     }
 }
 
+/// The sources and columns without which a key would be NULL.
+pub(super) fn key_origins(
+    sources: &Sources,
+    draft: &LogicalPlan,
+    destination: &Destination,
+) -> Vec<(usize, String)> {
+    let lineage = Lineage::default();
+    let is_key = |&(index, is_named): &(usize, bool)| {
+        wanted_of_output(destination, draft, index, is_named).is_some_and(|it| it.is_key)
+    };
+    let keys = named_columns(draft).into_iter().enumerate().filter(is_key);
+    let origins =
+        keys.flat_map(|(index, _)| lineage.origins(draft, index)).filter(|origin| !origin.has_fallback);
+    origins
+        .filter_map(|origin| Some((sources.file_behind(&origin.table)?, origin.column.to_lowercase())))
+        .collect()
+}
+
 struct Traced {
     /// For each of the files, the columns that reach the table.
     settled: Vec<Wants>,
-    /// The files and columns without which a key would be NULL.
-    required: Vec<(usize, String)>,
     guesses: Vec<Guess>,
 }
 
@@ -168,12 +185,11 @@ fn trace(
     text_uses: &[Wants],
 ) -> Result<Traced> {
     let (lineage, mut uses) = (Lineage::default(), HashMap::<(usize, String), Vec<Wanted>>::new());
-    let (mut guesses, mut computed, mut required) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut guesses, mut computed) = (Vec::new(), Vec::new());
     for (index, is_named) in named_columns(draft).into_iter().enumerate() {
         let Some(wanted) = wanted_of_output(destination, draft, index, is_named) else { continue };
-        for ColumnOrigin { table, column, path, usage, has_fallback } in lineage.origins(draft, index) {
+        for ColumnOrigin { table, column, path, usage, .. } in lineage.origins(draft, index) {
             let Some(file) = sources.file_behind(&table) else { continue };
-            required.extend((wanted.is_key && !has_fallback).then(|| (file, column.to_lowercase())));
             let data_type =
                 if usage == ColumnUse::AsText { Some(DataType::Utf8) } else { wanted.data_type.clone() };
             if data_type.is_none() {
@@ -225,7 +241,7 @@ fn trace(
             _ => Notices::of(sources.state.config()).warn(NoticeKind::File, doubt),
         }
     }
-    Ok(Traced { settled, required, guesses })
+    Ok(Traced { settled, guesses })
 }
 
 /// The nested type that has `part` at `step`. Its other fields are left to be guessed.
@@ -260,7 +276,7 @@ fn common_type(one: &DataType, other: &DataType) -> Option<DataType> {
 }
 
 /// The plan under the first of `attempts` that gives one, or else the error of each.
-async fn first_plan(
+pub(super) async fn first_plan(
     sources: &Sources,
     query: &Statement,
     attempts: &[Vec<Wants>; 3],

@@ -23,7 +23,7 @@ use insert_new_common::tasks::on_deep_stack;
 use insert_new_delta::log::{StatementSnapshots, TableCache};
 
 use crate::extension::{PlanObserver, installed, leave_out_worker};
-use crate::logical::{inserts_new, is_repeatable, physical_plan};
+use crate::logical::{inserts_new, is_repeatable, physical_plan, source_files};
 use crate::outcome::{Outcome, WriteOutcome};
 use crate::physical::InsertNewExec;
 use crate::settings::Settings;
@@ -109,6 +109,10 @@ impl Results {
                 Err(error @ Error::Worker { .. }) if is_repeatable(&logical, state.config()) => {
                     leave_out_worker(&mut state, error)?;
                 }
+                // A file that fails part-way has already given rows, so the query runs again without it.
+                Err(error)
+                    if is_repeatable(&logical, state.config())
+                        && source_files(&logical).is_some_and(|files| files.set_aside(&error)) => {}
                 started => break started?,
             }
         };

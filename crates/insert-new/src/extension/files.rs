@@ -1,5 +1,7 @@
 //! The interface to the file readers, which take column types from the destination table.
 
+use std::sync::Arc;
+
 use arrow::datatypes::Fields;
 use async_trait::async_trait;
 use datafusion::catalog::TableProvider;
@@ -10,6 +12,7 @@ use datafusion::sql::parser::Statement;
 use futures::future::BoxFuture;
 
 use crate::Result;
+use crate::source_files::SourceFiles;
 
 /// Plans the statements of a session, with the files that they read. Without it, paths go to
 /// DataFusion's own readers.
@@ -33,8 +36,6 @@ pub struct FileQuery<'a> {
     pub paths: Vec<TableReference>,
     /// `None` unless the rows go into a table. Awaiting it may read that table's log.
     pub destination: Option<BoxFuture<'a, Result<Destination>>>,
-    /// Only `INSERT NEW` may run on workers.
-    pub is_insert_new: bool,
 }
 
 /// The table that a query's rows go into.
@@ -46,6 +47,8 @@ pub struct Destination {
     pub listed: Option<Vec<String>>,
     /// The columns whose values may not be rounded.
     pub keys: Vec<String>,
+    /// Only for `INSERT NEW`.
+    pub files: Option<Arc<SourceFiles>>,
 }
 
 /// A column of the query that the destination lacked, so that its type was inferred from a file.

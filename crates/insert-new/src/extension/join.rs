@@ -82,8 +82,8 @@ pub trait StagedWrite: Send + Sync {
     /// The rows as the query gave them, to be joined afresh after the table's metadata has changed.
     fn source_rows(&mut self) -> Result<JoinSource>;
 
-    /// The rows for the quarantine table.
-    fn rejected_rows(&self) -> Result<JoinSource>;
+    /// The rows for the quarantine table. In the columns `hashed_nulls`, a NULL is part of a row's hash.
+    fn rejected_rows(&self, hashed_nulls: Vec<String>) -> Result<JoinSource>;
 
     /// Records that the rejected rows have been committed to the quarantine table.
     async fn mark_quarantined(&mut self) -> Result<()>;

@@ -5,11 +5,13 @@
 //! | [`StatementHandler`] | `delta-sql` | statements other than `INSERT NEW` |
 //! | [`FileReaders`] | `files` | paths that hold no Delta table |
 //! | [`JoinEngine`], [`StagedWrite`] | `distributed` | running the anti-join on other machines |
+//! | [`Upkeep`] | `delta-sql` | compaction and clean-up of the log after a load |
 //! | [`PlanObserver`] | `cli` | progress |
 
 mod files;
 mod join;
 mod statement;
+mod upkeep;
 mod workers;
 
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use insert_new_common::nodes::Plan;
 pub use self::files::{Destination, FileQuery, FileReaders, Guess, TypeInference};
 pub use self::join::{JoinEngine, JoinRun, JoinSource, RowCounts, ScanCounts, StagedWrite};
 pub use self::statement::{Command, CommandOutput, Effect, Statement, StatementHandler};
+pub use self::upkeep::Upkeep;
 pub use self::workers::{WorkersInstalled, leave_out_worker};
 
 /// Receives the physical plan of each statement that starts, so that it can watch the metrics.

@@ -70,23 +70,13 @@ impl KeyLookup {
 
     /// Brings the index, if there is one, up to the table's latest version. Gives its warnings.
     pub async fn update_index(&self, cancellation: &Cancellation) -> Vec<String> {
-        update_index(&self.index, &self.table, &self.base, cancellation).await
+        // With other metadata, the table's files could be misread.
+        if self.index.exists()
+            && let Ok(Some(latest)) = self.table.refresh().await.map(|latest| latest.snapshot)
+            && latest.metadata.has_definition_of(&self.base.metadata)
+        {
+            self.index.update_after_commit(&latest, &[], cancellation).await;
+        }
+        self.index.take_warnings()
     }
-}
-
-/// Brings an index that was opened at `base` up to the table's latest version, if it exists. Gives its warnings.
-pub(super) async fn update_index(
-    index: &Arc<Index>,
-    table: &Table,
-    base: &Snapshot,
-    cancellation: &Cancellation,
-) -> Vec<String> {
-    // With other metadata, the table's files could be misread.
-    if index.exists()
-        && let Ok(Some(latest)) = table.refresh().await.map(|latest| latest.snapshot)
-        && latest.metadata.has_definition_of(&base.metadata)
-    {
-        index.update_after_commit(&latest, &[], cancellation).await;
-    }
-    index.take_warnings()
 }

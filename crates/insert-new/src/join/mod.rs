@@ -16,4 +16,4 @@ pub use self::anti_join::{AntiJoin, Matches, newer_snapshot, validate};
 pub use self::duplicates::{DuplicateSearch, Losers, RowOrder, repeated_key};
 pub use self::lookup::KeyLookup;
 pub use self::primary_key::PrimaryKeyCheck;
-pub use self::violation::{Violation, conflict_reason, refuse, refuse_empty};
+pub use self::violation::{Violation, conflict_reason, refuse, refuse_empty, refuse_too_many};

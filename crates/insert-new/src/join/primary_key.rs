@@ -28,7 +28,6 @@ use super::anti_join::newer_snapshot;
 use super::examples::first_values;
 use super::groups::{Groups, ProbeSource};
 use super::key_scan::KeyScan;
-use super::lookup::update_index;
 use super::snapshot_side::SnapshotSide;
 use crate::index::Index;
 use crate::key_columns::primary_key;
@@ -42,8 +41,8 @@ pub struct PrimaryKeyCheck {
     context: Arc<TaskContext>,
     notices: Notices,
     passed: Passed,
-    /// The index on the key, with the version that it was opened for. It need not exist.
-    index: Option<(Arc<Index>, Arc<Snapshot>)>,
+    /// The index on the key, which need not exist.
+    index: Option<Arc<Index>>,
 }
 
 /// The key and the files of the last check, which passed.
@@ -110,11 +109,11 @@ impl PrimaryKeyCheck {
         if let Some(base) = base.filter(|_| self.index.is_none() && !resting.is_empty()) {
             let index = Index::new(&self.table, base, (metadata, &key), &self.context, &budget);
             index.open().await;
-            self.index = Some((index, Arc::clone(base)));
+            self.index = Some(index);
         }
         let comparison = Comparison {
             scan: KeyScan::new(&self.table, metadata, &key, &self.context, &budget)?,
-            index: self.index.as_ref().map(|(index, _)| Arc::clone(index)),
+            index: self.index.clone(),
             is_declared: is_declared && base.is_some(),
             operation: changes.info.operation,
         };
@@ -138,11 +137,19 @@ impl CommitCheck for PrimaryKeyCheck {
         }
     }
 
-    async fn committed(&mut self, cancellation: &Cancellation) {
-        let Some((index, base)) = &self.index else { return };
-        for warning in update_index(index, &self.table, base, cancellation).await {
-            self.notices.warn(NoticeKind::Index, warning);
+    async fn committed(&mut self, base: Option<&Snapshot>, changes: &Changes, cancellation: &Cancellation) {
+        let (Some(index), Some(base)) = (&self.index, base) else { return };
+        // With other metadata, the table's files could be misread.
+        if index.exists() && changes.metadata.has_definition_of(&base.metadata) {
+            index
+                .update_after_commit(
+                    base,
+                    &changes.adds.iter().map(|(add, _)| add).collect_vec(),
+                    cancellation,
+                )
+                .await;
         }
+        index.take_warnings().into_iter().for_each(|warning| self.notices.warn(NoticeKind::Index, warning));
     }
 }
 

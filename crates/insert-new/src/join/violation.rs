@@ -52,6 +52,15 @@ pub fn refuse_empty(insert: &ResolvedInsert, rows: u64) -> Result<()> {
     Err(rejected(insert, Rule::EmptySource, reason.to_owned(), 0, Vec::new()))
 }
 
+/// `set_aside` of `all` the source's rows would go to the quarantine.
+pub fn refuse_too_many(insert: &ResolvedInsert, set_aside: u64, all: u64) -> Result<()> {
+    let Some(limit) = insert.policy.max_invalid_rows.filter(|limit| !limit.allows(set_aside, all)) else {
+        return Ok(());
+    };
+    let reason = format!("{set_aside} of {all} would be set aside, and max_invalid_rows = '{limit}'");
+    Err(rejected(insert, Rule::MaxInvalidRows, reason, set_aside, Vec::new()))
+}
+
 /// Fails with the rule that the earliest row broke. Conflicts are reported only if nothing else is.
 pub fn refuse(insert: &ResolvedInsert, violations: impl IntoIterator<Item = Violation>) -> Result<()> {
     let mut violations = violations.into_iter().collect_vec();

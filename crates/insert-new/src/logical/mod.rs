@@ -5,6 +5,7 @@
 
 mod clauses;
 mod guesses;
+mod idle;
 mod naming;
 mod nodes;
 mod planner;
@@ -15,11 +16,12 @@ mod resolve;
 
 pub use self::clauses::clause_expressions;
 pub(crate) use self::guesses::guess_notice;
+pub(crate) use self::idle::idle_plan;
 pub(crate) use self::naming::UNNAMED;
 pub use self::naming::{named_columns, refuse_swapped, require_same_order};
 pub(crate) use self::nodes::logical_plan;
 pub use self::planner::physical_plan;
-pub(crate) use self::planner::{InsertNewPlanner, inserts_new, lower};
+pub(crate) use self::planner::{InsertNewPlanner, inserts_new, lower, source_files};
 pub(crate) use self::projections::keep_repeated_projections;
 pub(crate) use self::repeatable::is_repeatable;
 pub use self::request::Item;

@@ -7,6 +7,7 @@ use insert_new_common::invalid;
 use insert_new_common::names::same;
 
 use crate::Result;
+use crate::source_files::own_columns;
 
 /// Starts an alias that only tells unnamed columns apart.
 pub(crate) const UNNAMED: &str = "(unnamed column ";
@@ -79,7 +80,7 @@ pub fn require_same_order(
     columns: &Fields,
     if_wider: &str,
 ) -> Result<()> {
-    let given = query.schema().fields().len();
+    let given = own_columns(query.schema().fields());
     let ways_out = "list the columns after the table, or write BY NAME there";
     if given != columns.len() {
         let more = if given > columns.len() { if_wider } else { "" };

@@ -37,6 +37,7 @@ use crate::Error;
 use crate::extension::WorkersInstalled;
 use crate::physical::rearranged;
 use crate::settings::{Distribute, Settings};
+use crate::source_files::SourceFiles;
 
 #[derive(Debug)]
 pub(crate) struct InsertNewPlanner {
@@ -135,6 +136,14 @@ pub(crate) fn inserts_new(plan: &LogicalPlan) -> bool {
     match plan {
         LogicalPlan::Analyze(analyze) => inserts_new(&analyze.input),
         other => Node::of(other, Kind::InsertNew).is_some(),
+    }
+}
+
+/// The source files of the INSERT NEW that `plan` runs.
+pub(crate) fn source_files(plan: &LogicalPlan) -> Option<&Arc<SourceFiles>> {
+    match plan {
+        LogicalPlan::Analyze(analyze) => source_files(&analyze.input),
+        other => Node::of(other, Kind::InsertNew)?.insert.files.as_ref(),
     }
 }
 

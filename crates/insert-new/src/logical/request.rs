@@ -1,10 +1,13 @@
 //! A statement as it was asked for, before anything is looked up.
 
+use std::sync::Arc;
+
 use datafusion::common::ParamValues;
 use datafusion::logical_expr::Expr;
 use sqlparser::ast;
 
 use crate::extension::Guess;
+use crate::source_files::SourceFiles;
 use crate::target::Target;
 
 #[derive(Debug, Clone)]
@@ -22,6 +25,8 @@ pub(crate) struct Request {
     /// Values for the placeholders in `sequence_by` and `returning`.
     pub params: Option<ParamValues>,
     pub guesses: Vec<Guess>,
+    /// `None` unless the file readers planned its query.
+    pub files: Option<Arc<SourceFiles>>,
 }
 
 /// An expression over the table's columns.
@@ -45,6 +50,7 @@ impl Request {
             returning: Vec::new(),
             params: None,
             guesses: Vec::new(),
+            files: None,
         }
     }
 }

@@ -21,10 +21,11 @@ use super::clauses::{
 };
 use super::guesses::{guess_notice, overruled};
 use super::request::Request;
-use crate::physical::{QUARANTINE_KEYS, quarantine_schema};
-use crate::policy::{Conflicts, Duplicates, Policy};
+use crate::physical::{QUARANTINE_KEYS, RUN_COLUMNS, quarantine_schema};
+use crate::policy::{Conflicts, Duplicates, KEYS_PROPERTY, Policy, SchemaEvolution};
 use crate::resolved::{Resolve, ResolvedInsert, Returning};
 use crate::settings::Settings;
+use crate::source_files::own_columns;
 use crate::target::{Target, target_table};
 use crate::{Error, Result};
 
@@ -82,6 +83,10 @@ impl Resolver {
             policy.property_of("duplicates").is_some() && policy.duplicates != Duplicates::Preserve;
         if request.is_on_conflict && !is_tables_rule {
             policy.duplicates = Duplicates::Any;
+        }
+        if self.is_quarantine {
+            // A quarantine table of an earlier release gains the columns that it lacks.
+            policy.schema_evolution = SchemaEvolution::Additive;
         }
         match (
             matches!(policy.duplicates, Duplicates::First | Duplicates::Last),
@@ -173,8 +178,17 @@ impl Resolver {
             resolver.settings.policy = BTreeMap::new();
             resolver.is_quarantine = true;
             let base = resolver.table.open().await?;
+            // The first release had the reason among its keys, which the table may pin.
+            if let Some(pinned) = base.as_ref().and_then(|base| base.metadata.property(KEYS_PROPERTY))
+                && names::split(pinned).iter().sorted().eq(["occurrence", "reason", "row_hash", "target"])
+            {
+                resolver.request.keys = names::split(pinned);
+            }
             let lacks = |name: &&String| {
-                base.as_ref().is_some_and(|base| names::position(base.metadata.names(), name).is_none())
+                !RUN_COLUMNS.contains(&name.as_str())
+                    && base
+                        .as_ref()
+                        .is_some_and(|base| names::position(base.metadata.names(), name).is_none())
             };
             let lacking = schema.fields.iter().map(|field| field.name()).filter(lacks).join(", ");
             if !lacking.is_empty() {
@@ -202,8 +216,9 @@ impl Resolve for Resolver {
         let request = &self.request;
         let existing = base.as_ref().map(|base| &base.metadata);
         let policy = self.policy(existing)?;
-        let source =
-            name_columns(&self.source, request.columns.as_deref(), &self.named, existing.map(Arc::as_ref))?;
+        let (own, origins) = self.source.fields.split_at(own_columns(&self.source.fields));
+        let own = Schema::new(own.to_vec());
+        let source = name_columns(&own, request.columns.as_deref(), &self.named, existing.map(Arc::as_ref))?;
         let metadata = resulting_metadata(request, &self.table, existing, &source, policy.schema_evolution)?;
         let guessed = self.guessed(&source, existing)?;
 
@@ -211,6 +226,7 @@ impl Resolve for Resolver {
         let mut spec =
             ConformSpec::new(&self.state, &self.table, base.as_ref(), &metadata, source, "INSERT NEW")
                 .await?;
+        spec.source = Arc::new(Schema::new([&spec.source.fields[..], origins].concat()));
         spec.sequence = sequence_by(request, &metadata, &spec, &expressions)?;
         let keys = requested_keys(request, &metadata, &spec)?;
         let compared = compared_columns(request, &metadata, &policy, &keys, &spec)?;
@@ -227,6 +243,7 @@ impl Resolve for Resolver {
             conformer: Conformer::new(&metadata, spec),
             returning: self.returning(&metadata, &expressions)?,
             quarantine: self.quarantine(&policy).await?,
+            files: request.files.clone(),
             commit_timeout: self.settings.commit_timeout,
             notices: Notices::of(self.state.config()),
             resolver: Some(Arc::clone(&self) as _),
@@ -235,6 +252,10 @@ impl Resolve for Resolver {
             keys,
             policy,
         }))
+    }
+
+    fn state(&self) -> &SessionState {
+        &self.state
     }
 }
 

@@ -133,8 +133,8 @@ impl LocalWrite {
         self.files.retain(|file| file.rows.is_subset(&self.join.classification.inserted));
     }
 
-    pub fn quarantine_batches(&self) -> Result<Batches> {
-        quarantined_rows(&self.join, &self.malformed, &self.memory.part(4))
+    pub fn quarantine_batches(&self, hashed_nulls: Vec<String>) -> Result<Batches> {
+        quarantined_rows(&self.join, &self.malformed, &self.staging.run, hashed_nulls, &self.memory.part(4))
     }
 }
 
@@ -201,8 +201,8 @@ impl StagedWrite for LocalWrite {
         Ok(JoinSource { query, engine: Arc::new(LocalEngine { malformed: Some(self.malformed.clone()) }) })
     }
 
-    fn rejected_rows(&self) -> Result<JoinSource> {
-        let query = stream_source(&quarantine_schema(), self.quarantine_batches()?)?;
+    fn rejected_rows(&self, hashed_nulls: Vec<String>) -> Result<JoinSource> {
+        let query = stream_source(&quarantine_schema(), self.quarantine_batches(hashed_nulls)?)?;
         Ok(JoinSource { query, engine: Arc::new(LocalEngine::default()) })
     }
 

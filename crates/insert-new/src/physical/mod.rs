@@ -16,13 +16,14 @@ mod conform;
 mod local;
 mod operation;
 mod quarantine;
+mod set_aside;
 mod sink;
 mod stream_source;
 
 pub use self::anti_join::{AntiJoinExec, rearranged, snapshot_scan};
 pub use self::conform::ConformExec;
 pub use self::local::{LocalEngine, LocalWrite, count_written};
-pub use self::quarantine::{QUARANTINE_KEYS, quarantine_schema};
+pub use self::quarantine::{QUARANTINE_KEYS, RUN_COLUMNS, quarantine_schema};
 pub use self::sink::InsertNewExec;
 
 pub use self::stream_source::stream_source;

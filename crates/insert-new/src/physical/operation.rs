@@ -17,10 +17,10 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use insert_new_common::Notices;
 use insert_new_common::cancellation::Cancellation;
 use insert_new_common::memory::MemoryBudget;
 use insert_new_common::spill::Batches;
-use insert_new_common::{Notices, tasks};
 use insert_new_delta::actions::Add;
 use insert_new_delta::log::Snapshot;
 use insert_new_delta::metadata::Identity;
@@ -28,13 +28,14 @@ use insert_new_delta::transaction::{Changes, CommitInfo, CommitOutcome, Operatio
 use insert_new_delta::write::Staging;
 use itertools::Itertools;
 use serde_json::json;
-use tokio::task::JoinHandle;
 
 use super::anti_join::AntiJoinExec;
 use super::local::count_written;
-use crate::extension::{RowCounts, StagedWrite};
+use super::set_aside::SetAside;
+use crate::extension::{RowCounts, StagedWrite, Upkeep, installed};
 use crate::index::ROWS_PER_KEY;
-use crate::join::PrimaryKeyCheck;
+use crate::join::{PrimaryKeyCheck, refuse_too_many};
+use crate::ledger::Run;
 use crate::outcome::Outcome;
 use crate::policy::{Concurrency, Duplicates};
 use crate::resolved::ResolvedInsert;
@@ -84,11 +85,11 @@ impl Execution {
         let time = MetricBuilder::new(&self.metrics).elapsed_compute(0);
         let timer = time.timer();
         let mut operation = InsertNewOperation {
+            set_aside: SetAside::new(&self, &staging.run, &notices),
             execution: self,
             vanished: Vec::new(),
             numbered: None,
             has_tried_returning: false,
-            quarantining: None,
             insert,
             write,
             staging,
@@ -96,9 +97,7 @@ impl Execution {
             notices,
         };
         let outcome = transaction.commit(&mut operation).await;
-        if let Some(quarantining) = &mut operation.quarantining {
-            drop(tasks::detached(quarantining).await);
-        }
+        operation.set_aside.finish().await;
         timer.done();
         Ok(operation.finish(outcome?).await)
     }
@@ -116,8 +115,7 @@ struct InsertNewOperation {
     /// Where the staged rows' identity values begin, and how many rows took one.
     numbered: Option<(Vec<Identity>, u64)>,
     has_tried_returning: bool,
-    /// The nested statement that stores rejected rows, while it runs.
-    quarantining: Option<JoinHandle<Result<Finished>>>,
+    set_aside: SetAside,
     notices: Notices,
 }
 
@@ -128,12 +126,13 @@ impl Operation for InsertNewOperation {
     }
 
     async fn prepare(&mut self) -> Result<Option<Changes>> {
+        let Outcome { inserted, skipped, quarantined, .. } = self.counts();
+        refuse_too_many(&self.insert, quarantined, inserted + skipped + quarantined)?;
         if self.insert.policy.dry_run {
             return Ok(None);
         }
         let vanished = std::mem::take(&mut self.vanished);
         let identities = self.insert.conformer.spec.identities.clone();
-        let inserted = self.write.counts().inserted;
         let numbered = Some((identities.clone(), inserted));
         if !identities.is_empty() && (self.numbered != numbered || !vanished.is_empty()) {
             self.write.number_from(&identities).await?;
@@ -141,7 +140,7 @@ impl Operation for InsertNewOperation {
             self.has_tried_returning = false;
         }
         self.write.write_files(&self.insert, &vanished, &self.execution.metrics).await?;
-        self.quarantine().await?;
+        self.set_aside.store(&self.insert, self.write.as_mut()).await?;
         if self.write.counts().inserted == 0 && self.write.checked().is_some() {
             return Ok(None);
         }
@@ -155,7 +154,12 @@ impl Operation for InsertNewOperation {
         let changes = Changes::new(metadata, self.commit_info(&adds));
         let stores_repeats = self.insert.policy.duplicates == Duplicates::Preserve;
         let unique_in = if stores_repeats { Vec::new() } else { self.insert.keys.clone() };
-        Ok(Some(Changes { adds, unique_in, ..changes }))
+        Ok(Some(Changes {
+            adds,
+            unique_in,
+            user_metadata: self.insert.policy.user_metadata.clone(),
+            ..changes
+        }))
     }
 
     async fn rebase(&mut self, latest: &Arc<Snapshot>, vanished: Vec<String>) -> Result<bool> {
@@ -218,39 +222,17 @@ impl InsertNewOperation {
         Ok(true)
     }
 
-    /// Stores the rejected rows before the commit that counts them, so that no crash loses one.
-    async fn quarantine(&mut self) -> Result<()> {
-        let Some(mut insert) =
-            self.insert.quarantine.clone().filter(|_| self.write.counts().needs_quarantine)
-        else {
-            return Ok(());
-        };
-        let snapshot = insert.table.open().await?;
-        if !insert.has_same_metadata(snapshot.as_deref()) {
-            insert = insert.resolve(snapshot.clone()).await?;
-        }
-        let context = &self.execution.context;
-        let join = AntiJoinExec::over(&insert, self.write.rejected_rows()?, context.session_config());
-        let nested = Execution {
-            budget: MemoryBudget::nested(context),
-            metrics: ExecutionPlanMetricsSet::new(),
-            ..self.execution.clone()
-        };
-        // A task of its own, so that it cleans up even if this statement is cancelled meanwhile.
-        let finished =
-            tasks::detached(self.quarantining.insert(tokio::spawn(nested.run(join, snapshot)))).await;
-        self.quarantining = None;
-        self.notices.extend(finished?.notices);
-        self.write.mark_quarantined().await
-    }
-
     fn commit_info(&self, adds: &[(Add, u64)]) -> CommitInfo {
         let insert = &self.insert;
         let outcome = self.counts();
-        let policy: BTreeMap<_, _> = insert.policy.entries().filter(|(_, value)| !value.is_empty()).collect();
+        let policy: BTreeMap<_, _> = insert
+            .policy
+            .entries()
+            .filter(|(name, value)| !value.is_empty() && *name != "user_metadata")
+            .collect();
         let parameters = [("keys", json!(insert.column_names(&insert.keys))), ("policy", json!(policy))];
         let metrics = [
-            ("numSourceRows", self.write.counts().rows),
+            ("numSourceRows", outcome.inserted + outcome.skipped + outcome.quarantined),
             ("numTargetRowsInserted", outcome.inserted),
             ("numTargetFilesAdded", adds.len() as u64),
             ("numTargetFilesRemoved", 0),
@@ -266,10 +248,11 @@ impl InsertNewOperation {
 
     fn counts(&self) -> Outcome {
         let RowCounts { rows, inserted, quarantined, duplicates, malformed, .. } = self.write.counts();
+        let files = self.insert.files.as_ref().map_or(0, |files| files.invalid_files().len() as u64);
         Outcome {
             inserted,
             skipped: rows - inserted - quarantined,
-            quarantined: quarantined + malformed,
+            quarantined: quarantined + malformed + files,
             duplicates,
             duplicates_inserted: if self.insert.policy.drops_repeats() { 0 } else { duplicates },
             ..Outcome::default()
@@ -283,6 +266,25 @@ impl InsertNewOperation {
             && scanned.rows > ROWS_PER_KEY * self.write.counts().rows
     }
 
+    /// `version` has the rows of the source files.
+    async fn record_files(&self, version: u64) {
+        let Some(files) = &self.insert.files else { return };
+        let run = Run {
+            id: &self.staging.run,
+            table_id: self.insert.metadata.table_id(),
+            started_at: self.started_at.unwrap_or(0),
+            checked: self.write.checked().map(Arc::as_ref),
+            version,
+        };
+        let recorded = self.execution.cancellation.with_grace(files.record(&run)).await;
+        if let Err(error) = recorded.unwrap_or(Err(Error::Cancelled)) {
+            let message = format!(
+                "the files are loaded, but may be read again, since their ledger was not updated: {error}"
+            );
+            self.notices.warn(NoticeKind::Ledger, message);
+        }
+    }
+
     /// Nothing here can fail the statement any more.
     async fn finish(mut self, CommitOutcome { version: committed, attempts }: CommitOutcome) -> Finished {
         let insert = Arc::clone(&self.insert);
@@ -293,6 +295,10 @@ impl InsertNewOperation {
         if let Some(guessed) = insert.guessed.as_ref().filter(|_| committed.is_some()) {
             self.notices.warn(NoticeKind::GuessedTypes, guessed);
         }
+        let version = committed.or(self.write.checked().map(|checked| checked.version));
+        if let Some(version) = version.filter(|_| !insert.policy.dry_run) {
+            self.record_files(version).await;
+        }
         // If the metadata changed under us, the table's files could be misread with our types.
         let updates =
             !insert.policy.dry_run && insert.has_same_metadata(self.write.checked().map(Arc::as_ref));
@@ -301,10 +307,20 @@ impl InsertNewOperation {
         for warning in self.write.update_index(&added, updates, &self.execution.cancellation).await {
             self.notices.warn(NoticeKind::Index, warning);
         }
+        if let (Some(version), Some(resolver)) = (committed, &insert.resolver)
+            && let Some(upkeep) = installed::<dyn Upkeep>(resolver.state().config())
+        {
+            // Its notices are this statement's warnings.
+            let mut state = resolver.state().clone();
+            state.config_mut().set_extension(Arc::new(self.notices.clone()));
+            upkeep
+                .after_load(&state, &insert.table, &insert.metadata, version, &self.execution.cancellation)
+                .await;
+        }
 
         let notices = self.notices.to_vec();
         let outcome = Outcome {
-            version: committed.or(self.write.checked().map(|checked| checked.version)),
+            version,
             committed: committed.is_some(),
             created: committed == Some(0),
             table: insert.table.to_string(),

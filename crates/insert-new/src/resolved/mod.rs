@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use datafusion::execution::SessionState;
 use insert_new_common::Notices;
 use insert_new_common::memory::MemoryShare;
 use insert_new_delta::log::{Snapshot, Table};
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::outcome::Outcome;
 use crate::policy::{Conflicts, Policy};
+use crate::source_files::{SourceFiles, own_columns};
 use crate::{Error, Result};
 
 pub use self::returning::Returning;
@@ -42,6 +44,8 @@ pub struct ResolvedInsert {
     pub returning: Option<Returning>,
     /// The statement that stores rejected rows.
     pub quarantine: Option<Arc<ResolvedInsert>>,
+    /// What the file readers have to tell the sink.
+    pub files: Option<Arc<SourceFiles>>,
     pub commit_timeout: Duration,
     /// Where planning reports to the statement's caller.
     pub notices: Notices,
@@ -61,6 +65,9 @@ pub enum Pass {
 #[async_trait]
 pub trait Resolve: fmt::Debug + Send + Sync {
     async fn resolve(self: Arc<Self>, base: Option<Arc<Snapshot>>) -> Result<Arc<ResolvedInsert>>;
+
+    /// The session as the statement sees it.
+    fn state(&self) -> &SessionState;
 }
 
 impl ResolvedInsert {
@@ -139,7 +146,8 @@ impl ResolvedInsert {
     }
 
     pub fn describe_columns(&self) -> String {
-        format!("columns=[{}]", self.conformer.source.fields.iter().map(|field| field.name()).join(", "))
+        let fields = &self.conformer.source.fields;
+        format!("columns=[{}]", fields[..own_columns(fields)].iter().map(|field| field.name()).join(", "))
     }
 
     pub fn describe_join(&self) -> String {

@@ -36,7 +36,6 @@ pub(super) async fn plan_with_sources(
     mut state: SessionState,
     mut statement: Statement,
     destination: Option<BoxFuture<'_, Result<Destination>>>,
-    is_insert_new: bool,
 ) -> Result<(LogicalPlan, Vec<Guess>)> {
     refuse_sampling(&state, &statement)?;
     regroup_operators(&mut statement);
@@ -75,8 +74,7 @@ pub(super) async fn plan_with_sources(
     }
     if let Some(readers) = readers {
         overlay(&mut state, tables);
-        let (plan, guesses) =
-            readers.plan(FileQuery { state, statement, paths, destination, is_insert_new }).await?;
+        let (plan, guesses) = readers.plan(FileQuery { state, statement, paths, destination }).await?;
         return Ok((fix_view_columns(keep_unknown_in(plan)?)?, guesses));
     }
     for name in paths {

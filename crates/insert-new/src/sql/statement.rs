@@ -1,6 +1,6 @@
 //! Plans one statement of SQL. Nothing here writes.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::Fields;
 use datafusion::common::ParamValues;
@@ -8,18 +8,21 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
 use datafusion::sql::parser::Statement;
 use futures::future::BoxFuture;
-use insert_new_common::invalid;
+use insert_new_common::{Notices, invalid};
 use insert_new_delta::expression::Context;
+use insert_new_delta::log::Table;
 use sqlparser::ast;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
-use super::dialect::is_insert_new;
 use super::grammar::InsertNew;
 use super::sources::plan_with_sources;
 use super::{defaults, guards, literals, parse, stores};
 use crate::extension::{Destination, Guess};
 use crate::key_columns::primary_key;
-use crate::logical::{Request, UNNAMED, logical_plan, named_columns, require_same_order};
+use crate::logical::{Request, UNNAMED, idle_plan, logical_plan, named_columns, require_same_order};
+use crate::policy::Policy;
+use crate::settings::Settings;
+use crate::source_files::{NEW_FILES, SourceFiles};
 use crate::target::{Target, target_table};
 use crate::{Error, Result};
 
@@ -63,7 +66,8 @@ struct Planner<'a> {
     /// Values for the placeholders that are left, if any are.
     params: Option<ParamValues>,
     unbound: Option<String>,
-    is_insert_new: bool,
+    /// If it names `new_files`, the values of its placeholders.
+    new_files_params: Option<String>,
 }
 
 impl<'a> Planner<'a> {
@@ -76,14 +80,20 @@ impl<'a> Planner<'a> {
             |id: &str| params.as_ref().is_some_and(|params| params.get_placeholders_with_values(id).is_ok());
         let (bound, unbound): (Vec<_>, Vec<_>) = placeholders.partition(|id| bound(id));
         let params = params.filter(|_| !bound.is_empty());
+        let is_new_files = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(NEW_FILES));
+        let value = |id: &&String| Some(params.as_ref()?.get_placeholders_with_values(id).ok()?.value);
+        let new_files_params = tokens
+            .iter()
+            .any(is_new_files)
+            .then(|| format!("{:?}", Vec::from_iter(bound.iter().filter_map(value))));
         let unbound = unbound.first().map(|id| id.to_string());
-        Self { state, params, unbound, is_insert_new: is_insert_new(tokens) }
+        Self { state, params, unbound, new_files_params }
     }
 
     async fn plan_other(&self, mut statement: Statement) -> Result<LogicalPlan> {
         stores::connect_stores(self.state, &mut statement)?;
         stores::reach_destination(self.state, &statement).await?;
-        let (plan, _) = plan_with_sources(self.state.clone(), statement, None, false).await?;
+        let (plan, _) = plan_with_sources(self.state.clone(), statement, None).await?;
         guards::protect_tables(self.state, &plan).await?;
         self.bind(plan)
     }
@@ -146,6 +156,7 @@ impl<'a> Planner<'a> {
             options,
             returning,
             guesses: Vec::new(),
+            files: None,
         };
         let table = target_table(self.state, &request.target).await?;
         let mut filled_in_order = Fields::empty();
@@ -160,24 +171,47 @@ impl<'a> Planner<'a> {
                 request.columns = Some(base.metadata.names().cloned().collect());
             }
         }
+        let written = self.new_files_params.clone().map(|params| (query.clone(), params));
+        let files = OnceLock::new();
         let destination = async {
-            let base = table.open_in(self.state).await?;
-            let mut keys = request.keys.clone();
-            if let Some(base) = base.as_ref().filter(|_| keys.is_empty()) {
-                keys = primary_key(&base.metadata)?
-                    .iter()
-                    .map(|&key| base.metadata.columns[key].name().clone())
-                    .collect();
-            }
-            let columns = base.map(|base| base.metadata.columns.clone()).unwrap_or_default();
-            Ok(Destination { columns, listed: request.columns.clone(), keys })
+            let destination = self.destination(&request, &table, written).await?;
+            files.get_or_init(|| destination.files.clone());
+            Ok(destination)
         };
         let Source { plan, named, guesses } = self.plan_source(query, destination).await?;
+        request.files = files.into_inner().flatten();
+        if request.files.as_ref().is_some_and(|files| files.is_idle()) {
+            return idle_plan(self.state, request).await;
+        }
         if is_by_position {
             require_same_order(&plan, &named, &filled_in_order, "")?;
         }
         request.guesses = guesses;
         logical_plan(self.state, request, plan, named).await
+    }
+
+    async fn destination(
+        &self,
+        request: &Request,
+        table: &Arc<Table>,
+        written: Option<(Box<ast::Query>, String)>,
+    ) -> Result<Destination> {
+        let base = table.open_in(self.state).await?;
+        let metadata = base.as_ref().map(|base| Arc::clone(&base.metadata));
+        let mut keys = request.keys.clone();
+        if let Some(metadata) = metadata.as_ref().filter(|_| keys.is_empty()) {
+            keys = primary_key(metadata)?.iter().map(|&key| metadata.columns[key].name().clone()).collect();
+        }
+        let properties =
+            metadata.as_ref().map(|metadata| metadata.configuration().clone()).unwrap_or_default();
+        let policy =
+            Policy::settle(&properties, &request.options, &Settings::of(self.state.config_options()).policy)?;
+        Ok(Destination {
+            columns: metadata.map(|metadata| metadata.columns.clone()).unwrap_or_default(),
+            listed: request.columns.clone(),
+            keys,
+            files: Some(SourceFiles::new(table, base, policy, written, Notices::of(self.state.config()))),
+        })
     }
 
     fn require_params(&self) -> Result<()> {
@@ -202,8 +236,7 @@ impl<'a> Planner<'a> {
         tell_unnamed_apart(&mut query.body);
         let query = Statement::Statement(Box::new(ast::Statement::Query(query)));
 
-        let (query, guesses) =
-            plan_with_sources(self.state_for_source()?, query, Some(destination), self.is_insert_new).await?;
+        let (query, guesses) = plan_with_sources(self.state_for_source()?, query, Some(destination)).await?;
         if matches!(query, LogicalPlan::Ddl(_) | LogicalPlan::Dml(_)) {
             return Err(invalid!("the query of INSERT NEW must only read; remove its INTO"));
         }

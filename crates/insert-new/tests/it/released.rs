@@ -31,6 +31,29 @@ async fn properties_constraints_and_the_quarantine_table_keep_their_meaning() {
     assert!(refusal.contains("insertNew.keys"), "{refusal}");
 }
 
+#[tokio::test]
+async fn a_row_with_a_null_is_not_set_aside_again_even_after_a_new_column() {
+    let world = World::default();
+    // As the first release stored it: the hash is of `"fare":null,"id":2`.
+    let old = format!(
+        "SELECT '{TABLE}' AS target, 'its reason' AS reason, '{{\"id\":2,\"fare\":null}}' AS row, \
+         '8880310eb7aab3b652038ade8bf38806' AS row_hash, 1 AS occurrence, now() AS quarantined_at, NULL::TEXT AS file, NULL::BIGINT AS line"
+    );
+    world.run(&format!("INSERT NEW INTO '{BAD}' KEYS (row_hash) {old}")).await;
+    load(&world, "(1, 10), (2, 20)").await;
+    let resend = async |columns: &str, rows: &str| {
+        let options = format!("OPTIONS (conflicts = 'quarantine', quarantine_table = '{BAD}')");
+        let sql = format!(
+            "INSERT NEW WITH SCHEMA EVOLUTION INTO '{TABLE}' ({columns}) KEYS (id) {options} VALUES {rows}"
+        );
+        world.run(&sql).await.quarantined
+    };
+    assert_eq!(resend("id, fare", "(1, 11), (2, NULL)").await, 2);
+    assert_eq!(resend("id, fare, tip", "(1, 11, NULL), (2, NULL, NULL), (3, 30, 3)").await, 2);
+    let stored = world.query(&format!("SELECT row, run_id IS NULL FROM '{BAD}' ORDER BY 1")).await;
+    assert_eq!(text_of(&stored), r#"{"id":1,"fare":11}:false {"id":2,"fare":null}:true"#);
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_expired_turn_hint_is_removed() {
     let world = World::from_fixture("793d9b8", "").await;

@@ -73,6 +73,13 @@ impl Process {
         assert!(done, "ended before {what}:\n{}{}", self.stdout.text(), self.stderr.text());
     }
 
+    /// Waits for `text` on standard error.
+    #[track_caller]
+    pub fn expect_message(&self, text: &str) {
+        wait_until(text, || self.stderr.is_closed() || self.stderr.text().contains(text));
+        assert!(self.stderr.text().contains(text), "ended before {text:?}:\n{}", self.stderr.text());
+    }
+
     pub fn signal(&self, name: &str) {
         send_signal(self.child.id(), name);
     }

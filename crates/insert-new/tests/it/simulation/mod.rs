@@ -17,6 +17,7 @@ macro_rules! ensure {
 mod audit;
 mod history;
 mod index;
+mod landing;
 mod plain;
 mod primary_key;
 mod rewrites;

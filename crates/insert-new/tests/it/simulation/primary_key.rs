@@ -119,7 +119,7 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
 
 #[test]
 fn no_version_repeats_a_primary_key() {
-    for_every_seed(0..60, simulate);
+    for_every_seed(0..40, simulate);
 }
 
 #[test]

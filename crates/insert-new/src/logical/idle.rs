@@ -1,0 +1,51 @@
+//! Plans a statement whose `new_files` has nothing to read.
+//!
+//! Without a file the query's columns are unknown, so it is replaced by one without rows. The statement then
+//! checks its clauses and gives its result as usual.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
+use itertools::Itertools;
+
+use super::nodes::logical_plan;
+use super::request::Request;
+use crate::Result;
+
+pub(crate) async fn idle_plan(state: &SessionState, mut request: Request) -> Result<LogicalPlan> {
+    request.columns = None;
+    let fields = match request.files.as_ref().and_then(|files| files.base.clone()) {
+        Some(base) => {
+            let metadata = &base.metadata;
+            let is_refused =
+                |column| metadata.identities.iter().any(|it| it.column == column && !it.allows_explicit);
+            let given = metadata.names().enumerate().filter(|(column, _)| !is_refused(*column));
+            given.map(|(_, name)| Field::new(name, DataType::Null, true)).collect_vec()
+        }
+        // A dry run on the keys alone, since there is nothing to create a table from.
+        None => {
+            let is_kept =
+                |name: &str| ["schema_evolution", "empty_source"].contains(&name.to_lowercase().as_str());
+            request.options.retain(|(name, _)| is_kept(name));
+            request
+                .options
+                .extend([("dry_run", "true"), ("duplicates", "any")].map(|(a, b)| (a.into(), b.into())));
+            request.partitioned_by = None;
+            request.sequence_by.clear();
+            request.returning.clear();
+            let keys = request.keys.iter().unique_by(|name| name.to_lowercase());
+            keys.map(|name| Field::new(name, DataType::Int64, true)).collect_vec()
+        }
+    };
+    let named = vec![true; fields.len()];
+    let schema = Arc::new(Schema::new(fields).try_into()?);
+    logical_plan(
+        state,
+        request,
+        LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema }),
+        named,
+    )
+    .await
+}
