@@ -39,17 +39,22 @@ pub fn repeat(shell: &mut Shell, scripts: Vec<Script>, interval: Duration) -> Re
     }
 }
 
-/// Runs one statement until it ends for other than a passing reason. One whose pipe has no record is passed over.
+/// Runs one statement until it ends for other than a passing reason.
+///
+/// The round ends at a statement whose pipe has no record, since those after it may depend on it.
 pub fn run_with_retries(
     shell: &Shell,
     pipes: &PipeRounds,
     statement: &Statement,
     script: Option<&str>,
 ) -> Result<(), Failure> {
+    if pipes.is_empty() {
+        return Ok(());
+    }
     let mut pause = FIRST_PAUSE;
     loop {
         match shell.run_once(statement, script) {
-            Err(Failure::Statement { .. }) if pipes.was_starved() => return Ok(()),
+            Err(Failure::Statement { .. }) if pipes.is_empty() => return Ok(()),
             Err(Failure::Statement { error, diagnosis }) if error.is_transient() => {
                 // A signal that came during the statement must not wait for the pause.
                 if let Some(signal) = shell.signals.end() {

@@ -19,6 +19,8 @@ pub enum Origin {
     Listed(Box<Listing>),
     /// A single input that cannot be listed, such as a pipe.
     One(Box<Input>),
+    /// The records that an open pipe has given in this round of `--every`.
+    Round(Box<Input>),
     /// The files that `new_files` chose from a path. Its ledger will claim just these.
     New(String, Arc<[Input]>),
 }
@@ -29,7 +31,7 @@ pub struct FileSet {
     pub format: Format,
     pub options: Arc<Options>,
     pub profiles: Vec<Arc<FileProfile>>,
-    /// The `INSERT NEW` that reads them. `None` for a pipe, which cannot be set aside for later.
+    /// The `INSERT NEW` that reads them. `None` if they cannot be set aside for later, as a pipe cannot.
     load: Option<Arc<SourceFiles>>,
 }
 
@@ -43,12 +45,13 @@ impl FileSet {
     ) -> Result<Self> {
         let inputs = match &origin {
             Origin::Listed(listing) => Input::all_listed(listing),
-            Origin::One(input) => vec![Input::clone(input)],
+            Origin::One(input) | Origin::Round(input) => vec![Input::clone(input)],
             Origin::New(_, inputs) => inputs.to_vec(),
         };
         let load = load.cloned();
         let keeps_going = load.as_ref().is_some_and(|load| load.quarantines_files());
-        let options = Arc::new(Options { keeps_going, may_use_workers: load.is_some(), ..options });
+        let may_use_workers = options.may_use_workers || load.is_some();
+        let options = Arc::new(Options { keeps_going, may_use_workers, ..options });
         let profiles = profile_all(state, inputs, format, &options).await?;
         let files = Self { origin, format, options, profiles: Vec::new(), load };
         Ok(Self { profiles: files.sound(profiles), ..files })
@@ -57,13 +60,17 @@ impl FileSet {
     pub fn path(&self) -> &str {
         match &self.origin {
             Origin::Listed(listing) => &listing.path,
-            Origin::One(input) => &input.name,
+            Origin::One(input) | Origin::Round(input) => &input.name,
             Origin::New(path, _) => path,
         }
     }
 
     pub fn is_new_files(&self) -> bool {
         matches!(self.origin, Origin::New(..))
+    }
+
+    pub fn is_round(&self) -> bool {
+        matches!(self.origin, Origin::Round(_))
     }
 
     pub fn has_columns(&self) -> bool {
@@ -73,6 +80,14 @@ impl FileSet {
     /// Whether the file that `error` is about has been set aside, so that the others can be read without it.
     pub fn set_aside(&self, error: &Error) -> bool {
         self.load.as_ref().is_some_and(|load| load.set_aside(error))
+    }
+
+    /// These files, none of which may be set aside.
+    pub async fn strict(&self, state: &SessionState) -> Result<Self> {
+        if self.load.is_none() {
+            return Ok(self.clone());
+        }
+        Self::open(state, self.origin.clone(), self.format, Options::clone(&self.options), None).await
     }
 
     /// These files, without those that have been set aside since.

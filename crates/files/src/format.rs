@@ -54,7 +54,7 @@ impl Format {
         }
     }
 
-    fn of_extension(file: &ListedFile) -> Result<Option<Self>> {
+    pub fn of_extension(file: &ListedFile) -> Result<Option<Self>> {
         match file.extensions().0.to_lowercase().as_str() {
             "csv" | "tsv" | "tab" | "psv" | "txt" => Ok(Some(Self::Csv)),
             "json" | "jsonl" | "ndjson" => Ok(Some(Self::Json)),

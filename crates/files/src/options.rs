@@ -1,5 +1,7 @@
 //! The options of `read_csv` and its kin. Each overrules a guess.
 
+use std::collections::BTreeSet;
+
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::DFSchema;
@@ -96,6 +98,8 @@ pub struct Options {
     pub keeps_going: bool,
     /// Set once an open pipe is known to hold one object a line.
     pub is_json_lines: bool,
+    /// Members that an open pipe has had, in lower case. A round without them is like objects without them.
+    pub earlier_members: BTreeSet<String>,
     pub parquet: ParquetSettings,
 }
 

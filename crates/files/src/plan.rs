@@ -198,7 +198,10 @@ fn plan_column(
         ColumnKind::Line => return Ok(ColumnPlan::Line),
     };
     let Some(file_column) = file_column else {
-        if profile.rows > 0 && column.is_required {
+        if profile.rows > 0
+            && column.is_required
+            && !scan.options.earlier_members.contains(&name.to_lowercase())
+        {
             return Err(lacks_key(file, name));
         }
         if profile.rows > 0 && scan.format != Format::Json {

@@ -78,6 +78,9 @@ impl Source {
                 names.insert(key.clone(), name);
             }
         }
+        for member in &files.options.earlier_members {
+            names.entry(member.clone()).or_insert_with(|| spelling(member, &mentions.spellings, false));
+        }
         let source = Self { files, names: names.into(), json_operands: mentions.json_operands.clone() };
         source.check_names().map(|()| source)
     }

@@ -33,7 +33,6 @@ pub struct SourceFiles {
     pub policy: Policy,
     /// If it calls `new_files`: the query as it was written, and the values of its placeholders.
     pub written: Option<(Box<Query>, String)>,
-    notices: Notices,
     invalid: Mutex<BTreeMap<String, InvalidFile>>,
     loads: Mutex<Vec<Arc<PendingLoad>>>,
     is_idle: AtomicBool,
@@ -51,10 +50,9 @@ impl SourceFiles {
         base: Option<Arc<Snapshot>>,
         policy: Policy,
         written: Option<(Box<Query>, String)>,
-        notices: Notices,
     ) -> Arc<Self> {
         let (invalid, loads, is_idle) = Default::default();
-        Arc::new(Self { table: Arc::clone(table), base, policy, written, notices, invalid, loads, is_idle })
+        Arc::new(Self { table: Arc::clone(table), base, policy, written, invalid, loads, is_idle })
     }
 
     pub fn quarantines_files(&self) -> bool {
@@ -68,8 +66,15 @@ impl SourceFiles {
             return false;
         }
         self.invalid.lock().insert(file.clone(), InvalidFile { line: *line, problem: problem.clone() });
-        self.notices.warn(NoticeKind::File, format!("a file is set aside, with all its rows: {error}"));
         true
+    }
+
+    /// Called once the statement has succeeded, since until then no file has reached the quarantine.
+    pub(crate) fn warn_of_invalid_files(&self, notices: &Notices) {
+        for (file, InvalidFile { line, problem }) in self.invalid_files() {
+            let error = Error::invalid_file(&file, line, problem);
+            notices.warn(NoticeKind::File, format!("a file is set aside, with all its rows: {error}"));
+        }
     }
 
     pub fn is_set_aside(&self, file: &str) -> bool {

@@ -116,6 +116,43 @@ fn a_round_of_only_a_broken_line_is_a_bad_row() {
 }
 
 #[test]
+fn a_round_may_lack_the_members_of_an_earlier_one() {
+    let sandbox = Sandbox::new();
+    let sql = "INSERT NEW INTO './t' KEYS (id)
+               OPTIONS (null_keys = 'reject', invalid_rows = 'quarantine', quarantine_table = './q')
+               SELECT id, kind AS name FROM '-'";
+    let mut process = every(&sandbox, "10ms", sql);
+    process.send("{\"id\": 1, \"kind\": \"ash\"}\n");
+    process.expect("\"version\":0");
+    process.send("{\"kind\": \"elm\"}\n");
+    process.expect("\"quarantined\":1");
+    process.send("{\"id\": 2}\n");
+    process.finish().succeeded();
+    sandbox.assert_keys("'./t'", 2);
+}
+
+#[test]
+fn a_round_ends_at_an_empty_pipe() {
+    let sandbox = Sandbox::new();
+    sandbox.query("CREATE TABLE './t' (id BIGINT) USING DELTA");
+    let sql = "SELECT 'round' AS mark; CREATE OR REPLACE VIEW s AS SELECT * FROM '-'; INSERT INTO './t' SELECT * FROM s";
+    let mut process = every(&sandbox, "10ms", sql);
+    process.send("id\n1\n");
+    process.expect("inserted");
+    (0..3).for_each(|_| process.expect("round"));
+    process.finish().succeeded();
+    sandbox.assert_keys("'./t'", 1);
+}
+
+#[test]
+fn a_second_pipe_is_refused() {
+    let sandbox = Sandbox::new();
+    assert!(std::process::Command::new("mkfifo").arg(sandbox.path("other")).status().unwrap().success());
+    let process = every(&sandbox, "10ms", &format!("{PIPE} UNION ALL SELECT * FROM 'other'"));
+    process.wait().failed(1, &["a process for each"]);
+}
+
+#[test]
 fn a_full_buffer_starts_a_round_and_sigterm_loads_what_was_read() {
     let sandbox = Sandbox::new();
     let mut process = every(&sandbox, "1h", "INSERT NEW INTO './t' KEYS (id) SELECT id FROM '-'");
@@ -137,6 +174,7 @@ fn what_cannot_be_cut_into_rounds_is_refused() {
         (PIPE, &b"[{\"id\": 1},\n"[..], "one object a line"),
         (PIPE, b"\x1f\x8b\x08\x00", "zcat"),
         (&skipping, b"", "every round"),
+        (&format!("{PIPE} LIMIT 1"), b"id\n1\n2\n", "every round"),
     ] {
         let sandbox = Sandbox::new();
         let mut process = every(&sandbox, "10ms", sql);

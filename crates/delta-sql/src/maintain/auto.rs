@@ -37,22 +37,27 @@ impl Upkeep for AutoUpkeep {
         version: u64,
         cancellation: &Cancellation,
     ) {
-        let warn = |what: &str, result: Result<()>| match result {
-            Ok(()) | Err(Error::Cancelled) => {}
-            Err(error) => {
+        let warn = |what: &str, error: Error| {
+            if !matches!(error, Error::Cancelled) {
                 let message = format!("version {version} is committed, but {what}: {error}");
                 Notices::of(state.config()).warn(NoticeKind::Upkeep, message);
             }
         };
         let allows = |kind| self.0.0.contains(&kind);
+        let mut versions = vec![version];
         if metadata.properties.auto_compact && allows(Destructive::Compaction) {
-            warn("its small files were not compacted", compact(state, table, cancellation).await);
+            match compact(state, table, cancellation).await {
+                Ok(committed) => versions.extend(committed),
+                Err(error) => warn("its small files were not compacted", error),
+            }
         }
-        if allows(Destructive::Vacuum) {
-            let clean_up = async {
-                table.clean_up_log(version.saturating_sub(1), &latest(state, table).await?.snapshot).await
-            };
-            warn("its expired log entries were not removed", cancellation.guard(clean_up).await);
+        // As in Spark, the log is cleaned up only after a checkpoint.
+        let is_due = versions.into_iter().any(|version| metadata.properties.is_checkpoint_due(version));
+        if is_due && allows(Destructive::Vacuum) {
+            let clean_up = async { table.clean_up_log(&latest(state, table).await?.snapshot).await };
+            if let Err(error) = cancellation.guard(clean_up).await {
+                warn("its expired log entries were not removed", error);
+            }
         }
     }
 }
@@ -63,7 +68,12 @@ async fn latest(state: &SessionState, table: &Arc<Table>) -> Result<Version> {
     Ok(Version { handle: TableHandle::new(state, Arc::clone(table)), snapshot })
 }
 
-async fn compact(state: &SessionState, table: &Arc<Table>, cancellation: &Cancellation) -> Result<()> {
+/// Gives the version that it committed, if any.
+async fn compact(
+    state: &SessionState,
+    table: &Arc<Table>,
+    cancellation: &Cancellation,
+) -> Result<Option<u64>> {
     let mut state = state.clone();
     state.config_mut().set_extension(Arc::new(cancellation.clone()));
     let version = cancellation.guard(latest(&state, table)).await?;
@@ -83,10 +93,11 @@ async fn compact(state: &SessionState, table: &Arc<Table>, cancellation: &Cancel
         .flat_map(|files| pack(&version, files))
         .collect_vec();
     if groups.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
     let groups = groups.into_iter().filter(|group| group.len() > 1).collect();
     let mut compaction = Compaction::new("OPTIMIZE", groups, Vec::new(), version);
     compaction.parameters.insert("auto", "true".to_owned());
-    compaction.run().await.map(drop)
+    let outcome = compaction.run().await?.outcome;
+    Ok(outcome.filter(|outcome| outcome.committed).and_then(|outcome| outcome.version))
 }

@@ -10,11 +10,9 @@ use super::table::Table;
 const MAX_FILES: usize = 2000;
 
 impl Table {
-    /// Like Spark, it runs only once for each checkpoint: if one fell due after version `since`.
-    pub async fn clean_up_log(&self, since: u64, latest: &Snapshot) -> Result<()> {
+    pub async fn clean_up_log(&self, latest: &Snapshot) -> Result<()> {
         let properties = &latest.metadata.properties;
-        let is_due = since / properties.checkpoint_interval < latest.version / properties.checkpoint_interval;
-        let Some(retention) = properties.log_retention.filter(|_| is_due) else { return Ok(()) };
+        let Some(retention) = properties.log_retention else { return Ok(()) };
         let cutoff = Utc::now() - retention;
         let log = self.list_log(None).await?;
         let expired = log.entries.iter().take_while(|(_, file)| file.last_modified <= cutoff).last();

@@ -38,7 +38,7 @@ impl Table {
         let properties = &metadata.properties;
         let damaged = base.map_or(&[][..], |base| &base.history.damaged_checkpoints);
         // Other engines stop at a damaged checkpoint, so it is superseded at once.
-        let is_due = version.is_multiple_of(properties.checkpoint_interval) || !damaged.is_empty();
+        let is_due = properties.is_checkpoint_due(version) || !damaged.is_empty();
         if !is_due || version < properties.checkpoints_from.max(1) {
             return Ok(());
         }

@@ -90,7 +90,7 @@ pub struct Properties {
     /// `None` if it cannot be read, since the default might be shorter than what was meant.
     pub file_retention: Option<Duration>,
     pub target_file_bytes: u64,
-    pub(crate) checkpoint_interval: u64,
+    checkpoint_interval: u64,
     /// No checkpoint may be written before this version.
     pub(crate) checkpoints_from: u64,
     /// In lower case.
@@ -108,6 +108,10 @@ pub struct Properties {
 }
 
 impl Properties {
+    pub fn is_checkpoint_due(&self, version: u64) -> bool {
+        version.is_multiple_of(self.checkpoint_interval)
+    }
+
     pub fn new(configuration: &HashMap<String, String>) -> Self {
         let text = |name: &str| configuration.get(name).map(String::as_str);
         let is_on = |name| text(name).is_some_and(|value| same(value, "true"));

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::datasource::source_as_provider;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use datafusion_insert_new::Result;
@@ -24,7 +21,6 @@ use crate::file_set::{FileSet, Origin};
 use crate::format::Format;
 use crate::input::{Input, Pipes};
 use crate::options::{Options, canonical_name, choose, option_names};
-use crate::table::FileTable;
 
 const OWN_OPTIONS: [&str; 5] = ["format", "max_bytes", "max_files", "name", "reload"];
 
@@ -203,7 +199,7 @@ impl<'a> NewFiles<'a> {
         FileSet::open(self.state, origin, format, options, Some(self.load)).await
     }
 
-    /// A hash of all that decides which rows a file gives. It is stored, so its parts must never change.
+    /// A hash of the statement's parts that decide which rows a file gives. It is stored, so its parts must never change.
     fn default_name(&self, listing: &Listing) -> Result<String> {
         let mut query = String::new();
         let mut params = "";
@@ -231,30 +227,10 @@ fn entry(store: &str, file: &ListedFile) -> FileEntry {
     }
 }
 
-/// The extension that more than half of `files` have.
+/// Of the extensions that name a format, the one that more than half of the files with such an extension have.
 fn usual_extension(files: &[ListedFile]) -> Option<String> {
-    let counts = files.iter().map(|file| file.extensions().0.to_lowercase()).counts();
-    counts.into_iter().find(|(_, count)| 2 * count > files.len()).map(|(extension, _)| extension)
-}
-
-/// A ledger would claim files whose rows a `LIMIT` has left unread.
-pub fn refuse_limit(plan: &LogicalPlan) -> Result<()> {
-    let is_new_files = |node: &LogicalPlan| {
-        let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
-        let table = source_as_provider(&scan.source).ok();
-        Ok(table
-            .as_deref()
-            .and_then(|it| it.downcast_ref::<FileTable>())
-            .is_some_and(|it| it.files.is_new_files()))
-    };
-    let found = plan.apply_with_subqueries(|node| match node {
-        LogicalPlan::Limit(_) if node.exists(is_new_files)? => Ok(TreeNodeRecursion::Stop),
-        _ => Ok(TreeNodeRecursion::Continue),
-    })?;
-    match found {
-        TreeNodeRecursion::Stop => Err(invalid!(
-            "LIMIT and OFFSET would leave rows of {NEW_FILES} unloaded for good; use max_files or max_bytes"
-        )),
-        _ => Ok(()),
-    }
+    let readable = files.iter().filter(|file| matches!(Format::of_extension(file), Ok(Some(_))));
+    let counts = readable.map(|file| file.extensions().0.to_lowercase()).counts();
+    let all: usize = counts.values().sum();
+    counts.into_iter().find(|(_, count)| 2 * count > all).map(|(extension, _)| extension)
 }

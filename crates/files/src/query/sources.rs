@@ -1,5 +1,6 @@
 //! Opens the files that a statement names.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::common::TableReference;
@@ -56,6 +57,15 @@ impl Sources {
                 None => None,
             };
         let load = destination.as_ref().and_then(|destination| destination.files.as_ref());
+        if let Some(rounds) = &inputs.rounds {
+            let paths = calls
+                .iter()
+                .map(|(_, path, _)| path.as_str())
+                .chain(query.paths.iter().map(|name| name.table()));
+            paths.filter(|path| Pipes::is_pipe(path)).try_for_each(|path| rounds.require_one_pipe(path))?;
+        }
+        let keys = destination.iter().flat_map(|destination| &destination.keys);
+        let needed = mentions.spellings.iter().chain(keys).map(|name| name.to_lowercase()).collect();
 
         let mut files = Vec::new();
         for (schema, path, call) in &calls {
@@ -65,7 +75,7 @@ impl Sources {
                         .open(&inputs.segments)
                         .await?
                 }
-                false if Pipes::is_pipe(path) => open_pipe(&state, path, Some(call), inputs).await?,
+                false if Pipes::is_pipe(path) => open_pipe(&state, path, Some(call), inputs, &needed).await?,
                 false => open_listed(&state, Listing::new(&state, path).await?, call, load).await?,
             };
             files.push((TableReference::partial(schema.as_str(), call.function.as_str()), set));
@@ -74,7 +84,7 @@ impl Sources {
         for name in &query.paths {
             let path = name.table();
             if Pipes::is_pipe(path) {
-                files.push((name.clone(), open_pipe(&state, path, None, inputs).await?));
+                files.push((name.clone(), open_pipe(&state, path, None, inputs, &needed).await?));
                 continue;
             }
             let listing = Listing::new(&state, path).await?;
@@ -102,6 +112,13 @@ impl Sources {
         for (_, source) in &mut self.files {
             *source = Source::new(source.files.remaining(), &self.mentions)?;
         }
+        Ok(())
+    }
+
+    /// Reads one of `files` again, so that a fault in any of its files fails the statement.
+    pub async fn forbid_setting_aside(&mut self, file: usize) -> Result<()> {
+        let source = &mut self.files[file].1;
+        *source = Source::new(source.files.strict(&self.state).await?, &self.mentions)?;
         Ok(())
     }
 
@@ -149,11 +166,13 @@ async fn open_listed(
     FileSet::open(state, Origin::Listed(Box::new(listing)), format, options, load).await
 }
 
+/// `needed` has the names that the statement mentions and its keys, in lower case.
 async fn open_pipe(
     state: &SessionState,
     path: &str,
     call: Option<&Call>,
     inputs: &Inputs,
+    needed: &HashSet<String>,
 ) -> Result<FileSet> {
     let called = call.map(|call| Format::of_function(&call.function));
     let mut options = match call.zip(called) {
@@ -171,5 +190,11 @@ async fn open_pipe(
         Some(format) => format,
         None => Format::of_content(&input).await?,
     };
-    FileSet::open(state, Origin::One(Box::new(input)), format, options, None).await
+    let input = Box::new(input);
+    let Some(rounds) = &inputs.rounds else {
+        return FileSet::open(state, Origin::One(input), format, options, None).await;
+    };
+    let round = FileSet::open(state, Origin::Round(input), format, options, None).await?;
+    rounds.remember_members(&round, needed);
+    Ok(round)
 }

@@ -35,13 +35,12 @@ impl Framing {
         if buffer.starts_with(BOM) {
             buffer.drain(..BOM.len());
         }
-        let sample = &buffer[..buffer.len().min(SAMPLE_BYTES)];
+        // One line alone does not show whether it is a header.
+        let needed_lines = options.skip.unwrap_or(0) + 1 + usize::from(options.header != Some(false));
+        let has_enough = |text: &[u8]| count_lines(text.trim_ascii_start()) as usize >= needed_lines;
+        let sample = buffer.get(..SAMPLE_BYTES).filter(|sample| has_enough(sample)).unwrap_or(buffer);
         let is_whole = is_complete && sample.len() == buffer.len();
-        let end = if is_whole {
-            Some(sample.len())
-        } else {
-            last_line_end(sample).or_else(|| last_line_end(buffer))
-        };
+        let end = if is_whole { Some(sample.len()) } else { last_line_end(sample) };
         let text = String::from_utf8_lossy(&buffer[..end.unwrap_or(0)]);
         if text.trim().is_empty() {
             return Ok(None);
@@ -56,10 +55,7 @@ impl Framing {
                 style => Ok(Some(Self::Json(style))),
             };
         }
-        // One line alone does not show whether it is a header.
-        let lines = count_lines(text.trim_ascii_start().as_bytes()) as usize;
-        if lines < options.skip.unwrap_or(0) + 1 + usize::from(options.header != Some(false)) && !is_complete
-        {
+        if !has_enough(text.as_bytes()) && !is_complete {
             return Ok(None);
         }
         let Some(layout) = csv::Layout::detect(&text, options)? else { return Ok(None) };

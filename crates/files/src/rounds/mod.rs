@@ -1,11 +1,11 @@
-//! Reads pipes that stay open, for `--every`. Each round's statements see the whole records that have arrived.
+//! Reads a pipe that stays open, for `--every`. Each round's statements see the whole records that have arrived.
 //!
-//! A thread for each pipe fills a bounded buffer. The first statement of a round that names the pipe moves the
-//! buffer's whole records to a temporary file, which stays until the round ends, so that a retry reads it again.
+//! A thread fills a bounded buffer. The first statement of a round that names the pipe moves the buffer's whole
+//! records to a temporary file, which stays until the round ends, so that a retry reads it again.
 
 mod framing;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -14,10 +14,11 @@ use std::time::Instant;
 use datafusion::execution::SessionState;
 use datafusion_insert_new::Result;
 use insert_new_common::invalid;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 
 use self::framing::Framing;
 use crate::error::FileError;
+use crate::file_set::FileSet;
 use crate::format::Format;
 use crate::input::{Pipes, TempCopy};
 use crate::options::Options;
@@ -26,31 +27,37 @@ use crate::options::Options;
 const MAX_BUFFER_BYTES: usize = 32 << 20;
 const READ_BYTES: usize = 64 << 10;
 
-/// Clones share the pipes.
+/// Clones share the pipe.
 #[derive(Clone, Default)]
 pub struct PipeRounds(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    state: Mutex<State>,
+    pipe: Mutex<Pipe>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-struct State {
-    pipes: HashMap<String, Pipe>,
-    /// Whether the last statement failed only because its pipe had no record.
-    is_starved: bool,
-}
-
-#[derive(Default)]
 struct Pipe {
+    /// Known once a statement has named it.
+    path: Option<String>,
+    is_being_read: bool,
     buffer: Vec<u8>,
     end: Option<End>,
     /// Known once the first record has arrived.
     framing: Option<Framing>,
-    /// What this round's statements read, once one has asked.
-    round: Option<Option<TempCopy>>,
+    /// The JSON members that a statement needs and some round has had.
+    members: BTreeSet<String>,
+    round: Round,
+}
+
+/// What the statements of this round read.
+#[derive(Default)]
+enum Round {
+    #[default]
+    NotAskedFor,
+    Empty,
+    Records(TempCopy),
 }
 
 enum End {
@@ -61,7 +68,20 @@ enum End {
 }
 
 impl PipeRounds {
-    /// This round's records of the pipe at `path`. `options` gains what the first round found out.
+    /// Refuses a second pipe: a statement could not run while either is empty, and the other's records would be lost.
+    pub(crate) fn require_one_pipe(&self, path: &str) -> Result<()> {
+        let path = if Pipes::is_standard_input(path) { "-" } else { path };
+        match self.0.pipe.lock().path.get_or_insert_with(|| path.to_owned()) {
+            first if first == path => Ok(()),
+            first => Err(invalid!(
+                "--every reads one pipe, and the statements name both '{first}' and '{path}'; start a process for each"
+            )),
+        }
+    }
+
+    /// This round's records of the pipe at `path`. `options` gains what earlier rounds found out.
+    ///
+    /// Without a record the statement cannot be planned, so this fails. The caller tells that case by [`Self::is_empty`].
     pub(crate) fn take(
         &self,
         session: &SessionState,
@@ -69,49 +89,46 @@ impl PipeRounds {
         format: Option<Format>,
         options: &mut Options,
     ) -> Result<(TempCopy, Format)> {
-        let name = if Pipes::is_standard_input(path) { "-" } else { path };
-        let mut state = self.0.state.lock();
-        if !state.pipes.contains_key(name) {
-            self.start_reading(name).map_err(|error| FileError::Io(error).in_file(path))?;
+        let mut pipe = self.0.pipe.lock();
+        if !pipe.is_being_read {
+            self.start_reading(path).map_err(|error| FileError::Io(error).in_file(path))?;
+            pipe.is_being_read = true;
         }
-        let pipe = state.pipes.entry(name.to_owned()).or_default();
-        if pipe.round.is_none() {
-            pipe.round = Some(pipe.next_round(session, path, format, options)?);
+        if matches!(pipe.round, Round::NotAskedFor) {
+            pipe.round =
+                pipe.next_round(session, path, format, options)?.map_or(Round::Empty, Round::Records);
             self.0.changed.notify_all();
         }
-        if let (Some(Some(copy)), Some(framing)) = (&pipe.round, &pipe.framing) {
-            framing.settle(options);
-            return Ok((copy.clone(), framing.format()));
-        }
-        state.is_starved = true;
-        Err(invalid!("'{path}' has no whole record yet"))
+        let (Round::Records(copy), Some(framing)) = (&pipe.round, &pipe.framing) else {
+            return Err(invalid!("'{path}' has no whole record yet"));
+        };
+        framing.settle(options);
+        options.earlier_members.clone_from(&pipe.members);
+        Ok((copy.clone(), framing.format()))
     }
 
-    /// Whether the last statement failed only because its pipe had no record. Asking resets it.
-    pub fn was_starved(&self) -> bool {
-        std::mem::take(&mut self.0.state.lock().is_starved)
+    /// Keeps those of a round's JSON members that are `needed`, so that a later round may lack them.
+    pub(crate) fn remember_members(&self, round: &FileSet, needed: &HashSet<String>) {
+        let members = round.profiles.iter().flat_map(|profile| profile.columns.keys());
+        let kept = members.filter(|&member| round.format == Format::Json && needed.contains(member));
+        self.0.pipe.lock().members.extend(kept.cloned());
     }
 
-    /// Ends a round, and waits until `next` or until a pipe is full or at its end. False if all have been read.
+    /// Whether a statement of this round has found the pipe without a record.
+    pub fn is_empty(&self) -> bool {
+        matches!(self.0.pipe.lock().round, Round::Empty)
+    }
+
+    /// Ends a round, and waits until `next` or until the pipe is full or at its end. False if all has been read.
     pub fn wait(&self, next: Instant) -> bool {
-        let mut state = self.0.state.lock();
-        // A pipe that this round did not ask for would never be emptied.
-        let asked: Vec<_> = state
-            .pipes
-            .iter_mut()
-            .filter_map(|(name, pipe)| pipe.round.take().map(|_| name.clone()))
-            .collect();
-        let is_done =
-            |pipe: &Pipe| pipe.buffer.is_empty() && matches!(pipe.end, Some(End::OfInput | End::Stopped));
-        let is_urgent =
-            |pipe: &Pipe| !is_done(pipe) && (pipe.end.is_some() || pipe.buffer.len() >= MAX_BUFFER_BYTES);
+        let mut pipe = self.0.pipe.lock();
+        let is_read = !matches!(std::mem::take(&mut pipe.round), Round::NotAskedFor);
         loop {
-            if !asked.is_empty() && asked.iter().all(|name| is_done(&state.pipes[name])) {
+            if is_read && pipe.buffer.is_empty() && matches!(pipe.end, Some(End::OfInput | End::Stopped)) {
                 return false;
             }
-            if asked.iter().any(|name| is_urgent(&state.pipes[name]))
-                || self.0.changed.wait_until(&mut state, next).timed_out()
-            {
+            let is_urgent = is_read && (pipe.end.is_some() || pipe.buffer.len() >= MAX_BUFFER_BYTES);
+            if is_urgent || self.0.changed.wait_until(&mut pipe, next).timed_out() {
                 return true;
             }
         }
@@ -119,22 +136,24 @@ impl PipeRounds {
 
     /// Reads no more, so that the next round is the last. False if no pipe is being read.
     pub fn stop(&self) -> bool {
-        let mut state = self.0.state.lock();
-        state.pipes.values_mut().for_each(|pipe| _ = pipe.end.get_or_insert(End::Stopped));
-        self.0.changed.notify_all();
-        !state.pipes.is_empty()
+        let mut pipe = self.0.pipe.lock();
+        if pipe.is_being_read {
+            pipe.end.get_or_insert(End::Stopped);
+            self.0.changed.notify_all();
+        }
+        pipe.is_being_read
     }
 
     /// Uses a plain thread: Tokio waits for blocking tasks at shutdown, and would hang on an idle pipe.
-    fn start_reading(&self, name: &str) -> io::Result<()> {
-        let (shared, name) = (Arc::clone(&self.0), name.to_owned());
+    fn start_reading(&self, path: &str) -> io::Result<()> {
+        let (shared, path) = (Arc::clone(&self.0), path.to_owned());
         let read = move || {
-            let read = match name.as_str() {
-                "-" => shared.fill(&name, io::stdin()),
-                path => File::open(path).and_then(|pipe| shared.fill(&name, pipe)),
+            let read = match Pipes::is_standard_input(&path) {
+                true => shared.fill(io::stdin()),
+                false => File::open(path).and_then(|pipe| shared.fill(pipe)),
             };
             let end = read.map_or_else(|error| End::Failed(error.to_string()), |()| End::OfInput);
-            shared.state.lock().pipes.entry(name).or_default().end.get_or_insert(end);
+            shared.pipe.lock().end.get_or_insert(end);
             shared.changed.notify_all();
         };
         std::thread::Builder::new().spawn(read).map(drop)
@@ -142,27 +161,23 @@ impl PipeRounds {
 }
 
 impl Shared {
-    fn fill(&self, name: &str, mut input: impl Read) -> io::Result<()> {
-        fn pipe<'a>(state: &'a mut MutexGuard<'_, State>, name: &str) -> &'a mut Pipe {
-            state.pipes.entry(name.to_owned()).or_default()
-        }
-
+    fn fill(&self, mut input: impl Read) -> io::Result<()> {
         let mut bytes = vec![0; READ_BYTES];
         loop {
             let length = match input.read(&mut bytes) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 length => length?,
             };
-            let mut state = self.state.lock();
-            if length == 0 || pipe(&mut state, name).end.is_some() {
+            let mut pipe = self.pipe.lock();
+            if length == 0 || pipe.end.is_some() {
                 return Ok(());
             }
-            pipe(&mut state, name).buffer.extend(&bytes[..length]);
-            while pipe(&mut state, name).buffer.len() >= MAX_BUFFER_BYTES {
+            pipe.buffer.extend(&bytes[..length]);
+            while pipe.buffer.len() >= MAX_BUFFER_BYTES {
                 self.changed.notify_all();
-                self.changed.wait(&mut state);
+                self.changed.wait(&mut pipe);
             }
-            if pipe(&mut state, name).end.is_some() {
+            if pipe.end.is_some() {
                 return Ok(());
             }
         }

@@ -64,8 +64,8 @@ enum Breach {
 struct Comparison {
     scan: KeyScan,
     index: Option<Arc<Index>>,
-    /// Whether the commit declares the key.
-    is_declared: bool,
+    /// Whether the commit adds the key to a table that exists.
+    adds_key: bool,
     operation: &'static str,
 }
 
@@ -84,10 +84,11 @@ impl PrimaryKeyCheck {
         }
         let key = primary_key(metadata)?;
         let names = physical_key(metadata);
-        let is_declared = base.is_none_or(|base| physical_key(&base.metadata) != names);
-        let is_shown =
+        let declares_key = base.is_none_or(|base| physical_key(&base.metadata) != names);
+        // INSERT NEW has joined its own keys, and has refused NULL in the primary key row by row.
+        let is_proven =
             !changes.unique_in.is_empty() && changes.unique_in.iter().all(|column| key.contains(column));
-        if key.is_empty() || (is_shown && !is_declared) {
+        if key.is_empty() || (is_proven && !declares_key) {
             return Ok(());
         }
         if self.passed.key != names {
@@ -97,7 +98,7 @@ impl PrimaryKeyCheck {
 
         let files = changes.files_after(base.map(Arc::as_ref));
         let (incoming, resting): (Files, Files) =
-            files.into_iter().partition(|file| is_declared || incoming.contains(&file.add.path));
+            files.into_iter().partition(|file| declares_key || incoming.contains(&file.add.path));
         let split = |files: &Files, passed: &HashSet<String>| -> (Files, Files) {
             files.iter().cloned().partition(|file| passed.contains(file.identity().0))
         };
@@ -114,7 +115,7 @@ impl PrimaryKeyCheck {
         let comparison = Comparison {
             scan: KeyScan::new(&self.table, metadata, &key, &self.context, &budget)?,
             index: self.index.clone(),
-            is_declared: is_declared && base.is_some(),
+            adds_key: declares_key && base.is_some(),
             operation: changes.info.operation,
         };
         comparison.require_unique(&new_incoming, &[&old_incoming[..], &resting].concat()).await?;
@@ -202,14 +203,14 @@ impl Comparison {
         if rows.is_empty() {
             return Ok(());
         }
-        let problem = match (breach, self.is_declared) {
+        let problem = match (breach, self.adds_key) {
             (Breach::Null, true) => "holds NULL",
             (_, true) => "repeats",
             (Breach::Null, false) => "would hold NULL",
             (Breach::Stored, false) if self.operation != "RESTORE" => "is already stored",
             (_, false) => "would repeat",
         };
-        let way_out = match (breach, self.is_declared) {
+        let way_out = match (breach, self.adds_key) {
             _ if self.operation == "RESTORE" => "Choose another version, or DROP PRIMARY KEY first.",
             (Breach::Null, true) => "Give those rows a key with UPDATE, or DELETE them.",
             (_, true) => "SHOW DUPLICATES lists the repeated keys, and DEDUPLICATE keeps one row of each.",

@@ -62,7 +62,7 @@ pub(crate) struct Run<'a> {
     pub id: &'a str,
     pub table_id: &'a str,
     /// The first and the last version that its keys were checked against.
-    pub started_at: u64,
+    pub read_version: u64,
     pub checked: Option<&'a Snapshot>,
     /// The version that has its rows.
     pub version: u64,
@@ -159,7 +159,7 @@ impl PendingLoad {
             Some((table_id, coverage)) if table_id == run.table_id => coverage.clone(),
             // A DataFrame was planned before its table was made again.
             Some(_) => return Ok(()),
-            None => Coverage::at(run.started_at),
+            None => Coverage::at(run.read_version),
         };
         if let Some(checked) = run.checked {
             coverage.extend(&ledger.table, checked).await?;
@@ -178,7 +178,7 @@ impl PendingLoad {
         let marked = |file: &FileEntry| FileEntry { quarantined: is_set_aside(&file.name), ..file.clone() };
         let load = Load {
             run: run.id.to_owned(),
-            started_at: run.started_at,
+            read_version: run.read_version,
             version: run.version,
             loaded_at: Utc::now().timestamp_millis(),
             source: self.source.clone(),

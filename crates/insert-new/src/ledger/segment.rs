@@ -36,7 +36,7 @@ pub(super) struct Coverage {
 pub struct Load {
     pub run: String,
     /// The version that it first read. A key that it skipped may have been seen only there.
-    pub(super) started_at: u64,
+    pub(super) read_version: u64,
     /// The version that it committed or, without a commit, last checked.
     pub version: u64,
     /// In milliseconds.
@@ -143,9 +143,10 @@ impl Coverage {
 
     /// Whether no restore can have taken the rows of `load` away.
     pub fn keeps(&self, load: &Load) -> bool {
+        // `to` is also 0 when the commit names no version, or replaces the table.
         let undoes = |restore: &Restore| {
-            restore.version > load.started_at && (restore.to < load.version || restore.to == 0)
+            restore.version > load.read_version && (restore.to < load.version || restore.to == 0)
         };
-        self.from <= load.started_at && !self.restores.iter().any(undoes)
+        self.from <= load.read_version && !self.restores.iter().any(undoes)
     }
 }

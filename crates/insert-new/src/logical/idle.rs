@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{EmptyRelation, LogicalPlan};
+use insert_new_common::names;
 use itertools::Itertools;
 
 use super::nodes::logical_plan;
@@ -15,17 +16,27 @@ use super::request::Request;
 use crate::Result;
 
 pub(crate) async fn idle_plan(state: &SessionState, mut request: Request) -> Result<LogicalPlan> {
-    request.columns = None;
-    let fields = match request.files.as_ref().and_then(|files| files.base.clone()) {
-        Some(base) => {
+    let fields = match (request.files.as_ref().and_then(|files| files.base.clone()), &request.columns) {
+        (Some(base), Some(listed)) => {
+            // A column that schema evolution would add needs some type, but no row will give it one.
+            let type_of = |name| match names::position(base.metadata.names(), name) {
+                Some(_) => DataType::Null,
+                None => DataType::Int64,
+            };
+            let field = |(at, name)| Field::new(format!("column{at}"), type_of(name), true);
+            listed.iter().map(String::as_str).enumerate().map(field).collect_vec()
+        }
+        (Some(base), None) => {
             let metadata = &base.metadata;
             let is_refused =
                 |column| metadata.identities.iter().any(|it| it.column == column && !it.allows_explicit);
             let given = metadata.names().enumerate().filter(|(column, _)| !is_refused(*column));
             given.map(|(_, name)| Field::new(name, DataType::Null, true)).collect_vec()
         }
-        // A dry run on the keys alone, since there is nothing to create a table from.
-        None => {
+        // There is nothing to create a table from, so this is a dry run on the keys alone. The clauses and options
+        // that could name other columns are dropped; 'any' is the one choice of `duplicates` that needs none.
+        (None, _) => {
+            request.columns = None;
             let is_kept =
                 |name: &str| ["schema_evolution", "empty_source"].contains(&name.to_lowercase().as_str());
             request.options.retain(|(name, _)| is_kept(name));

@@ -79,7 +79,7 @@ impl Execution {
             PrimaryKeyCheck::new(&insert.table, Arc::clone(&self.context), notices.clone()),
         );
         let staging = Arc::clone(&transaction.staging);
-        let started_at = snapshot.as_ref().map(|snapshot| snapshot.version);
+        let read_version = snapshot.as_ref().map(|snapshot| snapshot.version);
         let write = transaction.stage(join.join(snapshot, &staging, &self.context, &self.budget)).await?;
 
         let time = MetricBuilder::new(&self.metrics).elapsed_compute(0);
@@ -93,7 +93,7 @@ impl Execution {
             insert,
             write,
             staging,
-            started_at,
+            read_version,
             notices,
         };
         let outcome = transaction.commit(&mut operation).await;
@@ -109,7 +109,7 @@ struct InsertNewOperation {
     write: Box<dyn StagedWrite>,
     staging: Arc<Staging>,
     /// The version that the statement first read.
-    started_at: Option<u64>,
+    read_version: Option<u64>,
     /// Staged files that a VACUUM has taken, and that are yet to be written again.
     vanished: Vec<String>,
     /// Where the staged rows' identity values begin, and how many rows took one.
@@ -163,7 +163,8 @@ impl Operation for InsertNewOperation {
     }
 
     async fn rebase(&mut self, latest: &Arc<Snapshot>, vanished: Vec<String>) -> Result<bool> {
-        if Some(latest.version) != self.started_at && self.insert.policy.concurrency == Concurrency::Reject {
+        if Some(latest.version) != self.read_version && self.insert.policy.concurrency == Concurrency::Reject
+        {
             return Err(Error::lost_race(format!(
                 "another writer committed to '{}' first, and concurrency = 'reject'. \
                  Nothing was committed; run the statement again",
@@ -272,7 +273,7 @@ impl InsertNewOperation {
         let run = Run {
             id: &self.staging.run,
             table_id: self.insert.metadata.table_id(),
-            started_at: self.started_at.unwrap_or(0),
+            read_version: self.read_version.unwrap_or(0),
             checked: self.write.checked().map(Arc::as_ref),
             version,
         };
@@ -295,6 +296,7 @@ impl InsertNewOperation {
         if let Some(guessed) = insert.guessed.as_ref().filter(|_| committed.is_some()) {
             self.notices.warn(NoticeKind::GuessedTypes, guessed);
         }
+        insert.files.iter().for_each(|files| files.warn_of_invalid_files(&self.notices));
         let version = committed.or(self.write.checked().map(|checked| checked.version));
         if let Some(version) = version.filter(|_| !insert.policy.dry_run) {
             self.record_files(version).await;

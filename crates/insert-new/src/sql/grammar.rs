@@ -75,7 +75,7 @@ pub(super) fn parse_on_conflict(parser: &mut Parser<'_>) -> Parsed<InsertNew> {
     parser.expect_keywords(&[Keyword::ON, Keyword::CONFLICT])?;
     let keys = (parser.peek_token().token == Token::LParen).then(|| names(parser)).transpose()?;
     if !parser.parse_keywords(&[Keyword::DO, Keyword::NOTHING]) {
-        return parser.expected("DO NOTHING, after the key's columns or nothing", parser.peek_token());
+        return parser.expected("DO NOTHING, or (column, ...) DO NOTHING", parser.peek_token());
     }
     Ok(InsertNew {
         target,

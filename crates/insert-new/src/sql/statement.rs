@@ -8,7 +8,7 @@ use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::{LogicalPlan, PlanType, ToStringifiedPlan};
 use datafusion::sql::parser::Statement;
 use futures::future::BoxFuture;
-use insert_new_common::{Notices, invalid};
+use insert_new_common::invalid;
 use insert_new_delta::expression::Context;
 use insert_new_delta::log::Table;
 use sqlparser::ast;
@@ -210,7 +210,7 @@ impl<'a> Planner<'a> {
             columns: metadata.map(|metadata| metadata.columns.clone()).unwrap_or_default(),
             listed: request.columns.clone(),
             keys,
-            files: Some(SourceFiles::new(table, base, policy, written, Notices::of(self.state.config()))),
+            files: Some(SourceFiles::new(table, base, policy, written)),
         })
     }
 

@@ -145,7 +145,7 @@ async fn a_segment_of_format_1_is_read_under_the_default_name() {
     let file = world.store.head(&"in/a.csv".into()).await.unwrap();
     let segment = format!(
         r#"{{"tableId": "{}", "name": "query-16c40942ba8c9e58", "coverage": {{"from": 0, "through": 0, "restores": []}},
-            "loads": [{{"run": "r", "startedAt": 0, "version": 0, "loadedAt": 0, "source": "memory://lake/in/",
+            "loads": [{{"run": "r", "readVersion": 0, "version": 0, "loadedAt": 0, "source": "memory://lake/in/",
                         "files": [{{"url": "memory://lake/in/a.csv", "size": {}, "tag": "{}"}}]}}]}}"#,
         world.delta_rs().await.snapshot().unwrap().metadata().id(),
         file.size,

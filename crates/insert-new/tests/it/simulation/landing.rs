@@ -18,26 +18,32 @@ use tokio::time::{sleep, timeout};
 
 use super::history::History;
 use super::rewrites::{query, run};
-use super::{Sabotage, for_every_seed, session_of};
+use super::{Sabotage, for_every_seed, on_paused_clock, session_of};
 use crate::ledger::{LOAD, land};
 use crate::rewrites::sql;
 use crate::world::World;
 
 /// With `hides_restores`, the log calls each RESTORE something else.
 fn simulate(seed: u64, hides_restores: bool) -> Result<(), String> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
+    on_paused_clock(async {
         let (world, mut random) = (World::default(), StdRng::seed_from_u64(seed));
         let history = History::new(&world);
         let fault_rate = *[0.0, 0.01, 0.04].choose(&mut random).unwrap();
         let session = |random: &mut StdRng, fault_rate, life| {
             let builder = SessionStateBuilder::new_with_default_features();
-            let context = session_of(builder, &world, &history, StdRng::from_rng(random), (fault_rate, Sabotage::None), life);
+            let context = session_of(
+                builder,
+                &world,
+                &history,
+                StdRng::from_rng(random),
+                (fault_rate, Sabotage::None),
+                life,
+            );
             context.with_delta_sql(Destructive::ALL.to_vec()).with_file_readers()
         };
         let healthy = session(&mut random, 0.0, usize::MAX);
-        let create = "CREATE TABLE T (id BIGINT, writer STRING) USING DELTA TBLPROPERTIES ('delta.checkpointInterval' = '4')";
+        let create = "CREATE TABLE T (id BIGINT, writer STRING) USING DELTA \
+                      TBLPROPERTIES ('delta.checkpointInterval' = '4', 'insertNew.duplicates' = 'any')";
         query(&healthy, sql(create)).await?;
 
         let loader = |_| {
@@ -54,26 +60,35 @@ fn simulate(seed: u64, hides_restores: bool) -> Result<(), String> {
         };
         let loaders = join_all((0..3).map(loader).collect_vec());
         let mut files = BTreeMap::<String, Vec<i64>>::new();
-        let others = async {
-            for step in 0..8 {
-                let name = format!("f{}", random.random_range(0..6));
-                let ids = files.entry(name.clone()).or_default();
-                ids.extend([100 + step, random.random_range(0..5)].into_iter().filter(|id| !ids.contains(id)).collect_vec());
-                land(&world, &name, ids).await;
-                sleep(Duration::from_millis(random.random_range(0..600))).await;
-                if random.random_bool(0.2) {
-                    let version = random.random_range(0..history.versions("t").len());
-                    drop(run(&healthy, sql(&format!("RESTORE T TO VERSION AS OF {version}"))).await);
-                    for path in world.paths().await.into_iter().filter(|path| hides_restores && path.contains("_log/0") && path.ends_with("json")) {
-                        let entry = world.store.get(&path.as_str().into()).await.unwrap().bytes().await.unwrap();
-                        if String::from_utf8_lossy(&entry).contains("RESTORE") {
-                            let hidden = String::from_utf8_lossy(&entry).replace("RESTORE", "WRITE");
-                            world.store.put(&path.into(), hidden.into()).await.unwrap();
+        let others =
+            async {
+                for step in 0..8 {
+                    let name = format!("f{}", random.random_range(0..6));
+                    let ids = files.entry(name.clone()).or_default();
+                    ids.extend(
+                        [100 + step, random.random_range(0..5)]
+                            .into_iter()
+                            .filter(|id| !ids.contains(id))
+                            .collect_vec(),
+                    );
+                    land(&world, &name, ids).await;
+                    sleep(Duration::from_millis(random.random_range(0..600))).await;
+                    if random.random_bool(0.2) {
+                        let version = random.random_range(0..history.versions("t").len());
+                        drop(run(&healthy, sql(&format!("RESTORE T TO VERSION AS OF {version}"))).await);
+                        for path in world.paths().await.into_iter().filter(|path| {
+                            hides_restores && path.contains("_log/0") && path.ends_with("json")
+                        }) {
+                            let entry =
+                                world.store.get(&path.as_str().into()).await.unwrap().bytes().await.unwrap();
+                            if String::from_utf8_lossy(&entry).contains("RESTORE") {
+                                let hidden = String::from_utf8_lossy(&entry).replace("RESTORE", "WRITE");
+                                world.store.put(&path.into(), hidden.into()).await.unwrap();
+                            }
                         }
                     }
                 }
-            }
-        };
+            };
         tokio::join!(loaders, others);
         // Commits that are still on their way land now.
         sleep(Duration::from_secs(60)).await;

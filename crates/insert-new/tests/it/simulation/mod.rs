@@ -176,11 +176,14 @@ fn session_of(
     context
 }
 
+fn on_paused_clock<T>(work: impl Future<Output = T>) -> T {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().start_paused(true).build().unwrap().block_on(work)
+}
+
 /// Runs one seed, and gives what the auditor found wrong.
 fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
+    on_paused_clock(async {
         let (world, mut random) = (World::default(), StdRng::seed_from_u64(seed));
         let history = History::new(&world);
         let fault_rate = *[0.0, 0.01, 0.04].choose(&mut random).unwrap();

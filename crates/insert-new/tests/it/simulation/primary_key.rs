@@ -17,7 +17,7 @@ use tokio::time::sleep;
 
 use super::history::History;
 use super::rewrites::{query, run};
-use super::{KEYS, Sabotage, for_every_seed, session_of};
+use super::{KEYS, Sabotage, for_every_seed, on_paused_clock, session_of};
 use crate::rewrites::sql;
 use crate::world::World;
 
@@ -48,9 +48,7 @@ fn draw(random: &mut StdRng) -> String {
 }
 
 fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
+    on_paused_clock(async {
         let (world, mut random) = (World::default(), StdRng::seed_from_u64(seed));
         let history = History::new(&world);
         let fault_rate = *[0.0, 0.01, 0.04].choose(&mut random).unwrap();
@@ -62,13 +60,17 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
         let healthy = session(&mut random, (0.0, Sabotage::None), usize::MAX);
         let [vectors, has_index, starts_with_key] = [0.5, 0.3, 0.7].map(|odds| random.random_bool(odds));
         let steps = [
-            format!("CREATE TABLE T (id BIGINT, n BIGINT) USING DELTA TBLPROPERTIES ('delta.enableDeletionVectors' = '{vectors}')"),
+            format!(
+                "CREATE TABLE T (id BIGINT, n BIGINT) USING DELTA TBLPROPERTIES ('delta.enableDeletionVectors' = '{vectors}')"
+            ),
             "INSERT INTO T VALUES (0, 0), (1, 0), (2, 0)".to_owned(),
             "INSERT INTO T VALUES (2, 1), (3, 1)".to_owned(),
             "DEDUPLICATE T KEYS (id)".to_owned(),
         ];
-        let more = [("CREATE INDEX ON T (id)", has_index), ("ALTER TABLE T ADD PRIMARY KEY (id)", starts_with_key)];
-        for step in steps.iter().map(String::as_str).chain(more.into_iter().filter(|it| it.1).map(|it| it.0)) {
+        let more =
+            [("CREATE INDEX ON T (id)", has_index), ("ALTER TABLE T ADD PRIMARY KEY (id)", starts_with_key)];
+        for step in steps.iter().map(String::as_str).chain(more.into_iter().filter(|it| it.1).map(|it| it.0))
+        {
             query(&healthy, sql(step)).await?;
         }
 
@@ -94,7 +96,9 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
 
         let mut before = BTreeSet::new();
         for (number, version) in history.versions("t").iter().enumerate() {
-            let read = query(&healthy, sql(&format!("SELECT coalesce(id, -1) FROM T VERSION AS OF {number}"))).await?;
+            let read =
+                query(&healthy, sql(&format!("SELECT coalesce(id, -1) FROM T VERSION AS OF {number}")))
+                    .await?;
             let ids = read.split_whitespace().map(str::to_owned).collect_vec();
             let has_key = version.metadata["configuration"].get("insertNew.primaryKey").is_some();
             let operation = &version.operation;
@@ -109,7 +113,9 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
         for (result, job) in reports.iter().filter(|_| fault_rate == 0.0) {
             let is_explained = match result {
                 Ok(_) | Err(Error::Rejected(_) | Error::TableChanged { .. }) => true,
-                Err(error) => ["already has the primary key", "multiple source rows"].iter().any(|cause| error.to_string().contains(cause)),
+                Err(error) => ["already has the primary key", "multiple source rows"]
+                    .iter()
+                    .any(|cause| error.to_string().contains(cause)),
             };
             ensure!(is_explained, "{job} failed on a healthy store: {result:?}");
         }

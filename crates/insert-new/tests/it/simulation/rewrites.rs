@@ -19,7 +19,7 @@ use rand::{RngExt, SeedableRng};
 use tokio::time::sleep;
 
 use super::history::History;
-use super::{KEYS, Sabotage, for_every_seed, session_of};
+use super::{KEYS, Sabotage, for_every_seed, on_paused_clock, session_of};
 use crate::world::{TABLE, World, text_of};
 
 /// The value `n` of each `id`. The third column, `part`, is `id % 3`.
@@ -146,15 +146,14 @@ pub async fn query(context: &SessionContext, sql: String) -> Result<String, Stri
 }
 
 fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
+    on_paused_clock(async {
         let (world, mut random) = (World::default(), StdRng::seed_from_u64(seed));
         let history = History::new(&world);
         let fault_rate = *[0.0, 0.01, 0.04].choose(&mut random).unwrap();
         let session = |random: &mut StdRng, faults, life| {
             let builder = SessionStateBuilder::new_with_default_features();
-            session_of(builder, &world, &history, StdRng::from_rng(random), faults, life).with_delta_sql(Destructive::ALL.to_vec())
+            session_of(builder, &world, &history, StdRng::from_rng(random), faults, life)
+                .with_delta_sql(Destructive::ALL.to_vec())
         };
         let healthy = session(&mut random, (0.0, Sabotage::None), usize::MAX);
         let [vectors, feed, row_ids, partitioned] = [(); 4].map(|()| random.random_bool(0.5));
@@ -178,7 +177,8 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
             let context = session(&mut random, (fault_rate, sabotage), life);
             let jobs = [(); 3].map(|()| Job::draw(&mut random));
             let history = &history;
-            async move { let mut reports = Vec::new();
+            async move {
+                let mut reports = Vec::new();
                 for job in jobs {
                     let first = history.versions("t").len() - 1;
                     reports.push((first, (run(&context, job.sql()).await, job)));
@@ -192,24 +192,41 @@ fn simulate(seed: u64, sabotage: Sabotage) -> Result<(), String> {
 
         let mut stored = Vec::new();
         for version in 0..history.versions("t").len() {
-            stored.push(query(&healthy, format!("SELECT * FROM '{TABLE}' VERSION AS OF {version} ORDER BY 1, 2")).await?);
+            stored.push(
+                query(&healthy, format!("SELECT * FROM '{TABLE}' VERSION AS OF {version} ORDER BY 1, 2"))
+                    .await?,
+            );
         }
-        let reports = started.into_iter().map(|(first, report)| without_keys_seen(report, first, &stored)).collect_vec();
+        let reports = started
+            .into_iter()
+            .map(|(first, report)| without_keys_seen(report, first, &stored))
+            .collect_vec();
         for (version, read) in stored.iter().enumerate().skip(START + 1) {
-            let job = author(&reports, version as u64, |job| text(&apply(&versions[version - 1], &job.images(&versions))) == *read)
-                .map_err(|problem| format!("version {version} holds {read}, after {:?}: {problem}", versions[version - 1]))?;
+            let job = author(&reports, version as u64, |job| {
+                text(&apply(&versions[version - 1], &job.images(&versions))) == *read
+            })
+            .map_err(|problem| {
+                format!("version {version} holds {read}, after {:?}: {problem}", versions[version - 1])
+            })?;
             let images = job.images(&versions);
             // RESTORE's feed is that of its files, so it leaves out the rows of those that stay.
             if feed && !matches!(job, Job::Restore(_)) {
-                let expected = images.iter().sorted().map(|(kind, id, n)| format!("{kind}:{id}:{n}")).join(" ");
-                let sql = format!("SELECT _change_type, id, n FROM table_changes('{TABLE}', {version}, {version}) ORDER BY 1, 2");
+                let expected =
+                    images.iter().sorted().map(|(kind, id, n)| format!("{kind}:{id}:{n}")).join(" ");
+                let sql = format!(
+                    "SELECT _change_type, id, n FROM table_changes('{TABLE}', {version}, {version}) ORDER BY 1, 2"
+                );
                 let read = query(&healthy, sql).await?;
-                ensure!(read == expected, "the feed of version {version}, {job:?}, is {read}, not {expected}");
+                ensure!(
+                    read == expected,
+                    "the feed of version {version}, {job:?}, is {read}, not {expected}"
+                );
             }
             versions.push(apply(&versions[version - 1], &images));
         }
         for (result, job) in &reports {
-            audit(result, job, &versions, fault_rate == 0.0).map_err(|problem| format!("{problem}: {job:?} gave {result:?}"))?;
+            audit(result, job, &versions, fault_rate == 0.0)
+                .map_err(|problem| format!("{problem}: {job:?} gave {result:?}"))?;
         }
         let read = world.rows().await;
         ensure!(read == text(&versions[versions.len() - 1]), "delta-rs reads {read}");
