@@ -7,6 +7,7 @@ use datafusion_insert_new::Error;
 use insert_new_common::error_json::error_json;
 use serde_json::{Value, json};
 
+use crate::interruption::Effect;
 use crate::terminal::{Level, report};
 
 #[derive(Debug)]
@@ -28,19 +29,6 @@ pub enum Failure {
         signal: u8,
         effect: Effect,
     },
-}
-
-/// What an interrupted statement had done.
-#[derive(Debug)]
-pub enum Effect {
-    Nothing,
-    Committed(u64),
-    /// A statement that may write outside a Delta transaction ran to its end.
-    Finished,
-    /// Such a statement was stopped, and does not say how far it got.
-    Unknown,
-    /// Under `--every`, no statement was running.
-    BetweenRounds,
 }
 
 impl Failure {
@@ -86,18 +74,7 @@ impl Failure {
             }
             Self::Output { error, .. } if error.kind() == io::ErrorKind::BrokenPipe => return None,
             Self::Output { error, .. } => format!("the result cannot be written: {error}"),
-            Self::Interrupted { effect, .. } => match effect {
-                Effect::Nothing => "Cancelled; the statement committed nothing.".into(),
-                Effect::Committed(version) => {
-                    format!("Interrupted after the statement committed version {version}.")
-                }
-                Effect::Finished => "Interrupted after the statement took effect.".into(),
-                Effect::Unknown => {
-                    "Interrupted. The statement may have taken effect; see DESCRIBE HISTORY before a rerun."
-                        .into()
-                }
-                Effect::BetweenRounds => return None,
-            },
+            Self::Interrupted { effect, .. } => effect.message()?,
         })
     }
 

@@ -63,3 +63,14 @@ fn raise_open_files() {
 
 #[cfg(not(unix))]
 fn raise_open_files() {}
+
+/// glibc reserves 64 MiB of address space for each thread that calls `malloc`. Rust's allocations go to mimalloc,
+/// so one arena is enough for the rest.
+pub(crate) fn limit_malloc_arenas() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "glibc's only other way to set this is an environment variable")]
+    // SAFETY: the call takes two integers, and glibc changes the setting under its own lock.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use datafusion_file_readers::PipeRounds;
 
 use crate::commands::{self, Flow};
-use crate::failure::{Effect, Failure};
+use crate::failure::Failure;
+use crate::interruption::Effect;
 use crate::script::{Script, Statement};
 use crate::shell::Shell;
 

@@ -1,12 +1,12 @@
-//! The DataFusion session that the command line asks for.
+//! The DataFusion session of the command and of the Python package.
 
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryPool};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_delta_sql::DeltaSqlExt;
+use datafusion_delta_sql::{DeltaSqlExt, Destructive};
 use datafusion_file_readers::{FileReadersExt, PipeRounds, with_pipe_rounds};
 use datafusion_insert_new::StatementLimits;
 use datafusion_insert_new::extension::{PlanObserver, install};
@@ -21,12 +21,16 @@ use crate::progress::Progress;
 use crate::resources;
 use crate::terminal::{Level, report};
 
-pub fn session(
+pub(crate) fn of_arguments(
     arguments: &Arguments,
     progress: Arc<Progress>,
     rounds: Option<PipeRounds>,
 ) -> Result<SessionContext, Failure> {
-    let context = local_session(arguments, progress).map_err(Failure::cannot_start)?;
+    let allowed = Vec::from_iter(arguments.allow_destructive.iter().map(|&kind| kind.into()));
+    let context =
+        local_session(memory_pool(arguments.memory_limit), arguments.warehouse.as_deref(), &allowed)
+            .map_err(Failure::cannot_start)?;
+    install::<dyn PlanObserver>(context.state_ref().write().config_mut(), progress);
     let context = match rounds {
         Some(rounds) => with_pipe_rounds(context, rounds),
         None if arguments.names_scripts() => context.with_standard_input(),
@@ -38,33 +42,36 @@ pub fn session(
     }
 }
 
-pub fn runtime_env(memory_limit: Option<usize>) -> datafusion::error::Result<Arc<RuntimeEnv>> {
-    let pool = FairSpillPool::new(memory_limit.unwrap_or_else(default_memory_limit));
-    // A cached listing would hide the files that arrive in a folder between two statements.
-    RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).with_object_list_cache_limit(0).build_arc()
+pub fn memory_pool(limit: Option<usize>) -> Arc<dyn MemoryPool> {
+    Arc::new(FairSpillPool::new(limit.unwrap_or_else(default_memory_limit)))
 }
 
-fn local_session(
-    arguments: &Arguments,
-    progress: Arc<Progress>,
+pub(crate) fn runtime_env(pool: Arc<dyn MemoryPool>) -> datafusion::error::Result<Arc<RuntimeEnv>> {
+    // A cached listing would hide the files that arrive in a folder between two statements.
+    RuntimeEnvBuilder::new().with_memory_pool(pool).with_object_list_cache_limit(0).build_arc()
+}
+
+/// A session with every statement. The caller adds the file readers, since it knows who owns standard input.
+pub fn local_session(
+    pool: Arc<dyn MemoryPool>,
+    warehouse: Option<&str>,
+    allowed: &[Destructive],
 ) -> datafusion::error::Result<SessionContext> {
     let mut config =
         SessionConfig::new().with_information_schema(true).with_target_partitions(resources::cores());
-    install::<dyn PlanObserver>(&mut config, progress);
     config.options_mut().sql_parser.collect_spans = true;
     let mut state = SessionStateBuilder::new()
         .with_config(config)
-        .with_runtime_env(runtime_env(arguments.memory_limit)?)
+        .with_runtime_env(runtime_env(pool)?)
         .with_default_features()
         .with_insert_new()
         .build();
-    if let Some(warehouse) = &arguments.warehouse {
+    if let Some(warehouse) = warehouse {
         state.config_mut().options_mut().set("insert_new.warehouse", warehouse)?;
     }
-    let allowed = arguments.allow_destructive.iter().map(|&kind| kind.into());
     Ok(SessionContext::new_with_state(state)
         .with_statement_limits(StatementLimits::MAX)?
-        .with_delta_sql(allowed))
+        .with_delta_sql(allowed.iter().copied()))
 }
 
 /// The rest is left for what the pool does not count, such as the allocator's slack.
@@ -78,7 +85,7 @@ fn default_memory_limit() -> usize {
 }
 
 /// Prints the library's warnings. Other crates' logs may hold URLs with credentials.
-pub struct Warnings;
+pub(crate) struct Warnings;
 
 impl Warnings {
     pub fn install() {

@@ -18,14 +18,15 @@ use tokio::runtime::Runtime;
 use crate::arguments::Arguments;
 use crate::catalog;
 use crate::diagnosis::diagnose;
-use crate::failure::{Effect, Failure};
+use crate::failure::Failure;
+use crate::interruption::Effect;
 use crate::notices::{self, IndexAdvice};
 use crate::output::{Layout, PrintError, print};
 use crate::progress::{Bar, Progress};
 use crate::resources;
 use crate::rounds::run_with_retries;
-use crate::script::{Statement, writes_unwatched};
-use crate::session::{Warnings, session};
+use crate::script::Statement;
+use crate::session::{Warnings, of_arguments};
 use crate::signals::Signals;
 use crate::terminal::say;
 
@@ -53,7 +54,7 @@ impl Shell {
             arguments.params.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
         let progress = Arc::<Progress>::default();
         let rounds = arguments.every.map(|_| PipeRounds::default());
-        let context = session(arguments, Arc::clone(&progress), rounds.clone())?;
+        let context = of_arguments(arguments, Arc::clone(&progress), rounds.clone())?;
         let state = context.state_weak_ref();
         signals.before_exit(move || {
             state.upgrade().into_iter().for_each(|state| remove_spill_folders(state.read().runtime_env()));
@@ -130,15 +131,15 @@ impl Shell {
         let result = self.runtime.block_on(work(stop.boxed(), &mut bar, &mut committed));
         bar.stop();
         self.progress.reset();
-        let interrupted = |signal, unwatched| {
-            let effect = if writes_unwatched(&statement.text) { unwatched } else { Effect::Nothing };
-            Failure::Interrupted { signal, effect: committed.map_or(effect, Effect::Committed) }
+        let interrupted = |signal, has_finished| Failure::Interrupted {
+            signal,
+            effect: Effect::of(&statement.text, committed, has_finished),
         };
         Err(match (result, self.signals.end()) {
             (Ok(()), None) => return Ok(()),
-            (Ok(()), Some(signal)) => interrupted(signal, Effect::Finished),
+            (Ok(()), Some(signal)) => interrupted(signal, true),
             (Err(PrintError::Statement(Error::Cancelled | Error::AfterCommit { .. })), Some(signal)) => {
-                interrupted(signal, Effect::Unknown)
+                interrupted(signal, false)
             }
             (Err(PrintError::Output(error)), _) => Failure::Output { error, committed },
             (Err(PrintError::Statement(error)), signal) => {

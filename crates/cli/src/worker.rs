@@ -7,14 +7,15 @@ use datafusion_insert_new_distributed::RunningWorker;
 use crate::arguments::WorkerArguments;
 use crate::failure::Failure;
 use crate::resources;
-use crate::session::{Warnings, runtime_env};
+use crate::session::{Warnings, memory_pool, runtime_env};
 
 /// Runs until Ctrl-C or SIGTERM.
 pub fn serve(arguments: &WorkerArguments) -> Result<(), Failure> {
     Warnings::install();
     let runtime = resources::runtime().map_err(Failure::cannot_start)?;
-    let worker =
-        arguments.worker()?.runtime_env(runtime_env(arguments.memory_limit).map_err(Failure::cannot_start)?);
+    let worker = arguments
+        .worker()?
+        .runtime_env(runtime_env(memory_pool(arguments.memory_limit)).map_err(Failure::cannot_start)?);
     runtime.block_on(async {
             let stopped = stop_signal().map_err(Failure::cannot_start)?;
             let running = worker.listen(&arguments.listen).await.map_err(Failure::cannot_start)?;

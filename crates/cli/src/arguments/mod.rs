@@ -4,6 +4,7 @@ mod size;
 mod workers;
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use clap::FromArgMatches;
 use clap::error::ErrorKind;
 use clap::{ArgGroup, Parser, Subcommand, ValueEnum, ValueHint};
 
-use self::size::parse_size;
+pub use self::size::parse_size;
 pub use self::workers::WorkerArguments;
 use self::workers::WorkerList;
 use crate::failure::Failure;
@@ -126,8 +127,8 @@ enum Source {
 
 impl Arguments {
     /// Exits with status 2 on wrong usage.
-    pub fn from_command_line() -> Self {
-        let matches = Self::command().get_matches();
+    pub fn from_command_line(words: &[OsString]) -> Self {
+        let matches = Self::command().get_matches_from(words);
         let mut arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let places = |name| matches.indices_of(name).into_iter().flatten();
         let texts = places("command").zip(arguments.command.drain(..).map(Source::Text));

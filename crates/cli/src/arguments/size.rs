@@ -1,5 +1,6 @@
 //! Sizes in bytes, such as `512M`.
 
+/// The bytes in a size. Its units are powers of 1024.
 pub fn parse_size(text: &str) -> Result<usize, String> {
     let upper = text.to_uppercase();
     let size = upper.trim_end_matches("IB").trim_end_matches('B');

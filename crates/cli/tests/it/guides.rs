@@ -1,7 +1,7 @@
 //! Runs each guide in `docs/guides/` from top to bottom, in an empty folder.
 //!
 //! Each `sh` block is a script. A `text` block after it is all that it prints, where `...` stands for anything.
-//! Blocks in other languages are not run.
+//! The Python package's tests run the `python` blocks, and those in other languages are not run.
 
 use std::fs;
 use std::path::Path;
@@ -24,7 +24,8 @@ fn follow(guide: &Path) {
         text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect();
     let path =
         format!("{}:{}", Path::new(COMMAND).parent().unwrap().display(), std::env::var("PATH").unwrap());
-    assert!(blocks.iter().any(|(language, _)| *language == "sh"), "{} runs nothing", guide.display());
+    let is_run = |language| language == "sh" || guide.ends_with("python.md");
+    assert!(blocks.iter().any(|(language, _)| is_run(*language)), "{} runs nothing", guide.display());
     for (at, (_, script)) in blocks.iter().enumerate().filter(|(_, (language, _))| *language == "sh") {
         let expected = blocks.get(at + 1).filter(|(language, _)| *language == "text").map(|(_, text)| *text);
         let may_fail = expected.is_some_and(|text| text.contains("error"));

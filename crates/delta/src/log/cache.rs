@@ -24,6 +24,7 @@ pub struct TableCache {
     /// The most recently used comes first.
     tables: Mutex<VecDeque<Arc<Table>>>,
     timeout: RequestTimeout,
+    default_options: Mutex<BTreeMap<String, String>>,
 }
 
 struct Connection {
@@ -45,6 +46,11 @@ impl TableCache {
     /// Sets how long the session's object stores may leave a request unanswered.
     pub fn set_timeout(&self, timeout: Duration) {
         self.timeout.set(timeout);
+    }
+
+    /// Sets the options with which the session connects to a store for which a statement gives none.
+    pub fn set_default_options(&self, options: BTreeMap<String, String>) {
+        *self.default_options.lock() = options;
     }
 
     /// The table at a path or URL, on the store that the session has for it.
@@ -106,6 +112,8 @@ impl TableCache {
         let known = registered
             .as_ref()
             .and_then(|store| connections.iter().find(|known| Arc::ptr_eq(&known.registered, store)));
+        let defaults = self.default_options.lock();
+        let wanted = if options.is_empty() { &*defaults } else { options };
         let (registered, objects, scheme) = match (&registered, known) {
             // The runtime tells stores apart by host alone, but Azure names its container before the host.
             (_, Some(known)) if options.is_empty() && known.authority == authority => {
@@ -115,11 +123,11 @@ impl TableCache {
                 (Arc::clone(store), Arc::clone(store), url.scheme().to_owned())
             }
             _ => {
-                let same = |known: &&Connection| known.authority == authority && known.options == *options;
+                let same = |known: &&Connection| known.authority == authority && known.options == *wanted;
                 if let Some(known) = connections.iter().find(same) {
                     return Ok(Arc::clone(&known.store));
                 }
-                let store = Store::connect(url, options)?;
+                let store = Store::connect(url, wanted)?;
                 let scheme = match registered {
                     None => url.scheme().to_owned(),
                     Some(_) => format!("{}-{}", url.scheme(), connections.len()),
@@ -132,7 +140,7 @@ impl TableCache {
         };
         let store = Arc::new(Store::registered(objects, &scheme, &self.timeout));
         let authority = authority.to_owned();
-        let options = options.clone();
+        let options = wanted.clone();
         connections.push(Connection { authority, options, registered, store: Arc::clone(&store) });
         Ok(store)
     }

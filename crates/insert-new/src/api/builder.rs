@@ -11,7 +11,7 @@ use insert_new_common::names;
 use super::results::{Interrupt, Planning, Results, begin_statement};
 use super::sealed::Sealed;
 use crate::Result;
-use crate::logical::{Item, Request, logical_plan, named_columns};
+use crate::logical::{Item, Request, idle_plan, logical_plan, named_columns};
 use crate::outcome::Outcome;
 use crate::policy::{
     Concurrency, Conflicts, Duplicates, EmptySource, InvalidRows, NullKeys, SchemaEvolution,
@@ -172,8 +172,17 @@ fn planning(request: Request, query: LogicalPlan) -> Planning {
     Box::new(|mut state| {
         Box::pin(async move {
             begin_statement(&mut state)?;
-            let named = named_columns(&query);
-            let plan = logical_plan(&state, request, query, named).await?;
+            let plan = match &query {
+                LogicalPlan::EmptyRelation(empty)
+                    if !empty.produce_one_row && empty.schema.fields().is_empty() =>
+                {
+                    idle_plan(&state, request).await?
+                }
+                _ => {
+                    let named = named_columns(&query);
+                    logical_plan(&state, request, query, named).await?
+                }
+            };
             Ok((DataFrame::new(state, plan), None))
         })
     })

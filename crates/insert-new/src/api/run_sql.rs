@@ -3,7 +3,8 @@
 use std::fmt::{self};
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, ParamValues};
+use datafusion::catalog::TableProvider;
+use datafusion::common::{DFSchema, ParamValues, TableReference};
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
@@ -21,6 +22,7 @@ use super::results::{Interrupt, Results, begin_statement};
 use crate::extension::{Command, CommandOutput, Effect};
 use crate::logical::{inserts_new, lower};
 use crate::outcome::{Outcome, WriteOutcome};
+use crate::overlay::overlay;
 use crate::settings::Settings;
 use crate::sql::{Planned, plan_sql};
 use crate::{Error, Result};
@@ -35,6 +37,7 @@ pub struct RunSql {
     context: SessionContext,
     sql: String,
     params: Option<ParamValues>,
+    tables: Vec<(TableReference, Arc<dyn TableProvider>)>,
     options: SQLOptions,
     interrupt: Interrupt,
     must_insert: bool,
@@ -42,12 +45,27 @@ pub struct RunSql {
 
 impl RunSql {
     pub(super) fn new(context: SessionContext, sql: String) -> Self {
-        Self { context, sql, params: None, options: SQLOptions::new(), interrupt: None, must_insert: false }
+        Self {
+            context,
+            sql,
+            params: None,
+            tables: Vec::new(),
+            options: SQLOptions::new(),
+            interrupt: None,
+            must_insert: false,
+        }
     }
 
     /// Binds `$1`, `$2`, ... or `$name`, as values and never as SQL text. Text can stand for a path.
     pub fn params(mut self, params: impl Into<ParamValues>) -> Self {
         self.params = Some(params.into());
+        self
+    }
+
+    /// Shows this statement alone a table, in place of any that has its name.
+    #[doc(hidden)]
+    pub fn table(mut self, name: TableReference, table: Arc<dyn TableProvider>) -> Self {
+        self.tables.push((name, table));
         self
     }
 
@@ -82,6 +100,7 @@ impl RunSql {
 
     async fn plan(self, mut state: SessionState) -> Result<(DataFrame, Option<WriteOutcome>)> {
         begin_statement(&mut state)?;
+        overlay(&mut state, self.tables);
         let no_outcome = || invalid!("only INSERT NEW has an outcome; run this statement with execute()");
         let plan = match plan_sql(&state, &self.sql, self.params).await? {
             Planned::Plan(plan) => *plan,

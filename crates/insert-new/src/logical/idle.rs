@@ -1,7 +1,7 @@
-//! Plans a statement whose `new_files` has nothing to read.
+//! Plans a statement whose source has no rows and no known columns, such as a `new_files` with nothing to read.
 //!
-//! Without a file the query's columns are unknown, so it is replaced by one without rows. The statement then
-//! checks its clauses and gives its result as usual.
+//! The query is replaced by one with the table's columns and no rows. The statement then checks its clauses and
+//! gives its result as usual.
 
 use std::sync::Arc;
 
@@ -14,9 +14,11 @@ use itertools::Itertools;
 use super::nodes::logical_plan;
 use super::request::Request;
 use crate::Result;
+use crate::target::target_table;
 
 pub(crate) async fn idle_plan(state: &SessionState, mut request: Request) -> Result<LogicalPlan> {
-    let fields = match (request.files.as_ref().and_then(|files| files.base.clone()), &request.columns) {
+    let base = target_table(state, &request.target).await?.open_in(state).await?;
+    let fields = match (base, &request.columns) {
         (Some(base), Some(listed)) => {
             // A column that schema evolution would add needs some type, but no row will give it one.
             let type_of = |name| match names::position(base.metadata.names(), name) {
