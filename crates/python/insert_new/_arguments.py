@@ -64,10 +64,12 @@ class Clauses:
 
 def names(argument: str, value: Iterable[str] | None) -> list[str]:
     """One name, or several."""
-    listed = [value] if isinstance(value, str) else [] if value is None else value
-    if isinstance(listed, Iterable) and all(isinstance(name, str) for name in (found := list(listed))):
-        return found
-    raise TypeError(f"{argument} must be a str or a list of str, not {value!r}")
+    if value is None:
+        return []
+    listed = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"{argument} must be a str or a list of str, not {value!r}")
+    return listed
 
 
 def location(argument: str, value: object) -> str:

@@ -15,7 +15,7 @@ _FIRST_INEXACT = 2**53
 @dataclass(frozen=True)
 class Frame:
     start: object
-    """A list of dicts, or something with Arrow's C interface. It settles the columns."""
+    """A list of dicts, the bytes of an Arrow IPC stream, or something with Arrow's C interface. It settles the columns."""
     rest: Iterator[object] | None = None
     """Further parts. Python iterates them, so that what they raise reaches the caller as it is."""
     is_stream: bool = False
@@ -31,16 +31,13 @@ def frame_of(data: Any, keys: Sequence[str] = ()) -> Frame:
         return Frame(list(data))
     if is_a(data, "pandas", "DataFrame"):
         return Frame(_from_pandas(data, keys))
+    if is_a(data, "polars", "DataFrame"):
+        return Frame(_from_polars(data))
     if is_a(data, "polars", "LazyFrame"):
-        return Frame(data.clear().collect(), _batches_of(data), is_stream=True)
+        return Frame(_from_polars(data.clear().collect()), _batches_of(data), is_stream=True)
     if is_a(data, "pyarrow", "RecordBatchReader"):
         return Frame(data.schema.empty_table(), iter(data), is_stream=True)
-    if (
-        isinstance(data, Result)
-        or is_a(data, "pyarrow", "Table")
-        or is_a(data, "polars", "DataFrame")
-        or hasattr(data, "__arrow_c_array__")
-    ):
+    if isinstance(data, Result) or is_a(data, "pyarrow", "Table") or hasattr(data, "__arrow_c_array__"):
         return Frame(data)
     if hasattr(data, "__arrow_c_stream__"):
         return Frame(data, is_stream=True)
@@ -52,7 +49,12 @@ def frame_of(data: Any, keys: Sequence[str] = ()) -> Frame:
 
 def _batches_of(lazy: Any) -> Iterator[object]:
     """A generator, so that the query starts only if the statement reads it."""
-    yield from lazy.collect_batches()
+    yield from map(_from_polars, lazy.collect_batches())
+
+
+def _from_polars(data: Any) -> object:
+    """Polars's C interface gives the type Null, at any depth, a buffer that arrow-rs refuses. Its IPC does not."""
+    return data.write_ipc_stream(None).getvalue() if "Null" in str(data.dtypes) else data
 
 
 def _from_pandas(data: Any, keys: Sequence[str]) -> object:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, Literal, cast, get_args
 
 from . import _arguments as arguments
 from . import _native
@@ -15,7 +15,7 @@ from ._results import Outcome, Result
 from ._runtime import running
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing_extensions import Self, Unpack
 
 Destructive = Literal["rows", "compaction", "vacuum"]
 
@@ -88,7 +88,7 @@ class Session:
         """Frees what the session holds, once its running statements have ended."""
         self._native = None
 
-    def __enter__(self) -> Session:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -120,8 +120,9 @@ def connect(
     if folder and "://" not in folder:
         folder = os.path.abspath(os.path.expanduser(folder))
     if isinstance(allow_destructive, bool):
-        allow_destructive = ("rows", "compaction", "vacuum") if allow_destructive else ()
-    allowed = arguments.names("allow_destructive", allow_destructive)
+        allowed = list(get_args(Destructive)) if allow_destructive else []
+    else:
+        allowed = arguments.names("allow_destructive", allow_destructive)
     limit = None if memory_limit is None else str(memory_limit)
     with running():
         return Session(_native.Session(folder, limit, allowed, arguments.settings(storage_options)))
@@ -173,5 +174,5 @@ def _refresh(table: DeltaTable) -> None:
     """Brings the object up to date, as deltalake's own writes do. The load has succeeded whatever happens here."""
     try:
         table.update_incremental()
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001
         logger.warning("The rows are committed, but the DeltaTable was not updated: %s", error, extra={"code": "stale"})

@@ -3,8 +3,9 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StructArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::TableReference;
 use datafusion::datasource::provider_as_source;
@@ -14,7 +15,7 @@ use insert_new_common::rows::{MAX_BATCH_BYTES, MAX_BATCH_ROWS, slices};
 use itertools::Itertools;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyIterator;
+use pyo3::types::{PyBytes, PyIterator, PyList};
 use pyo3_arrow::ffi::{ArrayIterator, ArrayReader};
 use pyo3_arrow::input::AnyArray;
 
@@ -28,9 +29,9 @@ pub fn value_error(cause: impl Display) -> PyErr {
 /// `Frame` of `_frames.py`.
 #[derive(FromPyObject)]
 pub struct Frame<'py> {
-    /// A list of dicts, or something with Arrow's C interface.
+    /// A list of dicts, the bytes of an Arrow IPC stream, or something with Arrow's C interface.
     start: Bound<'py, PyAny>,
-    /// Further parts with that interface.
+    /// Further parts of those kinds.
     rest: Option<Bound<'py, PyIterator>>,
     is_stream: bool,
 }
@@ -66,12 +67,20 @@ fn partitions(batches: Vec<RecordBatch>) -> Vec<Vec<RecordBatch>> {
 type Arrays = Box<dyn ArrayReader + Send>;
 
 fn arrays(part: &Bound<'_, PyAny>) -> PyResult<Arrays> {
-    let Ok(rows) = part.cast::<pyo3::types::PyList>() else {
+    let (fields, arrays) = if let Ok(rows) = part.cast::<PyList>() {
+        let rows = records(rows)?;
+        (rows.fields().clone(), vec![rows])
+    } else if let Ok(bytes) = part.cast::<PyBytes>() {
+        let batches = StreamReader::try_new(bytes.as_bytes(), None).map_err(value_error)?;
+        (
+            batches.schema().fields().clone(),
+            batches.map_ok(StructArray::from).try_collect().map_err(value_error)?,
+        )
+    } else {
         return part.extract::<AnyArray>()?.into_reader();
     };
-    let rows: ArrayRef = Arc::new(records(rows)?);
-    let field = Arc::new(Field::new("", rows.data_type().clone(), false));
-    Ok(Box::new(ArrayIterator::new([Ok(rows)], field)))
+    let arrays = arrays.into_iter().map(|rows| Ok(Arc::new(rows) as ArrayRef));
+    Ok(Box::new(ArrayIterator::new(arrays, Arc::new(Field::new_struct("", fields, false)))))
 }
 
 /// Gives a frame's rows as record batches.

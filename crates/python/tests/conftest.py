@@ -35,7 +35,9 @@ def stored():
     def read(table="t", by="id"):
         import deltalake
 
-        return deltalake.DeltaTable(table).to_pyarrow_table().sort_by(by).to_pylist()
+        return sorted(
+            deltalake.DeltaTable(table).to_pyarrow_table(engine="datafusion").to_pylist(), key=lambda row: row[by]
+        )
 
     return read
 
@@ -46,7 +48,7 @@ def python():
 
     def run(program):
         done = subprocess.run(
-            [sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True, timeout=300
+            [sys.executable, "-c", textwrap.dedent(program)], check=False, capture_output=True, text=True, timeout=300
         )
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()

@@ -62,7 +62,7 @@ def test_a_new_table_has_just_the_frames_columns(session, kind):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: [],
+        list,
         pd.DataFrame,
         lambda: pl.LazyFrame(ROWS).filter(False),
         lambda: stream([]),
@@ -88,11 +88,17 @@ def test_a_column_of_none_fits_any_type(trees, stored, make):
     assert stored()[-1] == {"id": 3, "name": None}
 
 
-def test_the_first_row_of_a_key_stays_first_across_batches(stored):
+@pytest.mark.parametrize("make", [list, pl.DataFrame, pl.LazyFrame])
+def test_lists_that_are_all_empty_fit_any_list(session, stored, make):
+    session.sql("CREATE TABLE './t' (id BIGINT, tags ARRAY<STRING>) USING DELTA")
+    session.insert("t", make([{"id": 1, "tags": []}]), "id")
+    assert stored() == [{"id": 1, "tags": []}]
+
+
+def test_the_first_row_of_a_key_stays_first_across_batches(session, stored):
     frame = pa.table({"id": np.arange(200_000) % 3, "n": np.arange(200_000)})
-    insert_new.connect().sql(
-        "INSERT INTO './t' SELECT * FROM frame ON CONFLICT (id) DO NOTHING", tables={"frame": frame}
-    )
+    session.sql("CREATE TABLE './t' (id BIGINT, n BIGINT) USING DELTA")
+    session.sql("INSERT INTO './t' SELECT * FROM frame ON CONFLICT (id) DO NOTHING", tables={"frame": frame})
     assert [row["n"] for row in stored()] == [0, 1, 2]
 
 

@@ -60,7 +60,7 @@ def test_clauses_and_options_are_keywords(stored):
     )
     table = deltalake.DeltaTable("t")
     assert stored(by="Id") == [rows[1]]
-    assert (table.metadata().partition_columns, table.history()[0]["userMetadata"]) == (["day"], "'")
+    assert (table.metadata().partition_columns, next(table.history())["userMetadata"]) == (["day"], "'")
 
 
 def test_rows_are_set_aside(trees, session):

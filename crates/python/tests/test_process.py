@@ -144,7 +144,7 @@ def test_another_signals_exception_arrives_as_it_is(session, caplog):
 
 def test_the_package_runs_the_command(trees):
     assert subprocess.check_output([*COMMAND, "-c", "SELECT max(id) AS n FROM './t'"], text=True) == "n\n2\n"
-    assert subprocess.run([*COMMAND, "-c", "SELEC"], capture_output=True).returncode == 1
+    assert subprocess.run([*COMMAND, "-c", "SELEC"], check=False, capture_output=True).returncode == 1
     assert subprocess.check_output([*COMMAND, "--version"], text=True) == f"insert-new {insert_new.__version__}\n"
 
 
