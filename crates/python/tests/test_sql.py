@@ -68,7 +68,7 @@ def test_a_parameter_is_a_value(session, value):
         ("SELECT $missing", "invalid_statement", "pass one in params"),
         ("SELECT 1 / 0", "query", "zero"),
         ("CREATE TABLE t (id INT) USING DELTA", "invalid_statement", r"connect\(warehouse="),
-        ("SELECT 1; SELECT 2", "syntax", "one at a time"),
+        ("SELECT 1; SELECT 2", "invalid_statement", "one at a time"),
     ],
 )
 def test_errors_speak_of_python(session, statement, code, message):
