@@ -97,7 +97,7 @@ def settings(values: Mapping[str, object] | None) -> dict[str, str]:
 def policy(options: Mapping[str, Any]) -> dict[str, str]:
     for name in options:
         if name not in OPTIONS:
-            raise TypeError(f"insert() has no keyword '{name}'; it takes keys, and the options {', '.join(OPTIONS)}")
+            raise TypeError(f"there is no option '{name}'; the options are {', '.join(OPTIONS)}")
     given = {name: value for name, value in options.items() if value is not None}
     if "ignore_columns" in given:
         given["ignore_columns"] = ",".join(names("ignore_columns", given["ignore_columns"]))

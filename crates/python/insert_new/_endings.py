@@ -4,7 +4,7 @@ import json
 import logging
 from typing import Any, NoReturn
 
-from ._errors import Interrupted, as_keywords, error_of
+from ._errors import Interrupted, error_of, with_keywords
 from ._native import Ending
 from ._results import Outcome, Result
 
@@ -13,7 +13,7 @@ logger = logging.getLogger("insert_new")
 
 def result_of(ending: Ending, *, takes_keywords: bool = False) -> Result:
     """`takes_keywords` says that the caller gave its options as keywords, and not in SQL."""
-    spell = as_keywords if takes_keywords else str
+    spell = with_keywords if takes_keywords else str
     report = json.loads(ending.report)
     for notice in report.get("notices", ()):
         logger.warning("%s", spell(notice["message"]), extra={"code": notice["code"]})
@@ -28,10 +28,13 @@ def result_of(ending: Ending, *, takes_keywords: bool = False) -> Result:
         if outcome.created:
             logger.info("Created the Delta table %s", outcome.table, extra={"code": "created"})
         if outcome.duplicates_inserted:
-            advice = spell("to keep one row a key, add OPTIONS (duplicates = 'any')")
+            advice = "duplicates='any'" if takes_keywords else "OPTIONS (duplicates = 'any')"
             count = outcome.duplicates_inserted
             logger.warning(
-                "New rows that repeat a key of their batch: %d; %s", count, advice, extra={"code": "repeats"}
+                "New rows that repeat a key of their batch: %d; to keep one row a key, add %s",
+                count,
+                advice,
+                extra={"code": "repeats"},
             )
     write = report.get("write", {})
     return Result(ending.rows, outcome, write.get("committed", False), write.get("version"))

@@ -112,6 +112,20 @@ def error_of(facts: dict[str, Any]) -> Error:
     return error
 
 
-def as_keywords(message: str) -> str:
-    """Respells advice about `OPTIONS (name = 'value')` for `insert`, which takes keywords."""
-    return re.sub(r"OPTIONS \((\w+ = [^)]*)\)", lambda found: found[1].replace(" = ", "="), message)
+# Advice in SQL, and what it means to a caller of `insert`.
+_KEYWORDS = {
+    "KEYS (": "KEYS is keys=[...]",
+    "OPTIONS (": "OPTIONS (name = 'value') is name='value'",
+    "SCHEMA EVOLUTION": "WITH SCHEMA EVOLUTION is schema_evolution='additive'",
+    "SEQUENCE BY": "SEQUENCE BY is sequence_by=[...]",
+    "PARTITIONED BY": "PARTITIONED BY is partitioned_by=[...]",
+    "CAST(": "there is no CAST: give the frame's column that type",
+    "in the query": "there is no query: convert the frame's column, or use Session.sql",
+    "with AS": "there is no AS: rename the frame's column",
+}
+
+
+def with_keywords(message: str) -> str:
+    """Adds how `insert` spells the clauses that a message names. The message may quote data, so it stays as it is."""
+    named = [meaning for clause, meaning in _KEYWORDS.items() if clause in message]
+    return f"{message}\nIn insert(), {'; '.join(named)}." if named else message

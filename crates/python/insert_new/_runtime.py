@@ -1,4 +1,4 @@
-"""The process's one runtime. It starts with the first statement, and stops before a fork.
+"""The process's one runtime. It starts with the first session, and stops before a fork.
 
 A forked child has none of its parent's threads, but would have every lock that they held.
 """

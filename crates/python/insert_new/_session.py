@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, cast, get_args
 
@@ -14,7 +15,9 @@ from ._frames import frame_of
 from ._results import Outcome, Result
 from ._runtime import running
 
-if TYPE_CHECKING:
+if sys.version_info >= (3, 11):
+    from typing import Self, Unpack
+elif TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 Destructive = Literal["rows", "compaction", "vacuum"]
@@ -70,7 +73,7 @@ class Session:
             statement: Any statement that the `insert-new` command takes.
             params: Values for `$name`, or a list of them for `$1`, `$2`, ... They never become SQL. Text can stand
                 for a path.
-            tables: Frames that this statement alone can read, by name.
+            tables: Frames by name, for this statement alone. A view that it creates keeps them.
 
         Raises:
             Error: The statement failed.
@@ -124,6 +127,7 @@ def connect(
     else:
         allowed = arguments.names("allow_destructive", allow_destructive)
     limit = None if memory_limit is None else str(memory_limit)
+    # Building a session takes locks too, so a fork must wait for it.
     with running():
         return Session(_native.Session(folder, limit, allowed, arguments.settings(storage_options)))
 
@@ -143,7 +147,7 @@ def insert(
     Each call reads the table's log anew. For many small loads, `connect` once and use `Session.insert`.
 
     Args:
-        target: A path, a URL, a table's name in the session's warehouse, or a `deltalake.DeltaTable`.
+        target: A path, a URL or a `deltalake.DeltaTable`. `Session.insert` also takes a table's name.
         frame: A table of pyarrow, Polars, pandas or DuckDB, anything else with Arrow's C stream or array interface,
             a Polars LazyFrame, or a list of dicts. Its columns are matched by name.
         keys: The columns that identify a row. Required, unless the table has a primary key.

@@ -32,29 +32,32 @@ def destination(
 ) -> Destination[Any, Any]:
     """Loads each resource into the Delta table of its name in `warehouse`, with its `primary_key` as the keys.
 
-    The arguments are those of `connect` and `insert`. Two defaults differ: new columns are added to the table
-    (`schema_evolution="additive"`), and a key that repeats within a load is stored once (`duplicates="any"`).
+    It takes the arguments of `connect`, and the `Options` of `insert`. Two defaults differ: new columns are added to
+    the table, and a key that repeats within a load is stored once, as the column hint `dedup_sort` chooses.
     """
     policy(options)
-    defaults: Options = {"schema_evolution": "additive", "duplicates": "any"}
     session = connect(warehouse, memory_limit=memory_limit, storage_options=storage_options)
 
     def load(path: Any, table: TTableSchema) -> None:
-        name, columns = str(table["name"]), table["columns"]
-        keys = [column for column, hints in columns.items() if hints.get("primary_key")]
-        if not keys:
-            raise DestinationTerminalException(f"the resource {name} has no keys; give it a primary_key")
-        if (disposition := table.get("write_disposition", "append")) != "append":
-            raise DestinationTerminalException(
-                f"the resource {name} asks for {disposition}, but stored rows never change here; "
-                "use write_disposition='append', which skips the keys that are stored"
-            )
+        _require_supported(table)
+        name, columns = table["name"], table["columns"]
+        keys, order = _hinted(table, "primary_key"), _hinted(table, "dedup_sort")
+        defaults: Options = {"schema_evolution": "additive", "duplicates": "any"}
+        if order:
+            defaults["duplicates"] = "last" if columns[order[0]]["dedup_sort"] == "desc" else "first"
         with pyarrow.parquet.ParquetFile(path) as file:
             # The file also has dlt's own columns, which differ in each run.
             schema = pyarrow.schema([field for field in file.schema_arrow if field.name in columns])
             rows = pyarrow.RecordBatchReader.from_batches(schema, file.iter_batches(columns=schema.names))
             try:
-                session.insert(f'"{name}"', rows, keys, **defaults | options)
+                session.insert(
+                    f'"{name}"',
+                    rows,
+                    keys,
+                    partitioned_by=_hinted(table, "partition") or None,
+                    sequence_by=order,
+                    **defaults | options,
+                )
             except Error as error:
                 if error.retryable:
                     raise
@@ -71,3 +74,19 @@ def destination(
         loader_parallelism_strategy="table-sequential",
     )
     return make()
+
+
+def _hinted(table: TTableSchema, hint: str) -> list[str]:
+    return [column for column, hints in table["columns"].items() if hints.get(hint)]
+
+
+def _require_supported(table: Any) -> None:
+    if table.get("parent") or table.get("x-normalizer", {}).get("max_nesting"):
+        problem = "asks for child tables, whose rows would have no keys; leave max_table_nesting out"
+    elif not _hinted(table, "primary_key"):
+        problem = "has no keys; give it a primary_key"
+    elif (disposition := table.get("write_disposition", "append")) != "append":
+        problem = f"asks for {disposition}, but stored rows never change here; use write_disposition='append'"
+    else:
+        return
+    raise DestinationTerminalException(f"the resource {table['name']} {problem}")

@@ -1,10 +1,9 @@
 //! Makes a table of a frame, without copying its Arrow buffers.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StructArray};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StructArray};
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::TableReference;
@@ -13,18 +12,15 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use insert_new_common::divide::assign_whole;
 use insert_new_common::rows::{MAX_BATCH_BYTES, MAX_BATCH_ROWS, slices};
 use itertools::Itertools;
-use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyIterator, PyList};
-use pyo3_arrow::ffi::{ArrayIterator, ArrayReader};
-use pyo3_arrow::input::AnyArray;
+use pyo3_arrow::ffi::ArrayIterator;
 
+use crate::c_interface::{Arrays, import};
+use crate::columns::{batch_of, schema_of};
 use crate::from_python::records;
 use crate::streams::Streams;
-
-pub fn value_error(cause: impl Display) -> PyErr {
-    PyValueError::new_err(cause.to_string())
-}
+use crate::{unreadable, value_error};
 
 /// `Frame` of `_frames.py`.
 #[derive(FromPyObject)]
@@ -64,8 +60,6 @@ fn partitions(batches: Vec<RecordBatch>) -> Vec<Vec<RecordBatch>> {
     parts.into_iter().map(|part| part.into_iter().map(|at| batches[at].clone()).collect()).collect()
 }
 
-type Arrays = Box<dyn ArrayReader + Send>;
-
 fn arrays(part: &Bound<'_, PyAny>) -> PyResult<Arrays> {
     let (fields, arrays) = if let Ok(rows) = part.cast::<PyList>() {
         let rows = records(rows)?;
@@ -77,7 +71,7 @@ fn arrays(part: &Bound<'_, PyAny>) -> PyResult<Arrays> {
             batches.map_ok(StructArray::from).try_collect().map_err(value_error)?,
         )
     } else {
-        return part.extract::<AnyArray>()?.into_reader();
+        return import(part);
     };
     let arrays = arrays.into_iter().map(|rows| Ok(Arc::new(rows) as ArrayRef));
     Ok(Box::new(ArrayIterator::new(arrays, Arc::new(Field::new_struct("", fields, false)))))
@@ -92,21 +86,20 @@ pub struct Reader {
 
 impl Reader {
     fn new(current: Arrays, rest: Option<Py<PyIterator>>) -> PyResult<Self> {
-        Ok(Self { schema: schema_of(&current)?, current, rest })
+        Ok(Self { schema: schema_of(&current.field())?, current, rest })
     }
 
     pub fn next_batch(&mut self, py: Python<'_>) -> PyResult<Option<RecordBatch>> {
         loop {
             // The producer may need the GIL on a thread of its own.
             if let Some(rows) = py.detach(|| self.current.next()) {
-                let rows = rows.map_err(|cause| value_error(format!("the frame cannot be read: {cause}")))?;
-                return self.batch(&rows).map(Some);
+                return batch_of(&rows.map_err(unreadable)?, &self.schema).map(Some);
             }
             let Some(part) = self.rest.as_ref().and_then(|rest| rest.bind(py).clone().next()) else {
                 return Ok(None);
             };
             self.current = arrays(&part?)?;
-            let found = schema_of(&self.current)?;
+            let found = schema_of(&self.current.field())?;
             if found != self.schema {
                 return Err(value_error(format!(
                     "a stream with the columns ({}) gave a batch with ({}); give every batch the same columns",
@@ -117,38 +110,10 @@ impl Reader {
         }
     }
 
-    fn batch(&self, rows: &ArrayRef) -> PyResult<RecordBatch> {
-        if rows.null_count() > 0 {
-            return Err(value_error(
-                "the frame is an array in which a whole row is null; drop those rows first",
-            ));
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        RecordBatch::try_new_with_options(
-            Arc::clone(&self.schema),
-            rows.as_struct().columns().to_vec(),
-            &options,
-        )
-        .map_err(value_error)
-    }
-
     /// The producer may wait for threads of its own that need the GIL.
     pub fn close(self, py: Python<'_>) {
         py.detach(|| drop(self.current));
     }
-}
-
-/// A library's metadata is left out, and so is its claim that a column holds no NULL: neither belongs in a new table.
-fn schema_of(arrays: &Arrays) -> PyResult<SchemaRef> {
-    let field = arrays.field();
-    let DataType::Struct(fields) = field.data_type() else {
-        return Err(PyTypeError::new_err(format!(
-            "a frame has named columns, but this is one column of {}; put it in a table first",
-            field.data_type()
-        )));
-    };
-    let plain = fields.iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
-    Ok(Arc::new(Schema::new(plain.collect_vec())))
 }
 
 fn columns(schema: &Schema) -> String {

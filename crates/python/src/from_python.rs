@@ -1,4 +1,4 @@
-//! Python's values as Arrow columns, for lists of dicts and for parameters.
+//! Python's values as Arrow columns, for lists of dicts, pandas's columns of objects, and parameters.
 //!
 //! Every value has a say in its column's type, so none is rounded or dropped to fit an earlier one.
 
@@ -23,12 +23,15 @@ use pyo3::types::{
     IntoPyDict, PyBool, PyByteArray, PyBytes, PyDate, PyDateTime, PyDict, PyFloat, PyInt, PyList, PyMapping,
     PyString, PyTuple, PyType,
 };
+use pyo3_arrow::PyArray;
 
-use crate::frames::value_error;
+use crate::value_error;
 
 /// Also stops a list or a dict that holds itself.
 const MAX_DEPTH: usize = 32;
 const MAX_DECIMAL_DIGITS: u8 = 38;
+/// Spark's for Python's decimals. With only the first batch's places, a new table would round the later ones.
+const COLUMN_SCALE: i8 = 18;
 
 type Cell<'py> = Option<Bound<'py, PyAny>>;
 
@@ -76,6 +79,12 @@ pub fn records(rows: &Bound<'_, PyList>) -> PyResult<StructArray> {
     structs(&rows.iter().map(Some).collect_vec(), "", 0)
 }
 
+/// A column with Arrow's C interface.
+#[pyfunction]
+pub fn column_of(name: &str, values: Vec<Cell<'_>>) -> PyResult<PyArray> {
+    Ok(PyArray::from_array_ref(column(values, name, 1)?))
+}
+
 pub fn scalar(name: &str, value: Bound<'_, PyAny>) -> PyResult<ScalarValue> {
     ScalarValue::try_from_array(&column(vec![Some(value)], name, 0)?, 0).map_err(value_error)
 }
@@ -108,10 +117,12 @@ fn column(mut cells: Vec<Cell<'_>>, name: &str, depth: usize) -> PyResult<ArrayR
         Some(Kind::Bool) => Arc::new(BooleanArray::from(each(&cells, |value| value.extract::<bool>())?)),
         Some(Kind::Int) => match each(&cells, |value| value.extract::<i64>()) {
             Ok(integers) => Arc::new(Int64Array::from(integers)),
-            Err(_) => decimals(&cells, name)?,
+            Err(_) => decimals(&cells, name, 0)?,
         },
         Some(Kind::Float) => Arc::new(Float64Array::from(each(&cells, |value| float(value, name))?)),
-        Some(Kind::Decimal) => decimals(&cells, name)?,
+        // A parameter keeps its own scale, as a literal does.
+        Some(Kind::Decimal) if depth == 0 => decimals(&cells, name, 0)?,
+        Some(Kind::Decimal) => decimals(&cells, name, COLUMN_SCALE).or_else(|_| decimals(&cells, name, 0))?,
         Some(Kind::Text) => {
             Arc::new(LargeStringArray::from_iter(each(&cells, |value| value.extract::<PyBackedStr>())?))
         }
@@ -171,6 +182,13 @@ fn classify<'py>(value: Bound<'py, PyAny>, name: &str) -> PyResult<Option<(Kind,
         if numbers.iter().any(|start| found.starts_with(start)) {
             return classify(value.call_method0("item")?, name);
         }
+        // pandas reads Parquet's lists as arrays.
+        if found == "numpy.ndarray" {
+            return Ok(Some((Kind::List, value)));
+        }
+        if found.starts_with("pandas") && found.ends_with("NAType") {
+            return Ok(None);
+        }
         return Err(PyTypeError::new_err(format!(
             "'{name}' holds a {found}, which has no column type; convert it to a str or a number first"
         )));
@@ -199,14 +217,13 @@ fn float(value: &Bound<'_, PyAny>, name: &str) -> PyResult<f64> {
     Ok(float)
 }
 
-fn decimals(cells: &[Cell<'_>], name: &str) -> PyResult<ArrayRef> {
+fn decimals(cells: &[Cell<'_>], name: &str, least_scale: i8) -> PyResult<ArrayRef> {
     let unfit = |value: &Bound<'_, PyAny>| {
         value_error(format!(
             "'{name}' holds {value}, which does not fit a decimal column of {MAX_DECIMAL_DIGITS} digits; pass it as a str"
         ))
     };
     let digits = |value: &Bound<'_, PyAny>| Digits::parse(value.str()?.to_str()?).ok_or_else(|| unfit(value));
-    // The scale is as written, so that prices such as 1.50 make a column with two places.
     let places = |value: &Bound<'_, PyAny>| match value.is_instance_of::<PyInt>() {
         true => Ok(0),
         false => {
@@ -214,7 +231,7 @@ fn decimals(cells: &[Cell<'_>], name: &str) -> PyResult<ArrayRef> {
         }
     };
     let least_exponent = each(cells, places)?.into_iter().flatten().min().unwrap_or(0);
-    let scale = (-least_exponent).clamp(0, MAX_DECIMAL_DIGITS.into()) as i8;
+    let scale = (-least_exponent).clamp(least_scale.into(), MAX_DECIMAL_DIGITS.into()) as i8;
     let unscaled = each(cells, |value| match digits(value)?.to_decimal(MAX_DECIMAL_DIGITS, scale) {
         Some((unscaled, true)) => Ok(unscaled),
         _ => Err(unfit(value)),

@@ -2,6 +2,8 @@
 //!
 //! Its interface is private to the package, and typed in `insert_new/_native.pyi`.
 
+mod c_interface;
+mod columns;
 mod frames;
 mod from_python;
 mod rows;
@@ -12,11 +14,21 @@ mod streams;
 mod to_python;
 
 use std::ffi::OsString;
+use std::fmt::Display;
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn value_error(cause: impl Display) -> PyErr {
+    PyValueError::new_err(cause.to_string())
+}
+
+fn unreadable(cause: impl Display) -> PyErr {
+    value_error(format!("the frame cannot be read: {cause}"))
+}
 
 /// Runs the `insert-new` command, and gives its exit status.
 #[pyfunction]
@@ -29,6 +41,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
     module.add("OPTIONS", datafusion_insert_new::policy::OPTIONS)?;
     module.add_function(wrap_pyfunction!(run_command, module)?)?;
+    module.add_function(wrap_pyfunction!(from_python::column_of, module)?)?;
     module.add_class::<rows::Rows>()?;
     module.add_class::<runtime::Runtime>()?;
     module.add_class::<session::Session>()?;

@@ -12,8 +12,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use pyo3_arrow::ffi::{ArrayIterator, to_schema_pycapsule, to_stream_pycapsule};
 
-use crate::frames::value_error;
 use crate::to_python::dicts;
+use crate::value_error;
 
 #[pyclass(module = "insert_new._native", frozen)]
 pub struct Rows {

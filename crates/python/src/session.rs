@@ -21,10 +21,11 @@ use insert_new_delta::log::TableCache;
 use itertools::Itertools;
 use pyo3::prelude::*;
 
-use crate::frames::{Frame, value_error};
+use crate::frames::Frame;
 use crate::from_python::scalar;
 use crate::runtime::Runtime;
 use crate::statement::{Call, Ending};
+use crate::value_error;
 
 /// Shared by the sessions without a limit, which would otherwise each count on most of the machine's memory.
 static DEFAULT_POOL: LazyLock<Arc<dyn MemoryPool>> = LazyLock::new(|| memory_pool(None));

@@ -29,7 +29,7 @@ pub enum Event {
     Done(Box<Report>),
 }
 
-/// How a statement ended, as `_session.py` reads it.
+/// How a statement ended, as `_endings.py` reads it.
 #[pyclass(module = "insert_new._native", frozen, get_all)]
 pub struct Ending {
     /// `None` if the statement failed.

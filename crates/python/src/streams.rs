@@ -18,8 +18,9 @@ use insert_new_common::rows::sliced;
 use insert_new_common::{Result, invalid};
 use pyo3::prelude::*;
 
-use crate::frames::{Reader, value_error};
+use crate::frames::Reader;
 use crate::statement::Event;
+use crate::value_error;
 
 /// A request for a stream's next batch. Its end is a reply of `None`; no reply is a failure.
 pub struct Pull {

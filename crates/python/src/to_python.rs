@@ -12,7 +12,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::frames::value_error;
+use crate::value_error;
 
 type Values<'py> = PyResult<Vec<Bound<'py, PyAny>>>;
 

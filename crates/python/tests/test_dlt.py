@@ -1,5 +1,6 @@
 """The dlt destination."""
 
+import deltalake
 import dlt
 import pytest
 from dlt.pipeline.exceptions import PipelineStepFailed
@@ -9,7 +10,7 @@ from insert_new.dlt import destination
 
 def run(rows, hints=None, **options):
     pipeline = dlt.pipeline("test", destination=destination("lake", **options), pipelines_dir="pipelines")
-    pipeline.run(rows, table_name="events", **{"primary_key": "id"} if hints is None else hints)
+    pipeline.run(dlt.resource(rows, name="events", **{"primary_key": "id"} if hints is None else hints))
 
 
 def test_each_key_is_stored_once_and_new_columns_are_added(stored):
@@ -19,6 +20,14 @@ def test_each_key_is_stored_once_and_new_columns_are_added(stored):
         {"id": 1, "tags": '["a"]', "user_name": None},
         {"id": 2, "tags": None, "user_name": "ann"},
     ]
+
+
+@pytest.mark.parametrize(("order", "kept"), [("asc", 1), ("desc", 3)])
+def test_hints_choose_among_repeats_and_partition(stored, order, kept):
+    columns = {"n": {"dedup_sort": order}, "day": {"partition": True}}
+    run([{"id": 1, "n": n, "day": "mon"} for n in (2, 1, 3)], {"primary_key": "id", "columns": columns})
+    assert [row["n"] for row in stored("lake/events")] == [kept]
+    assert deltalake.DeltaTable("lake/events").metadata().partition_columns == ["day"]
 
 
 def test_a_rerun_is_no_conflict_but_a_changed_row_is():
@@ -31,6 +40,7 @@ def test_a_rerun_is_no_conflict_but_a_changed_row_is():
 @pytest.mark.parametrize(
     ("hints", "message"),
     [
+        ({"primary_key": "id", "max_table_nesting": 2}, "asks for child tables"),
         ({}, "give it a primary_key"),
         ({"primary_key": "id", "write_disposition": "replace"}, "asks for replace"),
         ({"primary_key": "id", "write_disposition": "merge"}, "asks for merge"),
@@ -38,5 +48,5 @@ def test_a_rerun_is_no_conflict_but_a_changed_row_is():
 )
 def test_what_the_destination_cannot_honour_is_refused(tmp_path, hints, message):
     with pytest.raises(PipelineStepFailed, match=message):
-        run([{"id": 1}], hints)
+        run([{"id": 1, "items": [{"n": 1}]}], hints)
     assert not (tmp_path / "lake").exists()

@@ -162,6 +162,13 @@ def holding_itself():
         (lambda: pa.array([{"id": 1}, None]), "a whole row is null"),
         (lambda: stream([pa.record_batch({"other": [1]})]), r"gave a batch with \(other Int64\)"),
         (lambda: pd.DataFrame({"id": [2**53 + 1, None]}).dropna(), "two keys may have become one"),
+        (lambda: pd.DataFrame({"id": pd.Categorical([2.0**53])}), "two keys may have become one"),
+        (lambda: pd.DataFrame({"id": [date(2026, 1, 1), datetime(2026, 1, 1, 5)]}), "both a date and a datetime"),
+        (lambda: pd.DataFrame({"id": pd.period_range("2026-01", periods=1, freq="M")}), "type pandas.period"),
+        (lambda: pa.table({"id": [1], "s": pa.StructArray.from_arrays([pa.array([1], pa.bool8())], ["b"])}), "bool8"),
+        (lambda: pl.DataFrame({"id": [uuid.uuid4()]}), "'id' holds Object"),
+        (lambda: pl.LazyFrame({"id": pl.Series([1], dtype=pl.Int128), "none": [None]}), "'id' holds Int128"),
+        (lambda: duckdb.sql(f"SELECT {10**38 + 1}::HUGEINT AS id"), "more digits than its decimal type"),
     ],
 )
 def test_what_does_not_fit_a_column_is_refused(tmp_path, make, message):
@@ -175,9 +182,72 @@ def test_a_fraction_does_not_fit_an_integer_key(trees):
         insert_new.insert("t", pd.DataFrame({"id": [3.5]}), "id")
 
 
-def test_large_integers_that_pandas_may_have_rounded_get_a_warning():
-    with pytest.warns(UserWarning, match="'parent' holds whole numbers"):
-        insert_new.insert("t", pd.DataFrame({"id": [1, 2], "parent": [2**60 + 1, None]}), "id")
+def test_large_integers_that_pandas_may_have_rounded_get_a_warning(session, caplog):
+    frame = pd.DataFrame({"id": [1, 2], "parent": [2**60 + 1, None]})
+    session.insert("t", frame, "id")
+    session.sql("SELECT * FROM frame", tables={"frame": frame.dropna()})
+    assert [record.code for record in caplog.records] == ["rounded"] * 2
+
+
+@pytest.mark.parametrize("key", [1, "1"])
+def test_a_key_that_pandas_made_a_float_is_still_the_same_key(key):
+    insert_new.insert("t", [{"id": key}], "id")
+    assert insert_new.insert("t", pd.DataFrame({"id": [1, None]}).dropna(), "id").skipped == 1
+
+
+@pytest.mark.parametrize(
+    ("frame", "expected"),
+    [
+        (pd.DataFrame({"v": pd.array([1.5, None], "double[pyarrow]")}), [{"v": 1.5}, {"v": None}]),
+        (pd.DataFrame({"v": pd.Series(["a", np.nan, pd.NA], dtype=object)}), [{"v": "a"}, {"v": None}, {"v": None}]),
+        (pd.DataFrame({"v": [np.array([1, 2]), None]}), [{"v": [1, 2]}, {"v": None}]),
+        (pd.DataFrame([[10, 20]]).set_index(1), [{"1": 20, "0": 10}]),
+        (pd.DataFrame({"k": ["a"], "v": [1]}).set_index("k", append=True), [{"k": "a", "v": 1}]),
+        (pa.Table.from_pandas(pd.DataFrame({"v": [1]}, index=["x"])), [{"v": 1}]),
+        (pa.table({"v": pa.array([1, 0], pa.bool8())}), [{"v": True}, {"v": False}]),
+    ],
+)
+def test_a_librarys_own_forms_are_understood(session, frame, expected):
+    assert repr(session.sql("SELECT * FROM frame", tables={"frame": frame}).to_pylist()) == repr(expected)
+
+
+def test_an_empty_column_of_pandas_fits_any_type(session):
+    session.sql("CREATE TABLE './t' (id BIGINT, at TIMESTAMP) USING DELTA")
+    assert session.insert("t", pd.DataFrame({"id": [1], "at": [np.nan]}), "id").inserted == 1
+
+
+def test_a_uuid_is_one_key_in_every_frame():
+    key = uuid.uuid4()
+    frames = [
+        [{"id": key}],
+        pd.DataFrame({"id": [key]}),
+        pa.table({"id": pa.array([key.bytes], pa.uuid())}),
+        duckdb.sql(f"SELECT UUID '{key}' AS id"),
+    ]
+    assert [insert_new.insert("t", frame, "id").inserted for frame in frames] == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("make", [list, pd.DataFrame])
+def test_the_first_decimals_do_not_make_a_table_round_later_ones(stored, make):
+    for n, price in enumerate(["10", "9.99"]):
+        insert_new.insert("t", make([{"id": n, "price": Decimal(price)}]), "id")
+    assert [row["price"] for row in stored()] == [10, Decimal("9.99")]
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda table: table.slice(1),
+        lambda table: table.to_batches()[0].slice(1),
+        lambda table: table.slice(1).to_reader(max_chunksize=1),
+        lambda table: table.to_struct_array().chunk(0).slice(1),
+    ],
+)
+def test_a_slice_of_nested_structs_keeps_its_rows(session, cut):
+    deep = [{"a": {"b": {"c": n}}} for n in range(3)] + [None, {"a": None}]
+    lists = pa.array([[item] for item in deep])
+    table = pa.table({"deep": deep, "lists": lists, "fixed": lists.cast(pa.list_(lists.type.value_type, 1))})
+    assert session.sql("SELECT * FROM t", tables={"t": cut(table)}).to_pylist() == table.to_pylist()[1:]
 
 
 def test_a_stream_is_read_on_the_calling_thread():

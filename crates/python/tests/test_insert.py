@@ -85,12 +85,12 @@ def test_the_typed_options_are_the_engines(trees):
 @pytest.mark.parametrize(
     ("call", "raised", "message"),
     [
-        (lambda: insert_new.insert("t", NEW, key="id"), TypeError, "no keyword 'key'"),
+        (lambda: insert_new.insert("t", NEW, key="id"), TypeError, "no option 'key'"),
         (lambda: insert_new.insert("t", NEW, [1]), TypeError, "keys must be a str"),
         (lambda: insert_new.insert(NEW, "t", "id"), TypeError, "target must be a path"),
-        (lambda: insert_new.insert("t", NEW), insert_new.StatementError, "KEYS"),
+        (lambda: insert_new.insert("t", NEW), insert_new.StatementError, "KEYS is keys="),
         (lambda: insert_new.insert("t", NEW, "idd"), insert_new.StatementError, "idd"),
-        (lambda: insert_new.insert("t", NEW, "id", conflicts="quarantine"), insert_new.Error, "add quarantine_table="),
+        (lambda: insert_new.insert("t", NEW, "id", conflicts="quarantine"), insert_new.Error, "is name='value'"),
         (lambda: insert_new.insert("", NEW, "id"), insert_new.TableError, "no table"),
         (lambda: insert_new.insert(Path(__file__), NEW, "id"), insert_new.TableError, "is a file"),
         (lambda: insert_new.connect(memory_limit="lots"), ValueError, "memory_limit"),
@@ -109,7 +109,12 @@ def test_a_rejection_keeps_its_facts_through_pickle(trees):
     assert (type(error), str(error)) == (insert_new.RejectedError, str(caught.value))
     assert (error.code, error.retryable, error.rule, error.rows) == ("rejected", False, "conflicts", 1)
     assert error.examples == [{"key": {"id": "2"}, "incoming": {"name": "'beech'"}, "stored": {"name": "'birch'"}}]
-    assert "conflicts='skip'" in str(error)
+
+
+def test_an_error_quotes_a_value_as_it_is(trees):
+    with pytest.raises(insert_new.RejectedError) as caught:
+        insert_new.insert("t", [{"id": "OPTIONS (a = 1)"}], "id")
+    assert "'OPTIONS (a = 1)'" in str(caught.value)
 
 
 def test_an_outcome_pickles():
