@@ -3,18 +3,17 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayData, ArrayRef, AsArray, Decimal128Array, RecordBatch, RecordBatchOptions, StringViewArray,
+    ArrayData, ArrayRef, AsArray, Decimal128Array, RecordBatch, RecordBatchOptions,
 };
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use itertools::Itertools;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use uuid::Uuid;
 
+use crate::uuids::{self, EXTENSION as UUID};
 use crate::value_error;
 
-const UUID: &str = "arrow.uuid";
 const BOOL: &str = "arrow.bool8";
 /// Its storage is its text, so it needs no conversion, at any depth.
 const JSON: &str = "arrow.json";
@@ -45,6 +44,12 @@ pub fn schema_of(rows: &Field) -> PyResult<SchemaRef> {
     Ok(Arc::new(Schema::new(kept(fields).map(|(_, field)| plain(field)).collect::<PyResult<Vec<_>>>()?)))
 }
 
+pub fn uuid_columns(rows: &Field) -> Vec<String> {
+    let DataType::Struct(fields) = rows.data_type() else { return Vec::new() };
+    let uuids = kept(fields).filter(|(_, field)| field.extension_type_name() == Some(UUID));
+    uuids.map(|(_, field)| field.name().clone()).collect()
+}
+
 /// `schema` is the [`schema_of`] the rows' field.
 pub fn batch_of(rows: &ArrayRef, schema: &SchemaRef) -> PyResult<RecordBatch> {
     if rows.null_count() > 0 {
@@ -71,11 +76,7 @@ fn foreign_type(field: &Field) -> Option<String> {
 
 fn plain_column(column: &ArrayRef, field: &Field) -> PyResult<ArrayRef> {
     match (field.extension_type_name(), column.as_fixed_size_binary_opt()) {
-        (Some(UUID), Some(uuids)) => {
-            let spell = |bytes| Uuid::from_slice(bytes).map(|uuid| uuid.to_string());
-            let texts = uuids.iter().map(|bytes| bytes.map(spell).transpose());
-            Ok(Arc::new(texts.collect::<Result<StringViewArray, _>>().map_err(value_error)?))
-        }
+        (Some(UUID), Some(bytes)) => uuids::as_text(bytes),
         (Some(BOOL), _) => cast(column, &DataType::Boolean).map_err(value_error),
         _ if decimals_fit(&column.to_data()) => Ok(Arc::clone(column)),
         _ => Err(value_error(format!(

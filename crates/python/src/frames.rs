@@ -17,7 +17,7 @@ use pyo3::types::{PyBytes, PyIterator, PyList};
 use pyo3_arrow::ffi::ArrayIterator;
 
 use crate::c_interface::{Arrays, import};
-use crate::columns::{batch_of, schema_of};
+use crate::columns::{batch_of, schema_of, uuid_columns};
 use crate::from_python::records;
 use crate::streams::Streams;
 use crate::{unreadable, value_error};
@@ -33,21 +33,22 @@ pub struct Frame<'py> {
 }
 
 impl Frame<'_> {
-    /// A scan of the frame.
-    pub fn plan(self, name: &str, streams: &mut Streams) -> PyResult<LogicalPlan> {
+    /// A scan of the frame, and the names of its columns of UUIDs.
+    pub fn plan(self, name: &str, streams: &mut Streams) -> PyResult<(LogicalPlan, Vec<String>)> {
         let py = self.start.py();
         let mut reader = Reader::new(arrays(&self.start)?, self.rest.map(Bound::unbind))?;
+        let uuids = uuid_columns(&reader.current.field());
         let table: Arc<dyn TableProvider> = if self.is_stream {
             streams.add(name, reader)?
         } else {
             let batches: Vec<_> = std::iter::from_fn(|| reader.next_batch(py).transpose()).try_collect()?;
             if reader.schema.fields().is_empty() && batches.iter().all(|batch| batch.num_rows() == 0) {
-                return LogicalPlanBuilder::empty(false).build().map_err(value_error);
+                return Ok((LogicalPlanBuilder::empty(false).build().map_err(value_error)?, uuids));
             }
             Arc::new(MemTable::try_new(reader.schema, partitions(batches)).map_err(value_error)?)
         };
         let scan = LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(table), None);
-        scan.and_then(LogicalPlanBuilder::build).map_err(value_error)
+        Ok((scan.and_then(LogicalPlanBuilder::build).map_err(value_error)?, uuids))
     }
 }
 

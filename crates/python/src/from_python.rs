@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use chrono::{NaiveDate, NaiveDateTime, TimeDelta};
 use datafusion::arrow::array::{
-    ArrayRef, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, LargeBinaryArray,
-    LargeListArray, LargeStringArray, NullArray, StructArray, TimestampMicrosecondArray,
+    ArrayRef, BooleanArray, Date32Array, Decimal128Array, FixedSizeBinaryArray, Float64Array, Int64Array,
+    LargeBinaryArray, LargeListArray, LargeStringArray, NullArray, StructArray, TimestampMicrosecondArray,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
-use datafusion::arrow::datatypes::{Date32Type, Field};
+use datafusion::arrow::datatypes::{DataType, Date32Type, Field};
 use datafusion::common::ScalarValue;
 use indexmap::IndexMap;
 use insert_new_delta::expression::Digits;
@@ -25,7 +25,7 @@ use pyo3::types::{
 };
 use pyo3_arrow::PyArray;
 
-use crate::value_error;
+use crate::{uuids, value_error};
 
 /// Also stops a list or a dict that holds itself.
 const MAX_DEPTH: usize = 32;
@@ -42,6 +42,7 @@ enum Kind {
     Float,
     Decimal,
     Text,
+    Uuid,
     Bytes,
     Date,
     NaiveTime,
@@ -58,6 +59,7 @@ impl Kind {
             Self::Float => "a float",
             Self::Decimal => "a Decimal",
             Self::Text => "a str",
+            Self::Uuid => "a UUID",
             Self::Bytes => "bytes",
             Self::Date => "a date",
             Self::NaiveTime => "a datetime without a time zone",
@@ -82,13 +84,21 @@ pub fn records(rows: &Bound<'_, PyList>) -> PyResult<StructArray> {
 /// A column with Arrow's C interface.
 #[pyfunction]
 pub fn column_of(name: &str, values: Vec<Cell<'_>>) -> PyResult<PyArray> {
-    Ok(PyArray::from_array_ref(column(values, name, 1)?))
+    let values = column(values, name, 1)?;
+    let field = field_of(name, &values);
+    Ok(PyArray::new(values, field.into()))
 }
 
 pub fn scalar(name: &str, value: Bound<'_, PyAny>) -> PyResult<ScalarValue> {
     ScalarValue::try_from_array(&column(vec![Some(value)], name, 0)?, 0).map_err(value_error)
 }
 
+fn field_of(name: &str, values: &ArrayRef) -> Field {
+    let field = Field::new(name, values.data_type().clone(), true);
+    if matches!(field.data_type(), DataType::FixedSizeBinary(_)) { uuids::marked(field) } else { field }
+}
+
+/// `depth` is 0 for a parameter, and 1 for a column of a frame.
 fn column(mut cells: Vec<Cell<'_>>, name: &str, depth: usize) -> PyResult<ArrayRef> {
     if depth > MAX_DEPTH {
         return Err(value_error(format!("'{name}' is nested more than {MAX_DEPTH} deep; flatten it")));
@@ -104,6 +114,7 @@ fn column(mut cells: Vec<Cell<'_>>, name: &str, depth: usize) -> PyResult<ArrayR
             (earlier, _) if earlier == kind => kind,
             (Kind::Int, wider @ (Kind::Float | Kind::Decimal))
             | (wider @ (Kind::Float | Kind::Decimal), Kind::Int) => wider,
+            (Kind::Uuid, Kind::Text) | (Kind::Text, Kind::Uuid) => Kind::Text,
             (earlier, _) => {
                 let (earlier, later) = (earlier.name(), kind.name());
                 return Err(PyTypeError::new_err(format!(
@@ -123,8 +134,19 @@ fn column(mut cells: Vec<Cell<'_>>, name: &str, depth: usize) -> PyResult<ArrayR
         // A parameter keeps its own scale, as a literal does.
         Some(Kind::Decimal) if depth == 0 => decimals(&cells, name, 0)?,
         Some(Kind::Decimal) => decimals(&cells, name, COLUMN_SCALE).or_else(|_| decimals(&cells, name, 0))?,
-        Some(Kind::Text) => {
-            Arc::new(LargeStringArray::from_iter(each(&cells, |value| value.extract::<PyBackedStr>())?))
+        Some(Kind::Uuid) if depth == 1 => {
+            let bytes = each(&cells, |value| value.getattr("bytes")?.extract::<[u8; 16]>())?;
+            Arc::new(
+                FixedSizeBinaryArray::try_from_sparse_iter_with_size(bytes.into_iter(), 16)
+                    .map_err(value_error)?,
+            )
+        }
+        Some(Kind::Text | Kind::Uuid) => {
+            let text = |value: &Bound<'_, PyAny>| match value.is_instance_of::<PyString>() {
+                true => value.extract::<PyBackedStr>(),
+                false => value.str()?.extract(),
+            };
+            Arc::new(LargeStringArray::from_iter(each(&cells, text)?))
         }
         Some(Kind::Bytes) => {
             let bytes = each(&cells, |value| Ok(value.extract::<PyBackedBytes>()?))?;
@@ -173,7 +195,7 @@ fn classify<'py>(value: Bound<'py, PyAny>, name: &str) -> PyResult<Option<(Kind,
     } else if value.is_instance(DECIMAL.import(py, "decimal", "Decimal")?)? {
         Kind::Decimal
     } else if value.is_instance(UUID.import(py, "uuid", "UUID")?)? {
-        return Ok(Some((Kind::Text, value.str()?.into_any())));
+        Kind::Uuid
     } else if value.cast::<PyMapping>().is_ok() {
         Kind::Dict
     } else {
@@ -279,7 +301,7 @@ fn structs(cells: &[Cell<'_>], prefix: &str, depth: usize) -> PyResult<StructArr
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
     for (key, values) in members {
         let values = column(values, &format!("{prefix}{key}"), depth + 1)?;
-        fields.push(Field::new(key.to_string(), values.data_type().clone(), true));
+        fields.push(field_of(&key, &values));
         columns.push(values);
     }
     StructArray::try_new_with_length(fields.into(), columns, nulls(cells), cells.len()).map_err(value_error)

@@ -12,6 +12,7 @@ mod session;
 mod statement;
 mod streams;
 mod to_python;
+mod uuids;
 
 use std::ffi::OsString;
 use std::fmt::Display;

@@ -7,7 +7,7 @@ use datafusion::common::{ParamValues, ScalarValue, TableReference};
 use datafusion::datasource::ViewTable;
 use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::MemoryPool;
-use datafusion::prelude::{DataFrame, SessionContext, ident};
+use datafusion::prelude::{SessionContext, ident};
 use datafusion_delta_sql::Destructive;
 use datafusion_file_readers::FileReadersExt;
 use datafusion_insert_new::Result;
@@ -25,7 +25,7 @@ use crate::frames::Frame;
 use crate::from_python::scalar;
 use crate::runtime::Runtime;
 use crate::statement::{Call, Ending};
-use crate::value_error;
+use crate::{uuids, value_error};
 
 /// Shared by the sessions without a limit, which would otherwise each count on most of the machine's memory.
 static DEFAULT_POOL: LazyLock<Arc<dyn MemoryPool>> = LazyLock::new(|| memory_pool(None));
@@ -87,7 +87,7 @@ impl Session {
         let names = tables.keys().cloned().collect_vec();
         for (name, frame) in tables {
             // A view, so that no statement writes to it.
-            let view = Arc::new(ViewTable::new(frame.plan(&name, &mut call.streams)?, None));
+            let view = Arc::new(ViewTable::new(frame.plan(&name, &mut call.streams)?.0, None));
             // SQL folds a name without quotes to lower case.
             if !names.contains(&name.to_lowercase()) {
                 run = run.table(TableReference::bare(name.to_lowercase()), view.clone());
@@ -102,7 +102,7 @@ impl Session {
 
     fn insert(&self, runtime: &Bound<'_, Runtime>, frame: Frame<'_>, clauses: Clauses) -> PyResult<Ending> {
         let mut call = Call::new();
-        let query = frame.plan("frame", &mut call.streams)?;
+        let (query, uuids) = frame.plan("frame", &mut call.streams)?;
         let state = self.context.state();
         let handle = runtime.try_borrow()?.handle()?;
         call.run(runtime.py(), &handle, self.context.clone(), None, |stop| {
@@ -113,7 +113,9 @@ impl Session {
                 if let Some(quarantine) = options.get_mut("quarantine_table") {
                     *quarantine = name_or_folder(&state, quarantine).await?;
                 }
-                let mut insert = DataFrame::new(state, query)
+                let place = Target { storage_options: storage_options.clone(), ..Target::parse(&target) };
+                let mut insert = uuids::fitted(state, query, &uuids, &place)
+                    .await?
                     .insert_new(target)
                     .keys(keys)
                     .sequence_by(sequence_by.into_iter().map(ident))

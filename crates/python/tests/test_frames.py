@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import insert_new
@@ -225,6 +226,15 @@ def test_a_uuid_is_one_key_in_every_frame():
         duckdb.sql(f"SELECT UUID '{key}' AS id"),
     ]
     assert [insert_new.insert("t", frame, "id").inserted for frame in frames] == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("make", [list, pd.DataFrame, lambda _: pq.read_table("rows.parquet")])
+def test_a_uuid_is_the_same_key_in_a_table_that_holds_its_bytes(session, make):
+    key = uuid.uuid4()
+    pq.write_table(pa.table({"Id": pa.array([key.bytes], pa.uuid())}), "rows.parquet")
+    session.sql("INSERT NEW INTO './t' KEYS (id) SELECT * FROM 'rows.parquet'")
+    assert session.sql("SELECT * FROM './t'").to_pylist() == [{"Id": key.bytes}]
+    assert session.insert("t", make([{"ID": key}]), "id").skipped == 1
 
 
 @pytest.mark.parametrize("make", [list, pd.DataFrame])
