@@ -12,6 +12,7 @@ pub mod display;
 #[doc(hidden)]
 pub mod divide;
 mod error;
+#[doc(hidden)]
 pub mod error_json;
 #[doc(hidden)]
 pub mod json;
@@ -37,6 +38,7 @@ pub use notice::{Notice, NoticeKind, Notices};
 pub use rejection::{ColumnValue, RejectedRow, Rejection, Rule, excerpt};
 
 /// The first 128 bits of the text's SHA-256. They are stored, so they must never change.
+#[doc(hidden)]
 pub fn text_hash(text: &str) -> u128 {
     use sha2::{Digest, Sha256};
     Sha256::digest(text)[..16].iter().fold(0, |hash, &byte| hash << 8 | u128::from(byte))
