@@ -7,14 +7,11 @@ Each case gives a ratio to a smaller run or to delta-rs, taken in the same run.
 """
 
 import argparse
-import json
-import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -107,35 +104,6 @@ def long_log(setup: Setup, commits: int = 10_000, rows_each: int = 100) -> str:
     return f"insert-new {ours[0]:.3f}s {ours[1]:.0f}MiB, append {append[0]:.3f}s: x{ours[0] / append[0]:.2f}"
 
 
-def service(setup: Setup, loads: int = 20_000, compact_every: int = 1_000, periods: int = 4) -> str:
-    """One long-lived session makes small loads, half new, while delta-rs compacts now and then."""
-    target = setup.work / "service"
-    command = [setup.binary, "--format", "ndjson"]
-    lines, medians, seconds = [], [], []
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as session:
-        assert session.stdin and session.stdout
-        for load in range(1, loads + 1):
-            query = f"SELECT value AS id, random() AS amount FROM range({load * 50}, {load * 50 + 100})"
-            start = time.perf_counter()
-            session.stdin.write(f"INSERT NEW INTO '{target}' KEYS (id) {query};\n")
-            inserted = json.loads(session.stdout.readline())["inserted"]
-            seconds.append(time.perf_counter() - start)
-            if inserted != (100 if load == 1 else 50):
-                sys.exit(f"load {load} inserted {inserted} rows")
-            if load % compact_every == 0:
-                DeltaTable(target).optimize.compact()
-            if load % (loads // periods) == 0:
-                pages = int(Path(f"/proc/{session.pid}/statm").read_text().split()[1])
-                median, p95, worst = np.percentile(seconds, [50, 95, 100]) * 1000
-                medians.append(median)
-                lines.append(
-                    f"\n  to load {load}: median {median:.1f}ms (x{median / medians[0]:.2f}), p95 {p95:.1f}ms, "
-                    f"worst {worst:.0f}ms, {pages * os.sysconf('SC_PAGE_SIZE') / 2**20:.0f}MiB"
-                )
-                seconds.clear()
-    return "".join(lines)
-
-
 CASES: dict[str, Callable[[Setup], str]] = {
     "table-ordered": lambda setup: growing_table(setup, "ordered"),
     "table-uuid": lambda setup: growing_table(setup, "uuid"),
@@ -144,7 +112,6 @@ CASES: dict[str, Callable[[Setup], str]] = {
     "spill-uuid": lambda setup: spill(setup, "random", "uid"),
     "spill-partitions": lambda setup: spill(setup, "ordered", "id", partitions=2_000),
     "long-log": long_log,
-    "service": service,
 }
 
 
