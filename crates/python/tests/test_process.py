@@ -18,6 +18,14 @@ ENDLESS = "SELECT count(*) FROM range(1000000000000000) WHERE value % 7 = 9"
 IDS = pa.schema({"id": pa.int64()})
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_raises():
+    """A shell's background job inherits SIGINT as ignored, and Python then installs no handler."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def test_threads_that_share_a_session_store_each_key_once(session, stored):
     def load(first):
         return session.insert("t", [{"id": n} for n in range(first, first + 100)], "id").inserted
