@@ -11,7 +11,7 @@ use std::sync::Arc;
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi_and_data_type};
 use arrow_array::ffi_stream::FFI_ArrowArrayStream;
 use datafusion::arrow::array::{ArrayData, ArrayRef, FixedSizeListArray, StructArray, make_array};
-use datafusion::arrow::datatypes::{DataType, Field};
+use datafusion::arrow::datatypes::{DataType, Field, Fields};
 use datafusion::arrow::error::ArrowError;
 use itertools::Itertools;
 use pyo3::prelude::*;
@@ -22,6 +22,12 @@ use pyo3_arrow::ffi::{ArrayIterator, ArrayReader};
 use crate::unreadable;
 
 pub type Arrays = Box<dyn ArrayReader + Send>;
+
+/// Rows in memory, in the form that is both imported and exported.
+pub fn arrays_of(fields: Fields, parts: Vec<StructArray>) -> Arrays {
+    let arrays = parts.into_iter().map(|rows| Ok(Arc::new(rows) as ArrayRef));
+    Box::new(ArrayIterator::new(arrays, Arc::new(Field::new_struct("", fields, false))))
+}
 
 /// `source` has `__arrow_c_array__` or `__arrow_c_stream__`.
 pub fn import(source: &Bound<'_, PyAny>) -> PyResult<Arrays> {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StructArray};
-use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::arrow::array::{RecordBatch, StructArray};
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::TableReference;
@@ -14,9 +14,8 @@ use insert_new_common::rows::{MAX_BATCH_BYTES, MAX_BATCH_ROWS, slices};
 use itertools::Itertools;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyIterator, PyList};
-use pyo3_arrow::ffi::ArrayIterator;
 
-use crate::c_interface::{Arrays, import};
+use crate::c_interface::{Arrays, arrays_of, import};
 use crate::columns::{batch_of, schema_of, uuid_columns};
 use crate::from_python::records;
 use crate::streams::Streams;
@@ -62,20 +61,16 @@ fn partitions(batches: Vec<RecordBatch>) -> Vec<Vec<RecordBatch>> {
 }
 
 fn arrays(part: &Bound<'_, PyAny>) -> PyResult<Arrays> {
-    let (fields, arrays) = if let Ok(rows) = part.cast::<PyList>() {
+    if let Ok(rows) = part.cast::<PyList>() {
         let rows = records(rows)?;
-        (rows.fields().clone(), vec![rows])
+        Ok(arrays_of(rows.fields().clone(), vec![rows]))
     } else if let Ok(bytes) = part.cast::<PyBytes>() {
         let batches = StreamReader::try_new(bytes.as_bytes(), None).map_err(value_error)?;
-        (
-            batches.schema().fields().clone(),
-            batches.map_ok(StructArray::from).try_collect().map_err(value_error)?,
-        )
+        let fields = batches.schema().fields().clone();
+        Ok(arrays_of(fields, batches.map_ok(StructArray::from).try_collect().map_err(value_error)?))
     } else {
-        return import(part);
-    };
-    let arrays = arrays.into_iter().map(|rows| Ok(Arc::new(rows) as ArrayRef));
-    Ok(Box::new(ArrayIterator::new(arrays, Arc::new(Field::new_struct("", fields, false)))))
+        import(part)
+    }
 }
 
 /// Gives a frame's rows as record batches.

@@ -1,17 +1,16 @@
 //! The rows that a statement gave, held in memory.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StructArray};
-use datafusion::arrow::datatypes::{Field, SchemaRef};
+use datafusion::arrow::array::{RecordBatch, StructArray};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion_insert_new::{Error, Results};
 use futures::TryStreamExt;
 use insert_new_common::display::formatter;
 use itertools::Itertools;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use pyo3_arrow::ffi::{ArrayIterator, to_schema_pycapsule, to_stream_pycapsule};
+use pyo3_arrow::ffi::{to_schema_pycapsule, to_stream_pycapsule};
 
+use crate::c_interface::arrays_of;
 use crate::to_python::dicts;
 use crate::value_error;
 
@@ -42,10 +41,8 @@ impl Rows {
     }
 
     fn stream_capsule<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
-        let field = Arc::new(Field::new_struct("", self.schema.fields().clone(), false));
-        let arrays =
-            self.batches.clone().into_iter().map(|batch| Ok(Arc::new(StructArray::from(batch)) as ArrayRef));
-        Ok(to_stream_pycapsule(py, Box::new(ArrayIterator::new(arrays, field)), None)?)
+        let parts = self.batches.iter().cloned().map(StructArray::from).collect();
+        Ok(to_stream_pycapsule(py, arrays_of(self.schema.fields().clone(), parts), None)?)
     }
 
     fn dicts<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {

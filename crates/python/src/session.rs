@@ -94,18 +94,14 @@ impl Session {
             }
             run = run.table(TableReference::bare(name), view);
         }
-        let handle = runtime.try_borrow()?.handle()?;
-        call.run(runtime.py(), &handle, self.context.clone(), Some(text), |stop| {
-            run.cancel_on(stop).execute().boxed()
-        })
+        call.run(runtime, self.context.clone(), Some(text), |stop| run.cancel_on(stop).execute().boxed())
     }
 
     fn insert(&self, runtime: &Bound<'_, Runtime>, frame: Frame<'_>, clauses: Clauses) -> PyResult<Ending> {
         let mut call = Call::new();
         let (query, uuids) = frame.plan("frame", &mut call.streams)?;
         let state = self.context.state();
-        let handle = runtime.try_borrow()?.handle()?;
-        call.run(runtime.py(), &handle, self.context.clone(), None, |stop| {
+        call.run(runtime, self.context.clone(), None, |stop| {
             Box::pin(async move {
                 let Clauses { target, keys, partitioned_by, sequence_by, mut options, storage_options } =
                     clauses;

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use crate::rows::Rows;
+use crate::runtime::Runtime;
 use crate::streams::{Pull, Streams};
 
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -63,12 +64,13 @@ impl Call {
     /// `start` is given a future that completes when the statement should stop. `sql` is its text, if it has one.
     pub fn run(
         self,
-        py: Python<'_>,
-        runtime: &Handle,
+        runtime: &Bound<'_, Runtime>,
         context: SessionContext,
         sql: Option<String>,
         start: impl FnOnce(BoxFuture<'static, ()>) -> BoxFuture<'static, Result<Results, Error>>,
     ) -> PyResult<Ending> {
+        let py = runtime.py();
+        let runtime = runtime.try_borrow()?.handle()?;
         let Self { mut streams, sender, mut events } = self;
         let (cancel, cancelled) = oneshot::channel::<()>();
         let statement = runtime.spawn(finish(context, sql, start(cancelled.map(drop).boxed())));
