@@ -24,8 +24,8 @@ fn follow(guide: &Path) {
         text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect();
     let path =
         format!("{}:{}", Path::new(COMMAND).parent().unwrap().display(), std::env::var("PATH").unwrap());
-    let is_run = |language| language == "sh" || guide.ends_with("python.md");
-    assert!(blocks.iter().any(|(language, _)| is_run(*language)), "{} runs nothing", guide.display());
+    let run = if guide.ends_with("python.md") { "python" } else { "sh" };
+    assert!(blocks.iter().any(|(language, _)| *language == run), "{} runs nothing", guide.display());
     for (at, (_, script)) in blocks.iter().enumerate().filter(|(_, (language, _))| *language == "sh") {
         let expected = blocks.get(at + 1).filter(|(language, _)| *language == "text").map(|(_, text)| *text);
         let may_fail = expected.is_some_and(|text| text.contains("error"));
