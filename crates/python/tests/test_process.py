@@ -70,6 +70,9 @@ def test_forked_children_load_beside_their_parent(python):
         with multiprocessing.get_context("fork").Pool(3) as children:
             theirs = children.map_async(load, range(100, 400, 50))
             inserted += [load(150), *theirs.get()]
+            # Leaving the block would stop them with SIGTERM, which they may have inherited as ignored.
+            children.close()
+            children.join()
         thread.join()
         print(sum(inserted), len(session.sql("SELECT * FROM './t'")))
     """
