@@ -18,6 +18,7 @@ mod progress;
 mod repl;
 #[doc(hidden)]
 pub mod resources;
+mod roles;
 mod rounds;
 #[doc(hidden)]
 pub mod script;
@@ -27,7 +28,6 @@ mod shell;
 mod signals;
 mod terminal;
 mod tty;
-mod worker;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
@@ -70,8 +70,10 @@ fn run(arguments: Arguments) -> Result<(), Failure> {
         let written = io::stdout().write_all(&completion_script(shell));
         return written.map_err(|error| Failure::Output { error, committed: None });
     }
-    if let Some(Role::Worker(worker)) = &arguments.role {
-        return worker::serve(worker);
+    match &arguments.role {
+        Some(Role::Serve(server)) => return roles::serve(server),
+        Some(Role::Worker(worker)) => return roles::work(worker),
+        None => {}
     }
     let scripts = arguments.scripts()?;
     let mut shell = Shell::new(&arguments)?;

@@ -97,7 +97,8 @@ impl Warnings {
 
 impl log::Log for Warnings {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-        let ours = ["datafusion_insert_new", "datafusion_delta_sql", "datafusion_file_readers"];
+        let ours =
+            ["datafusion_insert_new", "datafusion_delta_sql", "datafusion_file_readers", "insert_new_server"];
         ours.iter().any(|name| metadata.target().starts_with(name))
     }
 

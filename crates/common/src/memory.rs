@@ -113,6 +113,16 @@ impl MemoryBudget {
         Self { is_nested: true, ..Self::dividing(total, context) }
     }
 
+    /// For work that `statements` statements with this budget do together. It gets the shares of them all.
+    pub fn shared_by(&self, statements: usize) -> Self {
+        let [held, keys, files] = [&self.held, &self.keys, &self.files].map(|share| MemoryShare {
+            weight: statements,
+            used: Arc::default(),
+            ..share.clone()
+        });
+        Self { held, keys, files, ..self.clone() }
+    }
+
     fn dividing(total: usize, context: &TaskContext) -> Self {
         let [held, keys, files] = [Purpose::Held, Purpose::Keys, Purpose::Files]
             .map(|purpose| MemoryShare::new(purpose, total, context.runtime_env()));
@@ -121,7 +131,7 @@ impl MemoryBudget {
 
     /// How many scan splits may be read at once.
     pub fn readers(&self) -> usize {
-        (self.total / 8 * 3 / self.files.usage.statements() / BYTES_PER_READER).max(1)
+        (self.files.portion(self.total / 8 * 3, self.files.usage.statements()) / BYTES_PER_READER).max(1)
     }
 }
 
@@ -132,6 +142,8 @@ pub struct MemoryShare {
     undivided: usize,
     /// How many statements ran when it was made.
     statements_at_start: usize,
+    /// How many statements it works for.
+    weight: usize,
     used: Arc<AtomicUsize>,
     usage: Arc<PoolUsage>,
     pub runtime: Arc<RuntimeEnv>,
@@ -145,6 +157,7 @@ impl MemoryShare {
             purpose,
             undivided,
             statements_at_start: usage.statements(),
+            weight: 1,
             used: Arc::default(),
             usage,
             runtime,
@@ -158,7 +171,12 @@ impl MemoryShare {
 
     /// Its size now.
     pub fn limit(&self) -> usize {
-        self.undivided / self.usage.statements()
+        self.portion(self.undivided, self.usage.statements())
+    }
+
+    /// What it gets of `bytes` while so many `statements` run.
+    fn portion(&self, bytes: usize, statements: usize) -> usize {
+        bytes / statements * self.weight.min(statements)
     }
 
     /// A separate share of one `parts`-th the size.
@@ -213,7 +231,8 @@ impl MemoryShare {
     fn may_overdraw(&self, bytes: usize) -> bool {
         matches!(self.purpose, Purpose::Keys | Purpose::Files)
             && self.usage.statements() > 1
-            && self.used.load(Relaxed).saturating_add(bytes) <= self.undivided / self.statements_at_start
+            && self.used.load(Relaxed).saturating_add(bytes)
+                <= self.portion(self.undivided, self.statements_at_start)
     }
 }
 

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::take;
+use arrow::compute::{concat_batches, take};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
 use futures::{StreamExt, TryStreamExt, future, stream};
 use itertools::Itertools;
@@ -48,6 +48,23 @@ pub fn slices(batch: RecordBatch, max_rows: usize, max_bytes: usize) -> Vec<Reco
             .flat_map(|start| slices(batch.slice(start, step.min(rows - start)), max_rows, max_bytes))
             .collect(),
     }
+}
+
+/// The same rows, with small batches merged up to about `bytes`. All must have the same column types.
+pub fn coalesced(batches: Batches, bytes: usize) -> Batches {
+    let next = move |mut batches: stream::Fuse<Batches>| async move {
+        let mut parts = Vec::new();
+        let mut size = 0;
+        while size < bytes
+            && let Some(part) = batches.try_next().await?
+        {
+            size += own_bytes(&part);
+            parts.push(part);
+        }
+        let Some(first) = parts.first() else { return Ok(None) };
+        Ok(Some((concat_batches(first.schema_ref(), &parts)?, batches)))
+    };
+    sliced(stream::try_unfold(batches.fuse(), next).boxed())
 }
 
 /// The first `width` columns of `batches`, as numbered batches that count from zero.

@@ -14,7 +14,7 @@ use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SpillMetrics};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use crate::memory::{MemoryShare, Reservation};
+use crate::memory::{MemoryShare, Reservation, own_bytes};
 use crate::nodes::Plan;
 use crate::{Error, Result, tasks};
 
@@ -63,6 +63,12 @@ impl SpillBuffer {
         };
         let running = (0..plan.properties().partitioning.partition_count()).map(run).collect();
         Ok(Self::concat(tasks::join_all(running).await?))
+    }
+
+    /// The size of its rows, in memory and on disk.
+    pub fn bytes(&self) -> usize {
+        let in_memory = self.segments.iter().flat_map(|segment| &segment.head).map(own_bytes);
+        in_memory.sum::<usize>() + self.spilled_bytes() as usize
     }
 
     pub fn spilled_bytes(&self) -> u64 {

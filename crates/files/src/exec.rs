@@ -42,7 +42,7 @@ use crate::columnar::{ipc, parquet};
 use crate::convert::{columns_to_read, convert_rows, typed_columns};
 use crate::error::FileError;
 use crate::format::Format;
-use crate::input::{CHUNK_COST, Chunk, blocking, chunk_concurrency};
+use crate::input::{CHUNK_COST, Chunk, chunk_concurrency};
 use crate::layout::Layout;
 use crate::plan::{ColumnPlan, FilePlan};
 
@@ -124,7 +124,7 @@ impl FileScanExec {
             let malformed = malformed.clone();
             let time = time.clone();
             let reservation = memory.reserve_up_to(chunk.len() * CHUNK_COST);
-            blocking(move || {
+            file.input.effort().run(move || {
                 let _reservation = reservation;
                 let _timer = time.timer();
                 read_chunk(&file, &layout, &chunk, malformed.as_deref())

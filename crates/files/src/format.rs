@@ -8,6 +8,7 @@ use crate::error::FileError;
 use crate::input::{Input, WORKBOOK};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub enum Format {
     Csv,
     Json,
@@ -20,6 +21,7 @@ const FORMATS: [Format; 4] = [Format::Csv, Format::Json, Format::Parquet, Format
 /// The table functions, one for each format.
 pub const READER_FUNCTIONS: [&str; 4] = ["read_csv", "read_json", "read_parquet", "read_arrow"];
 
+#[doc(hidden)]
 impl Format {
     pub const fn function(self) -> &'static str {
         READER_FUNCTIONS[self as usize]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use datafusion::catalog::TableProvider;
 use datafusion::execution::SessionState;
 use datafusion::object_store::ObjectStoreExt;
 use datafusion::object_store::memory::InMemory;

@@ -29,8 +29,8 @@
 
 // A module imports only those that come before it here:
 //   error, serde_helpers, values, input, format, options, rows, inferred, csv, json, columnar, layout,
-//   rounds, profile, plan, batch, convert, prune, exec, workers, file_set, table, source, query, json_functions,
-//   session, fuzz
+//   rounds, profile, plan, batch, convert, prune, exec, workers, file_set, table, source, query, upload,
+//   json_functions, session, fuzz
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)]
 
@@ -63,6 +63,8 @@ mod source;
 mod table;
 #[cfg(test)]
 mod tests;
+#[doc(hidden)]
+pub mod upload;
 mod values;
 #[doc(hidden)]
 pub mod workers;

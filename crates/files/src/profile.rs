@@ -18,7 +18,7 @@ use crate::columnar::{self, Description, StoredType};
 use crate::error::FileError;
 use crate::format::Format;
 use crate::inferred::Inferred;
-use crate::input::{CHUNK_BYTES, CHUNK_COST, Input};
+use crate::input::{CHUNK_BYTES, CHUNK_COST, Effort, Input};
 use crate::layout::Layout;
 use crate::options::Options;
 use crate::values::{ColumnStats, FormatHints, ValueStats};
@@ -113,7 +113,9 @@ pub async fn profile_locally(
     let start = |input: Input| {
         let text_bytes = if format.is_text() { input.size() as usize } else { 0 };
         let reservation = memory.reserve_up_to(file_bytes.min(text_bytes.saturating_mul(CHUNK_COST)));
-        tasks::spawn_long(profile(input, format, Arc::clone(options)).inspect(move |_| drop(reservation)))
+        let effort = input.effort();
+        let profile = profile(input, format, Arc::clone(options)).inspect(move |_| drop(reservation));
+        if effort == Effort::Brief { profile.boxed() } else { tasks::spawn_long(profile).boxed() }
     };
     let mut profiles: Vec<_> =
         stream::iter(inputs).map(start).buffered(at_once).boxed().try_collect().await?;

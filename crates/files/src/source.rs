@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::array::StringArray;
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
-use datafusion::catalog::TableProvider;
 use datafusion_insert_new::extension::TypeInference;
 use datafusion_insert_new::{Error, Result};
 use indexmap::IndexMap;
@@ -251,8 +250,9 @@ impl Source {
         );
         FileError::new(message).in_file(self.files.path())
     }
+
     /// The files as a table. The types that `wants` leaves open are inferred.
-    pub fn table(&self, wants: &Wants) -> Result<Arc<dyn TableProvider>> {
+    pub fn table(&self, wants: &Wants) -> Result<FileTable> {
         let added = [
             (&self.files.options.file_column, ColumnKind::File, DataType::Utf8View),
             (&self.files.options.line_column, ColumnKind::Line, DataType::Int64),
@@ -289,7 +289,7 @@ impl Source {
             fields.push(Field::new(name, data_type, true));
             columns.push(Column::added(kind));
         }
-        Ok(Arc::new(FileTable { files: self.files.clone(), schema: Arc::new(Schema::new(fields)), columns }))
+        Ok(FileTable { files: self.files.clone(), schema: Arc::new(Schema::new(fields)), columns })
     }
 
     /// `None` unless the type of `column` was guessed.

@@ -39,31 +39,14 @@ impl FileTable {
             self.columns.iter().cloned().chain([ColumnKind::File, ColumnKind::Line].map(Column::added));
         Self { files: self.files.clone(), schema, columns: columns.collect() }
     }
-}
 
-#[async_trait]
-impl TableProvider for FileTable {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Base
-    }
-
-    /// Text is never pruned: its first pass has read all of it, and its bad rows are reported whatever the filter.
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
-        use TableProviderFilterPushDown::{Inexact, Unsupported};
-        Ok(vec![if self.files.format.is_text() { Unsupported } else { Inexact }; filters.len()])
-    }
-
-    /// Ambiguous numbers and dates are reported here, so that only projected columns can fail a query.
-    async fn scan(
+    /// `report` is given the readers' warnings.
+    pub async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
-        _: Option<usize>,
+        report: &mut (dyn FnMut(String) + Send),
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let projection = projection.cloned().unwrap_or_else(|| (0..self.columns.len()).collect());
         let schema = Arc::new(self.schema.project(&projection)?);
@@ -88,7 +71,7 @@ impl TableProvider for FileTable {
         }
         for (warning, (file, count)) in warnings {
             let others = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
-            Notices::of(session.config()).warn(NoticeKind::File, format!("'{file}'{others}: {warning}"));
+            report(format!("'{file}'{others}: {warning}"));
         }
         let columns = Arc::clone(&schema).try_into()?;
         // A filter that cannot be planned by itself, as with a subquery, just prunes nothing.
@@ -115,5 +98,35 @@ impl TableProvider for FileTable {
             scan.described(details)
                 .with_filter(conjunction_opt(filters).filter(|_| format == Format::Parquet)),
         ))
+    }
+}
+
+#[async_trait]
+impl TableProvider for FileTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    /// Text is never pruned: its first pass has read all of it, and its bad rows are reported whatever the filter.
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::{Inexact, Unsupported};
+        Ok(vec![if self.files.format.is_text() { Unsupported } else { Inexact }; filters.len()])
+    }
+
+    /// Ambiguous numbers and dates are reported here, so that only projected columns can fail a query.
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let notices = Notices::of(session.config());
+        self.plan_scan(session, projection, filters, &mut |warning| notices.warn(NoticeKind::File, warning))
+            .await
     }
 }

@@ -47,6 +47,14 @@ pub fn named_or_primary_key(clause: &str, wanted: &[String], metadata: &TableMet
     }
 }
 
+/// The names of the keys that the table pins, or else of its primary key. Empty if it has neither.
+pub fn declared_keys(metadata: &TableMetadata) -> Result<Vec<String>> {
+    Ok(match metadata.property(KEYS_PROPERTY) {
+        Some(pinned) => names::split(pinned),
+        None => primary_key(metadata)?.iter().map(|&key| metadata.columns[key].name().clone()).collect(),
+    })
+}
+
 /// The value of the primary key's property, for these columns.
 pub fn spell_primary_key<'a>(columns: impl IntoIterator<Item = &'a String>) -> Result<String> {
     let spell = |name: &'a String| match names::split(name) == [name.as_str()] {

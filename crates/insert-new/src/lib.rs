@@ -78,6 +78,8 @@ pub mod policy;
 mod choices;
 mod statement_limits;
 
+#[doc(hidden)]
+pub use api::PreparedInsert;
 pub use api::{DataFrameExt, InsertNew, Results, RunSql, SessionContextExt, SessionStateBuilderExt};
 
 pub use choices::{Concurrency, Conflicts, Duplicates, EmptySource, InvalidRows, NullKeys, SchemaEvolution};

@@ -112,6 +112,15 @@ pub fn schema_folder(warehouse: &str, schema: &str) -> Option<String> {
     is_free.then(|| in_warehouse(warehouse, schema))
 }
 
+/// The folder of the warehouse's table `name` or `schema.name`. `None` if that could lead anywhere else.
+pub fn table_folder(warehouse: &str, name: &str) -> Option<String> {
+    let (folder, table) = match name.split_once('.') {
+        Some((schema, table)) => (schema_folder(warehouse, schema)?, table),
+        None => (warehouse.to_owned(), name),
+    };
+    (is_folder_name(table) && !name.contains(char::is_control)).then(|| in_warehouse(&folder, table))
+}
+
 /// Whether `folder` holds something, and is no table itself.
 pub async fn holds_schema(state: &SessionState, folder: &str) -> Result<bool> {
     let folder = TableCache::at(state, folder)?;

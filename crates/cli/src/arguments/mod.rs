@@ -1,5 +1,7 @@
 //! The command line.
 
+mod listening;
+mod serve;
 mod size;
 mod workers;
 
@@ -13,6 +15,7 @@ use clap::FromArgMatches;
 use clap::error::ErrorKind;
 use clap::{ArgGroup, Parser, Subcommand, ValueEnum, ValueHint};
 
+pub use self::serve::ServeArguments;
 pub use self::size::parse_size;
 pub use self::workers::WorkerArguments;
 use self::workers::WorkerList;
@@ -93,6 +96,7 @@ pub struct Arguments {
 
 #[derive(Debug, Subcommand)]
 pub enum Role {
+    Serve(ServeArguments),
     Worker(WorkerArguments),
 }
 

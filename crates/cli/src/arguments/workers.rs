@@ -1,15 +1,14 @@
 //! The flags of `insert-new worker`, and those with which the shell uses workers.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Args, ValueHint};
 use datafusion_insert_new_distributed::{Worker, WorkerPool};
+use insert_new_server::Security;
 
+use super::listening::{TlsArguments, read, secret};
 use super::size::parse_size;
 use crate::failure::Failure;
-
-/// The token is not a flag, because every user of the machine can read a command line.
-const TOKEN_VARIABLE: &str = "INSERT_NEW_WORKER_TOKEN";
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Workers")]
@@ -54,45 +53,28 @@ pub struct WorkerArguments {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
 
-    /// Serve TLS with this PEM certificate chain
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-
-    /// The certificate's private key, in PEM
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    tls: TlsArguments,
 
     /// Trust this PEM authority instead of the system's, when calling the other workers
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, requires = "tls_cert")]
     tls_ca: Option<PathBuf>,
-
-    /// Listen off loopback without encryption
-    #[arg(long, conflicts_with = "tls_cert")]
-    no_tls: bool,
 }
 
 impl WorkerArguments {
     pub fn worker(&self) -> Result<Worker, Failure> {
         let mut worker = Worker::new(token()?);
-        if let Some((certificate, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            worker = worker.tls(read(certificate)?, read(key)?);
-        }
         if let Some(path) = &self.tls_ca {
             worker = worker.tls_ca(read(path)?);
         }
-        Ok(if self.no_tls { worker.without_tls() } else { worker })
+        Ok(match self.tls.security()? {
+            Security::Tls(certificate, key) => worker.tls(certificate, key),
+            Security::Plain => worker.without_tls(),
+            Security::Loopback => worker,
+        })
     }
 }
 
 fn token() -> Result<String, Failure> {
-    std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty()).ok_or_else(|| {
-        Failure::Usage(format!(
-            "{TOKEN_VARIABLE} is not set; give the workers and the coordinator the same secret in it, \
-             such as one from `openssl rand -hex 32`"
-        ))
-    })
-}
-
-fn read(path: &Path) -> Result<Vec<u8>, Failure> {
-    std::fs::read(path).map_err(|error| Failure::Usage(format!("cannot read '{}': {error}", path.display())))
+    secret("INSERT_NEW_WORKER_TOKEN", "the workers and the coordinator")
 }

@@ -33,7 +33,7 @@ impl Upkeep for AutoUpkeep {
         &self,
         state: &SessionState,
         table: &Arc<Table>,
-        metadata: &TableMetadata,
+        metadata: &Arc<TableMetadata>,
         version: u64,
         cancellation: &Cancellation,
     ) {

@@ -62,6 +62,11 @@ impl Table {
         Ok(latest)
     }
 
+    /// The version that was last read, however long ago. Touches no storage.
+    pub fn last_read(&self) -> Option<Arc<Snapshot>> {
+        self.cached.lock().clone()
+    }
+
     /// Whether the folder has a log, readable or not.
     pub async fn exists(&self) -> Result<bool> {
         let anchor = self.cached.lock().as_ref().map(|snapshot| snapshot.anchor.location.clone());

@@ -33,7 +33,7 @@ pub struct TableMetadata {
     pub(crate) mapping: ColumnMappingMode,
     pub identities: Vec<Identity>,
     /// The columns that are variants or hold one. Arrow shows a variant as a plain struct.
-    pub(crate) variants: Vec<usize>,
+    pub variants: Vec<usize>,
     pub properties: Properties,
     pub protocol: Protocol,
     pub action: Metadata,

@@ -48,6 +48,14 @@ pub trait Operation: Send {
 
     /// Whether committing it twice would do no harm.
     fn is_idempotent(&self) -> bool;
+
+    /// Called just before `version` is sent. False withdraws the changes, which are then prepared again.
+    fn may_publish(&mut self, _version: u64) -> bool {
+        true
+    }
+
+    /// Called once it is certain that nothing which was sent has landed.
+    fn lost(&mut self) {}
 }
 
 /// A rule over all of a table's rows, which the commit of every operation must keep.
@@ -187,6 +195,10 @@ impl Transaction {
             let base = operation.snapshot();
             let file = CommitFile::new(base.as_deref(), &ready, &self.staging.run);
             let version = file.version;
+            if !operation.may_publish(version) {
+                changes = Some(ready);
+                continue;
+            }
             self.attempts += 1;
             // Not under the cancellation's guard: once the PUT is sent, we must learn how it ended.
             let mut resends = Backoff::new(self.timeout, cancellation.clone());
@@ -196,6 +208,7 @@ impl Transaction {
             };
             match published? {
                 PublishResult::Committed => return Ok(Ending::Committed(version, Box::new(ready))),
+                PublishResult::Lost if self.in_doubt.is_none() => operation.lost(),
                 PublishResult::Lost => {}
                 PublishResult::Untraceable if operation.is_idempotent() => {
                     self.in_doubt = Some((version, rows_added(&ready)))

@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 use super::convert::check_conversion;
 use super::stored::{Planned, default_value, plan_checks};
-use crate::expression::Context;
+use crate::expression::{Context, Dialect};
 use crate::log::{Snapshot, Table};
 use crate::metadata::{Expression, Identity, TableMetadata};
 use crate::store::TableRoot;
@@ -116,6 +116,18 @@ impl ConformSpec {
             sequence: Vec::new(),
             ranks_descending: false,
         }
+    }
+
+    /// Whether a default, a generated column or a constraint may depend on when the statement began.
+    pub fn reads_clock(&self, table: &TableRoot, metadata: &TableMetadata) -> bool {
+        let timeless = Context { now: None, ..self.context };
+        let needs_clock = |check: &Planned| {
+            check.dialect == Dialect::FirstRelease
+                || Planned::check(table, metadata, check.stored.clone(), timeless).is_err()
+        };
+        Self::without_checks(table, metadata, Arc::clone(&self.source), self.filled_by.clone(), timeless)
+            .is_err()
+            || self.checks.iter().any(needs_clock)
     }
 
     /// Whether `column` gets its values only when the rows are written.

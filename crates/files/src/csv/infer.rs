@@ -8,7 +8,7 @@ use super::layout::Layout;
 use super::stats::{ClassifiedRows, RowStats};
 use crate::error::FileError;
 use crate::inferred::Inferred;
-use crate::input::{CHUNK_BYTES, Chunk, MAX_SAMPLE_BYTES, Sample, Text, blocking};
+use crate::input::{CHUNK_BYTES, Chunk, MAX_SAMPLE_BYTES, Sample, Text};
 use crate::options::Options;
 use crate::values::ValueStats;
 
@@ -35,10 +35,11 @@ pub async fn infer(text: Text, options: &Arc<Options>) -> Result<Inferred<Layout
     };
     let layout = Arc::new(layout);
 
+    let effort = text.effort;
     let collect_stats = |chunk: Chunk| {
         let layout = Arc::clone(&layout);
         let options = Arc::clone(options);
-        blocking(move || RowStats::of(&layout, &chunk, &options))
+        effort.run(move || RowStats::of(&layout, &chunk, &options))
     };
     let chunks = layout.chunks(text, CHUNK_BYTES);
     let mut chunk_stats = chunks.map_ok(collect_stats).try_buffered(options.concurrency);

@@ -18,15 +18,22 @@ pub fn peek(mut reader: Reader, length: u64) -> io::Result<(Vec<u8>, Reader)> {
     Ok((head.clone(), Box::new(Read::chain(Cursor::new(head), reader))))
 }
 
-pub fn decompress(raw: Reader) -> Result<Reader, FileError> {
-    let (head, raw) = peek(raw, 10)?;
-    let compression = match head[..] {
+/// How many of a file's first bytes [`compression_of`] needs.
+pub const MAGIC_BYTES: u64 = 10;
+
+pub fn compression_of(head: &[u8]) -> FileCompressionType {
+    match head {
         [0x1f, 0x8b, ..] => FileCompressionType::GZIP,
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => FileCompressionType::ZSTD,
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => FileCompressionType::XZ,
         [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..] => FileCompressionType::BZIP2,
         _ => FileCompressionType::UNCOMPRESSED,
-    };
+    }
+}
+
+pub fn decompress(raw: Reader) -> Result<Reader, FileError> {
+    let (head, raw) = peek(raw, MAGIC_BYTES)?;
+    let compression = compression_of(&head);
     let (head, reader) = peek(compression.convert_read(raw)?, 8)?;
     let refusal = match head[..] {
         [0xd0, 0xcf, 0x11, 0xe0, ..] => WORKBOOK,

@@ -1,4 +1,4 @@
-//! One file to read, in an object store or copied from a pipe.
+//! One file to read: in an object store, copied from a pipe, or in memory.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::pipes::TempCopy;
-use super::text::{Text, blocking};
+use super::text::{Effort, Text, blocking};
 use super::{bytes, encoding};
 use crate::error::FileError;
 
@@ -65,6 +65,8 @@ impl Address {
 enum Storage {
     Stored(Arc<dyn ObjectStore>, ObjectMeta),
     TempCopy(TempCopy),
+    /// Small, and not compressed.
+    Memory(Bytes),
 }
 
 impl Input {
@@ -95,27 +97,36 @@ impl Input {
     }
 
     pub fn stored(name: &str, store: Arc<dyn ObjectStore>, meta: ObjectMeta) -> Self {
-        Self {
-            name: name.to_owned(),
-            partition: Vec::new(),
-            address: None,
-            storage: Some(Storage::Stored(store, meta)),
-        }
+        Self::unlisted(name, Storage::Stored(store, meta))
     }
 
     pub fn piped(name: &str, copy: TempCopy) -> Self {
-        Self {
-            name: name.to_owned(),
-            partition: Vec::new(),
-            address: None,
-            storage: Some(Storage::TempCopy(copy)),
-        }
+        Self::unlisted(name, Storage::TempCopy(copy))
+    }
+
+    /// `bytes` must be few enough to parse without leaving the caller's thread.
+    pub fn in_memory(name: &str, bytes: Bytes) -> Self {
+        Self::unlisted(name, Storage::Memory(bytes))
+    }
+
+    fn unlisted(name: &str, storage: Storage) -> Self {
+        Self { name: name.to_owned(), partition: Vec::new(), address: None, storage: Some(storage) }
+    }
+
+    pub fn effort(&self) -> Effort {
+        if matches!(self.storage, Some(Storage::Memory(_))) { Effort::Brief } else { Effort::Blocking }
+    }
+
+    pub async fn is_compressed(&self) -> Result<bool, FileError> {
+        let head = self.read_range(0..self.size().min(bytes::MAGIC_BYTES)).await?;
+        Ok(bytes::compression_of(&head).is_compressed())
     }
 
     pub fn size(&self) -> u64 {
         match &self.storage {
             Some(Storage::Stored(_, meta)) => meta.size,
             Some(Storage::TempCopy(copy)) => copy.size,
+            Some(Storage::Memory(bytes)) => bytes.len() as u64,
             None => self.shared_size().unwrap_or(0),
         }
     }
@@ -147,6 +158,10 @@ impl Input {
                     part.read_to_end(&mut bytes).map(|_| bytes).map_err(DataFusionError::from)
                 });
                 read.await.map(Bytes::from).map_err(|error| failed(error.into()))
+            }
+            Some(Storage::Memory(bytes)) => {
+                let end = bytes.len().min(range.end as usize);
+                Ok(bytes.slice(end.min(range.start as usize)..end))
             }
             None => Err(failed("a worker cannot read it".into())),
         }
@@ -186,7 +201,8 @@ impl Input {
     /// Without an `encoding`, the file's first bytes decide between UTF-8 and UTF-16.
     pub async fn open(&self, encoding: Option<&'static Encoding>) -> Result<Text, FileError> {
         let raw = self.raw().await?;
-        blocking(move || Ok(Text::new(encoding::decoded(bytes::decompress(raw)?, encoding)?))).await
+        let effort = self.effort();
+        effort.run(move || Ok(Text::new(encoding::decoded(bytes::decompress(raw)?, encoding)?, effort))).await
     }
 
     /// For a file that is not UTF-8: Windows-1252, or an error if the file looks like something else.
@@ -200,6 +216,7 @@ impl Input {
         let (store, meta) = match &self.storage {
             Some(Storage::Stored(store, meta)) => (store, meta),
             Some(Storage::TempCopy(copy)) => return Ok(Box::new(copy.clone())),
+            Some(Storage::Memory(bytes)) => return Ok(Box::new(io::Cursor::new(bytes.clone()))),
             None => return Err(FileError::new("a worker cannot read it")),
         };
         let options = GetOptions { if_match: meta.e_tag.clone(), ..GetOptions::default() };

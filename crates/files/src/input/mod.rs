@@ -15,5 +15,5 @@ pub use self::file::Input;
 pub use self::lines::{count_lines, last_line_end, line_end};
 pub use self::pipes::{Pipes, TempCopy};
 pub use self::text::{
-    CHUNK_BYTES, CHUNK_COST, Chunk, MAX_SAMPLE_BYTES, Sample, Text, blocking, chunk_concurrency,
+    CHUNK_BYTES, CHUNK_COST, Chunk, Effort, MAX_SAMPLE_BYTES, Sample, Text, chunk_concurrency,
 };

@@ -102,7 +102,12 @@ impl TempCopy {
     fn new(folder: &Path, mut bytes: impl Read) -> io::Result<Self> {
         let mut file = tempfile::tempfile_in(folder)?;
         let size = io::copy(&mut bytes, &mut file)?;
-        Ok(Self { file: Arc::new(file.into()), size, position: 0 })
+        Ok(Self::adopt(file, size))
+    }
+
+    /// Takes over a temporary file of `size` bytes.
+    pub fn adopt(file: File, size: u64) -> Self {
+        Self { file: Arc::new(file.into()), size, position: 0 }
     }
 
     /// A copy of `bytes`, which came from the pipe at `path`.

@@ -20,8 +20,29 @@ const SAMPLE_BYTES: usize = 64 << 10;
 pub const MAX_SAMPLE_BYTES: usize = 8 << 20;
 const SAMPLE_LINES: usize = 100;
 
+/// Where work on a text runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// On the caller's thread: the text is in memory, and a hand-over would cost more than the work.
+    Brief,
+    Blocking,
+}
+
+impl Effort {
+    pub async fn run<T: Send + 'static, E: From<DataFusionError> + Send + 'static>(
+        self,
+        work: impl FnOnce() -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E> {
+        match self {
+            Self::Brief => work(),
+            Self::Blocking => blocking(work).await,
+        }
+    }
+}
+
 pub struct Text {
     reader: Reader,
+    pub effort: Effort,
     has_ended: bool,
     /// Bytes read but not yet returned in a chunk. They start at `line` and `offset`.
     pending: Vec<u8>,
@@ -65,16 +86,16 @@ fn validate_utf8(bytes: &[u8], line: u64) -> Result<&str, FileError> {
 }
 
 impl Text {
-    pub(super) fn new(reader: Reader) -> Self {
-        Self { reader, has_ended: false, pending: Vec::new(), line: 1, offset: 0 }
+    pub(super) fn new(reader: Reader, effort: Effort) -> Self {
+        Self { reader, effort, has_ended: false, pending: Vec::new(), line: 1, offset: 0 }
     }
 
-    /// Runs `work` on a blocking thread, and hands the reader back.
+    /// Runs `work` where it may block, and hands the reader back.
     pub async fn run_blocking<T: Send + 'static>(
         mut self,
         work: impl FnOnce(&mut Self) -> Result<T, FileError> + Send + 'static,
     ) -> Result<(Self, T), FileError> {
-        blocking(move || work(&mut self).map(|result| (self, result))).await
+        self.effort.run(move || work(&mut self).map(|result| (self, result))).await
     }
 
     /// Peeks at enough lines to detect the layout, plus `skipped` more. A very long line is truncated.
@@ -169,7 +190,9 @@ impl Text {
     fn fill(&mut self, size: usize) -> Result<(), FileError> {
         let missing = size.saturating_sub(self.pending.len());
         if missing > 0 && !self.has_ended {
-            self.pending.reserve_exact(missing);
+            if self.effort == Effort::Blocking {
+                self.pending.reserve_exact(missing);
+            }
             let read = self.reader.by_ref().take(missing as u64).read_to_end(&mut self.pending);
             self.has_ended = read? < missing;
         }

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::records::{Layout, Style};
 use crate::error::FileError;
 use crate::inferred::Inferred;
-use crate::input::{CHUNK_BYTES, Chunk, Text, blocking};
+use crate::input::{CHUNK_BYTES, Chunk, Text};
 use crate::options::{MAX_COLUMNS, Options};
 use crate::values::ColumnStats;
 use crate::values::json::{MAX_DEPTH, Members, Value};
@@ -15,7 +15,8 @@ pub async fn infer(text: Text, options: &Options) -> Result<Inferred<Layout>, Fi
     let (text, (style, start)) = text.run_blocking(|text| Ok(Style::detect(text.sample(0)?.text))).await?;
     let (style, start) = if options.is_json_lines { (Style::Lines, 0) } else { (style, start) };
     let layout = |names| Layout { style, start, names };
-    let collect_stats = |chunk: Chunk| blocking(move || RowStats::of(style, &chunk));
+    let effort = text.effort;
+    let collect_stats = |chunk: Chunk| effort.run(move || RowStats::of(style, &chunk));
     let mut chunk_stats = layout(Default::default())
         .chunks(text, CHUNK_BYTES)
         .map_ok(collect_stats)

@@ -18,6 +18,7 @@ use datafusion_insert_new::extension::{Destination, FileQuery, Guess};
 
 pub use self::sources::Inputs;
 use self::sources::Sources;
+pub use self::typing::wants_by_name;
 
 pub async fn plan(mut query: FileQuery<'_>, inputs: &Inputs) -> Result<(LogicalPlan, Vec<Guess>)> {
     let (mut sources, destination) = Sources::open(&mut query, inputs).await?;

@@ -137,7 +137,10 @@ impl Sources {
     pub async fn plan(&self, statement: Statement, wants: &[Wants]) -> Result<LogicalPlan> {
         let mut tables = Vec::new();
         for (index, (name, source)) in self.files.iter().enumerate() {
-            tables.push((name.clone(), source.table(wants.get(index).unwrap_or(&Wants::new()))?));
+            tables.push((
+                name.clone(),
+                Arc::new(source.table(wants.get(index).unwrap_or(&Wants::new()))?) as _,
+            ));
         }
         let mut state = self.state.clone();
         overlay(&mut state, tables);

@@ -29,7 +29,7 @@ fn wanted(destination: &Destination, name: &str) -> Wanted {
 }
 
 /// As if each column of a file went to the column of its name.
-fn wants_by_name(destination: &Destination) -> Wants {
+pub fn wants_by_name(destination: &Destination) -> Wants {
     let all = || destination.columns.iter().map(|column| column.name().clone()).collect();
     let names: Vec<String> = destination.listed.clone().unwrap_or_else(all);
     names.into_iter().map(|name| (name.to_lowercase(), wanted(destination, &name))).collect()

@@ -1,12 +1,13 @@
 //! What an embedder calls.
 
 mod builder;
-
+mod prepared;
 mod results;
 mod run_sql;
 mod session;
 
 pub use builder::{DataFrameExt, InsertNew};
+pub use prepared::PreparedInsert;
 pub use results::Results;
 pub use run_sql::RunSql;
 pub use session::{SessionContextExt, SessionStateBuilderExt};

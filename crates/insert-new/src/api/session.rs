@@ -22,6 +22,7 @@ use crate::Result;
 use crate::index::IndexedTable;
 use crate::logical::{InsertNewPlanner, keep_repeated_projections};
 use crate::outcome::IndexStatus;
+use crate::physical::CommitQueues;
 use crate::settings::Settings;
 use crate::statement_limits::StatementLimits;
 use crate::target::Target;
@@ -143,6 +144,7 @@ impl SessionStateBuilderExt for SessionStateBuilder {
             return self;
         }
         config.set_extension(Arc::new(TableCache::default()));
+        config.set_extension(Arc::new(CommitQueues::default()));
         config.options_mut().extensions.insert(Settings::default());
         // That filter leaves out an aggregate that is still NULL, or is over an expression, and so loses its rows.
         config.options_mut().optimizer.enable_aggregate_dynamic_filter_pushdown = false;

@@ -1,5 +1,6 @@
 //! Where the anti-join runs: on this machine, or on workers.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ use crate::resolved::ResolvedInsert;
 
 /// Runs the work of an `AntiJoinExec` and of the nodes below it.
 #[async_trait]
-pub trait JoinEngine: fmt::Debug + Send + Sync {
+pub trait JoinEngine: Any + fmt::Debug + Send + Sync {
     /// The addresses of the machines that do the work. Empty for this one.
     fn workers(&self) -> Vec<String>;
 
@@ -53,7 +54,7 @@ pub struct JoinSource {
 
 /// The query's rows, classified against one version of the table, and the files staged for the new ones.
 #[async_trait]
-pub trait StagedWrite: Send + Sync {
+pub trait StagedWrite: Any + Send + Sync {
     /// The latest version whose files have all been checked.
     fn checked(&self) -> Option<&Arc<Snapshot>>;
 

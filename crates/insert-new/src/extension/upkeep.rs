@@ -15,7 +15,7 @@ pub trait Upkeep: Send + Sync {
         &self,
         state: &SessionState,
         table: &Arc<Table>,
-        metadata: &TableMetadata,
+        metadata: &Arc<TableMetadata>,
         version: u64,
         cancellation: &Cancellation,
     );

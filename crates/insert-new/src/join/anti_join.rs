@@ -4,7 +4,7 @@
 //! race costs only a scan of the rival's files and some set arithmetic:
 //!
 //! ```text
-//! new        = valid − present
+//! new        = valid − present − taken
 //! duplicates = new ∩ repeats
 //! inserted   = new, less the repeats if the policy drops them
 //! conflicts  = present − matched
@@ -19,18 +19,18 @@ use futures::{StreamExt, TryStreamExt};
 use insert_new_common::memory::MemoryBudget;
 use insert_new_common::rows::{RowSet, all_rows, select};
 use insert_new_common::spill::{Batches, SpillBuffer};
-use insert_new_delta::log::{DataFile, Snapshot, Table};
+use insert_new_delta::log::{DataFile, Snapshot};
 use insert_new_delta::scan::DeltaScanExec;
 
 use super::examples::{conflict_violation, duplicate_violation, row_violations};
-use super::groups::{Grouping, Groups, ProbeSource};
-use super::snapshot_side::{SnapshotSide, WantedRows};
+use super::probe::{Matches, Probe, Repeats};
+use super::snapshot_side::WantedRows;
 use super::violation::{Violation, refuse};
+use crate::Result;
 use crate::extension::ScanCounts;
 use crate::index::Index;
 use crate::policy::{Conflicts, Duplicates, InvalidRows};
 use crate::resolved::{Pass, ResolvedInsert};
-use crate::{Error, Result};
 
 pub struct AntiJoin {
     pub insert: Arc<ResolvedInsert>,
@@ -38,15 +38,14 @@ pub struct AntiJoin {
     /// The latest version whose files have all been checked.
     pub checked: Option<Arc<Snapshot>>,
     pub classification: RowClassification,
-    valid: RowSet,
+    pub(super) valid: RowSet,
     /// Rows whose key is stored.
-    present: RowSet,
+    pub(super) present: RowSet,
     /// Rows that are stored with the same compared values.
     matched: RowSet,
-    by_key: Groups,
-    by_value: Option<Groups>,
-    stored_keys: SnapshotSide,
-    stored_rows: Option<SnapshotSide>,
+    /// Rows whose key an earlier statement of the same commit inserts. Unlike the others, it can shrink.
+    pub(super) taken: RowSet,
+    probe: Probe,
 }
 
 /// What becomes of each row. The rows in neither set are skipped.
@@ -55,13 +54,6 @@ pub struct RowClassification {
     pub inserted: RowSet,
     pub quarantined: RowSet,
     pub duplicates: u64,
-}
-
-/// What one check of some files found, by [`Pass`].
-#[derive(Debug, Default)]
-pub struct Matches {
-    pub keys: RowSet,
-    pub values: RowSet,
 }
 
 /// The batch's valid rows, and the rules that others broke if the policy rejects those.
@@ -75,20 +67,6 @@ pub async fn validate(insert: &ResolvedInsert, held: &SpillBuffer) -> Result<(Ro
     }
 }
 
-/// The version to check instead of `failed`, if `error` came from a file that it no longer has.
-/// OPTIMIZE and VACUUM may take a file while we read it, and its rows are then in newer files.
-pub async fn newer_snapshot(table: &Table, failed: &Snapshot, error: Error) -> Result<Arc<Snapshot>> {
-    if !matches!(error, Error::DamagedTable { .. }) {
-        return Err(error);
-    }
-    match table.refresh().await?.snapshot {
-        Some(latest) if latest.metadata.table_id() == failed.metadata.table_id() => {
-            if failed.files_since(Some(&latest)).is_empty() { Err(error) } else { Ok(latest) }
-        }
-        _ => Err(table.dropped()),
-    }
-}
-
 impl AntiJoin {
     /// `valid` comes from [`validate`]. `scans` has one node for each of the insert's passes.
     pub async fn new(
@@ -98,94 +76,73 @@ impl AntiJoin {
         index: Option<&Arc<Index>>,
         budget: &MemoryBudget,
     ) -> Result<Self> {
-        let mut sides = scans.into_iter().map(|scan| SnapshotSide::new(scan, index.cloned(), budget));
-        let stored_keys =
-            sides.next().ok_or_else(|| Error::internal("the anti-join has no snapshot side"))?;
-        let stored_rows = sides.next();
-        let policy = &insert.policy;
-        let key_count = insert.keys.len();
-        let compares = insert.checks_conflicts()
-            || (policy.duplicates == Duplicates::Distinct && !insert.compared.is_empty());
-        let share = || budget.keys.part(if compares { 2 } else { 1 });
-        let by_key = Grouping {
-            columns: insert.held_columns(Pass::Keys),
-            key_count,
+        let repeats = Repeats {
             rank_at: insert.conformer.rank_at,
+            are_compared: insert.policy.duplicates == Duplicates::Distinct && !insert.compared.is_empty(),
         };
-        let by_value = Grouping { columns: insert.held_columns(Pass::Values), key_count, rank_at: None };
+        let mut probe = Probe::new(insert, (&held, &valid), repeats, scans, budget).await?;
+        probe.set_index(index);
         Ok(Self {
-            by_key: Groups::new(&held, valid.clone(), by_key, share()).await?,
-            by_value: if compares {
-                Some(Groups::new(&held, valid.clone(), by_value, share()).await?)
-            } else {
-                None
-            },
             insert: Arc::clone(insert),
             checked: None,
             classification: RowClassification::default(),
             present: RowSet::new(),
             matched: RowSet::new(),
+            taken: RowSet::new(),
             held,
             valid,
-            stored_keys,
-            stored_rows,
+            probe,
         })
     }
 
     pub fn scanned(&self) -> ScanCounts {
-        self.stored_keys.scanned()
+        self.probe.stored_keys.scanned()
     }
 
-    /// `None` if there was no table to look for one in.
+    /// `None` if none has been looked for.
     pub fn index(&self) -> Option<&Arc<Index>> {
-        self.stored_keys.index.as_ref()
+        self.probe.stored_keys.index.as_ref()
+    }
+
+    pub fn set_index(&mut self, index: Option<&Arc<Index>>) {
+        self.probe.set_index(index);
+    }
+
+    /// Forgets what has been checked and taken, so that the next check reads every file.
+    pub fn restart(&mut self) {
+        self.checked = None;
+        self.taken.clear();
+        self.set_index(None);
     }
 
     /// Checks the files that `snapshot` has gained since the last check, and classifies the rows again.
     pub async fn advance(&mut self, snapshot: Option<Arc<Snapshot>>) -> Result<()> {
         let mut found = Matches::default();
-        if let Some(mut current) = snapshot {
-            found = loop {
-                match self.check(&current.files_since(self.checked.as_deref())).await {
-                    Ok(found) => break found,
-                    Err(error) => current = newer_snapshot(&self.insert.table, &current, error).await?,
-                }
-            };
-            self.checked = Some(current);
+        if let Some(snapshot) = snapshot {
+            let checked;
+            (checked, found) =
+                self.probe.check_since(&self.insert.table, self.checked.as_deref(), snapshot).await?;
+            self.checked = Some(checked);
         }
+        self.judge(found).await
+    }
+
+    /// Like [`classify`](Self::classify) at the checked version, but fails if a rule is broken.
+    pub(super) async fn judge(&mut self, found: Matches) -> Result<()> {
         let checked = self.checked.clone();
         let violation = self.classify(found, checked.as_ref().map_or(&[], |checked| &checked.files)).await?;
         refuse(&self.insert, violation)
     }
 
-    async fn check(&self, files: &[Arc<DataFile>]) -> Result<Matches> {
-        let keys = self.by_key.find(ProbeSource::Files(&self.stored_keys, files)).await?;
-        let values = match self.side(Pass::Values) {
-            Ok((by_value, stored)) if !keys.is_empty() => {
-                by_value.find(ProbeSource::Files(stored, files)).await?
-            }
-            _ => RowSet::new(),
-        };
-        Ok(Matches { keys, values })
-    }
-
-    fn side(&self, pass: Pass) -> Result<(&Groups, &SnapshotSide)> {
-        match pass {
-            Pass::Keys => Ok((&self.by_key, &self.stored_keys)),
-            Pass::Values => (self.by_value.as_ref().zip(self.stored_rows.as_ref()))
-                .ok_or_else(|| Error::internal("the statement compares no values")),
-        }
-    }
-
     /// The rows of `files` that a pass would read, so that the reading can be divided among workers.
     pub async fn wanted(&self, pass: Pass, files: &[Arc<DataFile>]) -> Result<Vec<WantedRows>> {
-        let (groups, stored) = self.side(pass)?;
+        let (groups, stored) = self.probe.side(pass)?;
         groups.wanted(stored, files).await
     }
 
     /// The rows of the batch that are among `stored`, which other workers have read.
     pub async fn find_among(&self, pass: Pass, stored: Batches, cores: usize) -> Result<RowSet> {
-        self.side(pass)?.0.find_among(stored, cores).await
+        self.probe.side(pass)?.0.find_among(stored, cores).await
     }
 
     /// Adds a check's matches, and classifies the rows again, or returns the violation if a rule is
@@ -195,12 +152,12 @@ impl AntiJoin {
         let policy = &self.insert.policy;
         // If the policy chooses among a key's differing rows, the chosen one's match clears them all.
         let chooses = policy.drops_repeats() && policy.duplicates != Duplicates::Distinct;
-        self.matched |= if chooses { self.by_key.spread(found.values).await? } else { found.values };
+        self.matched |= if chooses { self.probe.by_key.spread(found.values).await? } else { found.values };
         self.present |= found.keys;
 
-        let new = &self.valid - &self.present;
-        let duplicates = &new & &self.by_key.repeats;
-        let forbidden = match (policy.duplicates, &self.by_value) {
+        let new = &self.valid - &self.present - &self.taken;
+        let duplicates = &new & &self.probe.by_key.repeats;
+        let forbidden = match (policy.duplicates, &self.probe.by_value) {
             (Duplicates::Reject, _) => duplicates.clone(),
             (Duplicates::Distinct, Some(by_value)) => &duplicates - &by_value.repeats,
             _ => RowSet::new(),
@@ -209,7 +166,7 @@ impl AntiJoin {
             return duplicate_violation(insert, &self.held, forbidden).await.map(Some);
         }
         let mut quarantined = all_rows(&self.held)? - &self.valid;
-        if let Some(stored_rows) = &self.stored_rows {
+        if let Some(stored_rows) = &self.probe.stored_rows {
             let conflicts = &self.present - &self.matched;
             if !conflicts.is_empty() && policy.conflicts == Conflicts::Reject {
                 return conflict_violation(insert, &self.held, conflicts, stored_rows, files).await.map(Some);
@@ -223,8 +180,7 @@ impl AntiJoin {
 
     /// Frees the hash tables of a join that will check no more files.
     pub fn release_keys(&mut self) {
-        self.by_key.release();
-        self.by_value = None;
+        self.probe.release();
     }
 
     /// The table's columns of `rows`, as numbered batches.

@@ -270,21 +270,36 @@ impl Groups {
     /// For each of the `rows` that were grouped: the size of its group if it leads one, and otherwise 0.
     pub async fn sizes(&self, rows: usize) -> Result<Vec<u32>> {
         let mut sizes = vec![1; rows];
-        let mut merge =
-            |repeat: u32, leader: u32| sizes[leader as usize] += std::mem::take(&mut sizes[repeat as usize]);
+        self.for_each_repeat(|repeat, leader| sizes[leader] += std::mem::take(&mut sizes[repeat])).await?;
+        Ok(sizes)
+    }
+
+    /// The leader of each of the `rows`. A row that was not grouped leads itself.
+    pub async fn leaders(&self, rows: usize) -> Result<Vec<u32>> {
+        let mut leaders = (0..rows as u32).collect_vec();
+        self.for_each_repeat(|repeat, leader| leaders[repeat] = leader as u32).await?;
+        // A repeat that was set aside points at a row that may itself be a repeat in its slice.
+        Ok(leaders.iter().map(|&leader| leaders[leader as usize]).collect())
+    }
+
+    /// Visits each repeat with the row that stands for it, first those that were set aside.
+    async fn for_each_repeat(&self, mut visit: impl FnMut(usize, usize)) -> Result<()> {
         let mut batches = self.set_aside.read();
         while let Some(pairs) = batches.try_next().await? {
             let [repeats, leaders] =
                 [0, 1].map(|column| pairs.column(column).as_primitive::<UInt32Type>().values());
-            repeats.iter().zip(leaders).for_each(|(&repeat, &leader)| merge(repeat, leader));
+            repeats
+                .iter()
+                .zip(leaders)
+                .for_each(|(&repeat, &leader)| visit(repeat as usize, leader as usize));
         }
         for index in 0..self.slices.len() {
             let slice = self.slice(index).await?;
             for (repeat, leader) in slice.table.repeats() {
-                merge(slice.positions.value(repeat), slice.positions.value(leader));
+                visit(slice.positions.value(repeat) as usize, slice.positions.value(leader) as usize);
             }
         }
-        Ok(sizes)
+        Ok(())
     }
 
     /// `direction` gives the column to follow from and the column to follow to.

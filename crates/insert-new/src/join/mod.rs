@@ -8,12 +8,16 @@ mod groups;
 mod key_scan;
 mod lookup;
 mod primary_key;
+mod probe;
+mod shared;
 mod shuffled;
 mod snapshot_side;
 mod violation;
 
-pub use self::anti_join::{AntiJoin, Matches, newer_snapshot, validate};
+pub use self::anti_join::{AntiJoin, validate};
 pub use self::duplicates::{DuplicateSearch, Losers, RowOrder, repeated_key};
 pub use self::lookup::KeyLookup;
 pub use self::primary_key::PrimaryKeyCheck;
+pub use self::probe::{Matches, newer_snapshot};
+pub(crate) use self::shared::{Claims, SharedJoin};
 pub use self::violation::{Violation, conflict_reason, refuse, refuse_empty, refuse_too_many};

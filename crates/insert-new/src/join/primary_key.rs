@@ -24,10 +24,10 @@ use insert_new_delta::metadata::TableMetadata;
 use insert_new_delta::transaction::{Changes, CommitCheck};
 use itertools::Itertools;
 
-use super::anti_join::newer_snapshot;
 use super::examples::first_values;
 use super::groups::{Groups, ProbeSource};
 use super::key_scan::KeyScan;
+use super::probe::newer_snapshot;
 use super::snapshot_side::SnapshotSide;
 use crate::index::Index;
 use crate::key_columns::primary_key;

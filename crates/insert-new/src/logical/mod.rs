@@ -26,3 +26,4 @@ pub(crate) use self::projections::keep_repeated_projections;
 pub(crate) use self::repeatable::is_repeatable;
 pub use self::request::Item;
 pub(crate) use self::request::Request;
+pub(crate) use self::resolve::Resolver;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::ParamValues;
 use datafusion::logical_expr::Expr;
+use insert_new_delta::metadata::TableMetadata;
 use sqlparser::ast;
 
 use crate::extension::Guess;
@@ -27,6 +28,8 @@ pub(crate) struct Request {
     pub guesses: Vec<Guess>,
     /// `None` unless the file readers planned its query.
     pub files: Option<Arc<SourceFiles>>,
+    /// The only definition of the table that it may be resolved against, if it was prepared for one.
+    pub prepared_for: Option<Arc<TableMetadata>>,
 }
 
 /// An expression over the table's columns.
@@ -51,6 +54,7 @@ impl Request {
             params: None,
             guesses: Vec::new(),
             files: None,
+            prepared_for: None,
         }
     }
 }

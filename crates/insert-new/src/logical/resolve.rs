@@ -30,7 +30,7 @@ use crate::target::{Target, target_table};
 use crate::{Error, Result};
 
 #[derive(Clone)]
-pub(super) struct Resolver {
+pub(crate) struct Resolver {
     pub request: Request,
     table: Arc<Table>,
     state: Arc<SessionState>,
@@ -51,8 +51,18 @@ impl Resolver {
         named: Vec<bool>,
     ) -> Result<Self> {
         let table = target_table(&state, &request.target).await?;
+        Ok(Self::of_table(state, request, table, source, named))
+    }
+
+    pub fn of_table(
+        state: Arc<SessionState>,
+        request: Request,
+        table: Arc<Table>,
+        source: SchemaRef,
+        named: Vec<bool>,
+    ) -> Self {
         let settings = Settings::of(state.config_options());
-        Ok(Self {
+        Self {
             request,
             table,
             state,
@@ -61,7 +71,7 @@ impl Resolver {
             named,
             returning: OnceLock::new(),
             is_quarantine: false,
-        })
+        }
     }
 
     pub fn with_source(&self, source: SchemaRef) -> Self {
@@ -215,6 +225,11 @@ impl Resolve for Resolver {
     async fn resolve(self: Arc<Self>, base: Option<Arc<Snapshot>>) -> Result<Arc<ResolvedInsert>> {
         let request = &self.request;
         let existing = base.as_ref().map(|base| &base.metadata);
+        if let (Some(prepared_for), Some(existing)) = (&request.prepared_for, existing)
+            && !existing.has_definition_of(prepared_for)
+        {
+            return Err(self.table.changed(existing.changes_since(prepared_for), None));
+        }
         let policy = self.policy(existing)?;
         let (own, origins) = self.source.fields.split_at(own_columns(&self.source.fields));
         let own = Schema::new(own.to_vec());

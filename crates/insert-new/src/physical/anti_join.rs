@@ -3,6 +3,7 @@
 //! DataFusion's hash join has its files fixed before the query has run, and does not spill. Here the
 //! batch's keys choose the files, and memory grows with the batch, never with the table.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ use insert_new_delta::write::Staging;
 use itertools::Itertools;
 
 use super::conform::ConformExec;
+use super::local::LocalEngine;
 use crate::extension::{JoinEngine, JoinRun, JoinSource, StagedWrite};
 use crate::resolved::{Pass, ResolvedInsert};
 use crate::{Error, Result};
@@ -45,6 +47,13 @@ pub fn snapshot_scan(insert: &ResolvedInsert, pass: Pass, config: &SessionConfig
     DeltaScanExec::new(insert.scan(pass), files, insert.describe_snapshot(), config.target_partitions())
 }
 
+/// A scan for each pass. They list no files, since the join tells them which to read.
+pub(super) fn unlisted_scans(insert: &ResolvedInsert, config: &SessionConfig) -> Vec<DeltaScanExec> {
+    let scan =
+        |pass| DeltaScanExec::new(insert.scan(pass), Vec::new(), String::new(), config.target_partitions());
+    insert.passes().map(scan).collect()
+}
+
 impl AntiJoinExec {
     pub fn new(insert: &Arc<ResolvedInsert>, inputs: Vec<Plan>, engine: Arc<dyn JoinEngine>) -> Self {
         let properties = plan_properties(insert.metadata.row_schema(), 1, EmissionType::Final);
@@ -57,10 +66,10 @@ impl AntiJoinExec {
         }
     }
 
-    /// The join with the nodes below it, over a query that needs no more optimising.
+    /// The join with the nodes below it, over a query that needs no more optimising. It is run, never explained.
     pub fn over(insert: &Arc<ResolvedInsert>, source: JoinSource, config: &SessionConfig) -> Self {
         let conformed: Plan = Arc::new(ConformExec::new(insert, source.query, false));
-        let scans = insert.passes().map(|pass| Arc::new(snapshot_scan(insert, pass, config)) as Plan);
+        let scans = unlisted_scans(insert, config).into_iter().map(|scan| Arc::new(scan) as Plan);
         Self::new(insert, [conformed].into_iter().chain(scans).collect(), source.engine)
     }
 
@@ -83,10 +92,31 @@ impl AntiJoinExec {
         context: &Arc<TaskContext>,
         budget: &MemoryBudget,
     ) -> Result<Box<dyn StagedWrite>> {
+        let write = self.engine.join(self.execution(snapshot, staging, context, budget)?).await?;
+        self.count_output(write.as_ref());
+        Ok(write)
+    }
+
+    /// `None` if workers run the join.
+    pub(super) fn local_engine(&self) -> Option<&LocalEngine> {
+        (self.engine.as_ref() as &dyn Any).downcast_ref()
+    }
+
+    pub(super) fn count_output(&self, write: &dyn StagedWrite) {
+        MetricBuilder::new(&self.metrics).output_rows(0).add(write.counts().inserted as usize);
+    }
+
+    pub(super) fn execution(
+        &self,
+        snapshot: Option<Arc<Snapshot>>,
+        staging: &Arc<Staging>,
+        context: &Arc<TaskContext>,
+        budget: &MemoryBudget,
+    ) -> Result<JoinRun> {
         let scans = self.inputs[1..]
             .iter()
             .map(|input| find_node::<DeltaScanExec>(input).cloned().ok_or_else(rearranged));
-        let run = JoinRun {
+        Ok(JoinRun {
             insert: Arc::clone(&self.insert),
             snapshot,
             query: Arc::clone(self.query()?),
@@ -96,10 +126,7 @@ impl AntiJoinExec {
             context: Arc::clone(context),
             budget: budget.clone(),
             metrics: self.metrics.clone(),
-        };
-        let write = self.engine.join(run).await?;
-        MetricBuilder::new(&self.metrics).output_rows(0).add(write.counts().inserted as usize);
-        Ok(write)
+        })
     }
 
     /// The new rows, for a caller that runs this node without the sink.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
 use futures::FutureExt;
 use futures::future::OptionFuture;
@@ -41,17 +42,27 @@ impl JoinEngine for LocalEngine {
     }
 
     async fn join(&self, run: JoinRun) -> Result<Box<dyn StagedWrite>> {
+        let snapshot = run.snapshot.clone();
+        let context = Arc::clone(&run.context);
+        let budget = run.budget.clone();
+        let mut write = self.buffer(run).await?;
+        write.first_check(snapshot, &context, &budget).await?;
+        Ok(Box::new(write))
+    }
+}
+
+impl LocalEngine {
+    /// Runs the query and validates its rows, but checks no file yet. If `run` has a snapshot, its index is
+    /// opened meanwhile.
+    pub(super) async fn buffer(&self, run: JoinRun) -> Result<LocalWrite> {
         let JoinRun { insert, snapshot, conformed, scans, staging, mut context, budget, metrics, .. } = run;
         let malformed = Arc::new(MalformedRows::new(&budget.held));
         if insert.policy.invalid_rows == InvalidRows::Quarantine {
             context = with_extension(&context, Arc::clone(&malformed));
         }
-        let index_at =
-            |base| Index::new(&insert.table, base, (&insert.metadata, &insert.keys), &context, &budget);
-        let index = snapshot.as_ref().map(index_at);
-        let opening = OptionFuture::from(index.as_deref().map(Index::open));
+        let opening = snapshot.as_ref().map(|base| open_index(&insert, base, &context, &budget));
         let buffering = SpillBuffer::of_plan(&conformed, &context, &budget.held, Ok);
-        let (held, _) = tokio::try_join!(buffering, opening.map(Ok))?;
+        let (held, index) = tokio::try_join!(buffering, OptionFuture::from(opening).map(Ok))?;
 
         let metric = || MetricBuilder::new(&metrics);
         metric().counter("batch_rows", 0).add(held.rows);
@@ -62,18 +73,22 @@ impl JoinEngine for LocalEngine {
         refuse_empty(&insert, held.rows as u64)?;
         let (valid, violations) = validate(&insert, &held).await?;
         refuse(&insert, violations)?;
-        let mut join = AntiJoin::new(&insert, (held, valid), scans, index.as_ref(), &budget).await?;
-        join.advance(snapshot).await?;
-
-        let files = join.checked.as_ref().map_or(0, |snapshot| snapshot.files.len());
-        metric().counter("files_read", 0).add(join.scanned().files);
-        metric().counter("files_skipped", 0).add(files.saturating_sub(join.scanned().files));
-        if let (Some(index), Some(checked)) = (index.filter(|index| index.exists()), &join.checked) {
-            index.metrics(checked).into_iter().for_each(|(name, count)| metric().counter(name, 0).add(count));
-        }
+        let join = AntiJoin::new(&insert, (held, valid), scans, index.as_ref(), &budget).await?;
         let malformed = self.malformed.clone().map_or_else(|| malformed.finish(), Ok)?;
-        Ok(Box::new(LocalWrite::new(join, malformed, &staging, &budget)))
+        Ok(LocalWrite { metrics: metrics.clone(), ..LocalWrite::new(join, malformed, &staging, &budget) })
     }
+}
+
+/// The index on the insert's keys, which need not exist.
+pub(super) async fn open_index(
+    insert: &ResolvedInsert,
+    base: &Arc<Snapshot>,
+    context: &TaskContext,
+    budget: &MemoryBudget,
+) -> Arc<Index> {
+    let index = Index::new(&insert.table, base, (&insert.metadata, &insert.keys), context, budget);
+    index.open().await;
+    index
 }
 
 impl fmt::Debug for LocalEngine {
@@ -108,6 +123,8 @@ pub struct LocalWrite {
     quarantined: Option<RowSet>,
     staging: Arc<Staging>,
     memory: MemoryShare,
+    /// Those of the join's node.
+    metrics: ExecutionPlanMetricsSet,
 }
 
 impl LocalWrite {
@@ -125,7 +142,41 @@ impl LocalWrite {
             quarantined: None,
             staging: Arc::clone(staging),
             memory: budget.files.clone(),
+            metrics: ExecutionPlanMetricsSet::new(),
         }
+    }
+
+    /// Checks every file of `snapshot`, which is `None` if there is no table yet.
+    pub(super) async fn first_check(
+        &mut self,
+        snapshot: Option<Arc<Snapshot>>,
+        context: &TaskContext,
+        budget: &MemoryBudget,
+    ) -> Result<()> {
+        let metric = || MetricBuilder::new(&self.metrics);
+        let time = metric().elapsed_compute(0);
+        let _timer = time.timer();
+        let join = &mut self.join;
+        if let (Some(base), None) = (&snapshot, join.index()) {
+            let index = open_index(&join.insert, base, context, budget).await;
+            join.set_index(Some(&index));
+        }
+        join.advance(snapshot).await?;
+
+        let files = join.checked.as_ref().map_or(0, |snapshot| snapshot.files.len());
+        metric().counter("files_read", 0).add(join.scanned().files);
+        metric().counter("files_skipped", 0).add(files.saturating_sub(join.scanned().files));
+        if let (Some(index), Some(checked)) = (join.index().filter(|index| index.exists()), &join.checked) {
+            index.metrics(checked).into_iter().for_each(|(name, count)| metric().counter(name, 0).add(count));
+        }
+        Ok(())
+    }
+
+    /// Moves the unchecked rows to another transaction, whose files go to `staging`.
+    pub(super) fn restart(&mut self, staging: &Arc<Staging>) {
+        self.join.restart();
+        self.files.clear();
+        self.staging = Arc::clone(staging);
     }
 
     /// Forgets the staged files that hold a row which is no longer new.

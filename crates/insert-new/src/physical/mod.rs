@@ -13,15 +13,20 @@
 
 mod anti_join;
 mod conform;
+mod execution;
+mod group;
 mod local;
 mod operation;
 mod quarantine;
+mod report;
 mod set_aside;
 mod sink;
 mod stream_source;
 
 pub use self::anti_join::{AntiJoinExec, rearranged, snapshot_scan};
 pub use self::conform::ConformExec;
+pub(crate) use self::execution::{Execution, Start};
+pub(crate) use self::group::CommitQueues;
 pub use self::local::{LocalEngine, LocalWrite, count_written};
 pub use self::quarantine::{QUARANTINE_KEYS, RUN_COLUMNS, quarantine_schema};
 pub use self::sink::InsertNewExec;

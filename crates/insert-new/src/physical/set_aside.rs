@@ -18,9 +18,10 @@ use serde_json::{Map, Value};
 use tokio::task::JoinHandle;
 
 use super::anti_join::AntiJoinExec;
+use super::execution::{Execution, Start};
 use super::local::LocalEngine;
-use super::operation::{Execution, Finished};
 use super::quarantine::{RUN_COLUMNS, quarantine_schema, quarantined_files};
+use super::report::Finished;
 use super::stream_source::stream_source;
 use crate::Result;
 use crate::extension::{JoinSource, StagedWrite};
@@ -29,7 +30,6 @@ use crate::resolved::ResolvedInsert;
 
 pub(super) struct SetAside {
     execution: Execution,
-    run: String,
     notices: Notices,
     has_stored_files: bool,
     /// The nested statement, while it runs.
@@ -37,13 +37,17 @@ pub(super) struct SetAside {
 }
 
 impl SetAside {
-    pub fn new(execution: &Execution, run: &str, notices: &Notices) -> Self {
-        let (execution, run, notices) = (execution.clone(), run.to_owned(), notices.clone());
-        Self { execution, run, notices, has_stored_files: false, nested: None }
+    pub fn new(execution: &Execution, notices: &Notices) -> Self {
+        Self { execution: execution.clone(), notices: notices.clone(), has_stored_files: false, nested: None }
     }
 
-    /// Stores whatever the quarantine may still lack.
-    pub async fn store(&mut self, insert: &Arc<ResolvedInsert>, write: &mut dyn StagedWrite) -> Result<()> {
+    /// Stores whatever the quarantine may still lack. `run` is the id of the transaction.
+    pub async fn store(
+        &mut self,
+        insert: &Arc<ResolvedInsert>,
+        write: &mut dyn StagedWrite,
+        run: &str,
+    ) -> Result<()> {
         let files = insert.files.as_ref().map(|files| files.invalid_files()).unwrap_or_default();
         if !files.is_empty() && insert.policy.invalid_files != InvalidRows::Quarantine {
             return Err(insert.table.changed("it no longer lets invalid files be quarantined", None));
@@ -56,7 +60,7 @@ impl SetAside {
             write.mark_quarantined().await?;
         }
         if !files.is_empty() && !self.has_stored_files {
-            let rows = stream::iter([quarantined_files(insert, &self.run, &files)]).boxed();
+            let rows = stream::iter([quarantined_files(insert, run, &files)]).boxed();
             let source = JoinSource {
                 query: stream_source(&quarantine_schema(), rows)?,
                 engine: Arc::new(LocalEngine::default()),
@@ -92,7 +96,8 @@ impl SetAside {
             ..self.execution.clone()
         };
         // A task of its own, so that it cleans up even if this statement is cancelled meanwhile.
-        let finished = tasks::detached(self.nested.insert(tokio::spawn(nested.run(join, snapshot)))).await;
+        let finished =
+            tasks::detached(self.nested.insert(tokio::spawn(nested.run(join, Start::At(snapshot))))).await;
         self.nested = None;
         self.notices.extend(finished?.notices);
         Ok(())

@@ -17,7 +17,8 @@ use insert_new_common::{Notices, node_basics};
 use parking_lot::Mutex;
 
 use super::anti_join::{AntiJoinExec, rearranged};
-use super::operation::{Execution, Finished};
+use super::execution::{Execution, Start};
+use super::report::Finished;
 use crate::extension::JoinSource;
 use crate::outcome::Outcome;
 use crate::resolved::ResolvedInsert;
@@ -69,7 +70,7 @@ impl InsertNewExec {
         let run = |cancellation| {
             let budget = MemoryBudget::new(&context);
             let execution = Execution { context, budget, cancellation, metrics: self.metrics.clone() };
-            execution.run(join, snapshot)
+            execution.run(join, Start::At(snapshot))
         };
         let Finished { outcome, returned, notices: raised } =
             cancellation.unwrap_or_default().run_detached(run).await?;

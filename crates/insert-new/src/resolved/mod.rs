@@ -20,7 +20,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::outcome::Outcome;
-use crate::policy::{Conflicts, Policy};
+use crate::policy::{Concurrency, Conflicts, Policy};
 use crate::source_files::{SourceFiles, own_columns};
 use crate::{Error, Result};
 
@@ -76,6 +76,15 @@ impl ResolvedInsert {
         resolver.resolve(base).await
     }
 
+    /// The latest version of the table that this was resolved against. Fails if that has been dropped.
+    pub async fn latest(&self) -> Result<Arc<Snapshot>> {
+        let is_same = |latest: &Arc<Snapshot>| latest.metadata.table_id() == self.metadata.table_id();
+        let latest =
+            self.table.refresh().await?.snapshot.filter(is_same).ok_or_else(|| self.table.dropped())?;
+        latest.metadata.require_writable(&self.table)?;
+        Ok(latest)
+    }
+
     pub fn output_schema(&self) -> SchemaRef {
         self.returning.as_ref().map_or_else(Outcome::schema, |returning| Arc::clone(&returning.schema))
     }
@@ -127,6 +136,28 @@ impl ResolvedInsert {
             && self.policy == other.policy
             && self.keys == other.keys
             && self.conformer.spec.required == other.conformer.spec.required
+    }
+
+    /// Whether it only adds rows to a table that exists, on top of whichever version is the latest.
+    pub fn can_share_commit(&self) -> bool {
+        !self.policy.dry_run
+            && self.policy.concurrency == Concurrency::Retry
+            && self.base.as_ref().is_some_and(|base| base.metadata == self.metadata)
+    }
+
+    /// Whether one check, one data file and one `commitInfo` can serve both.
+    pub fn can_share_commit_with(&self, other: &Self) -> bool {
+        let compared = |insert: &Self| insert.checks_conflicts().then(|| insert.compared.clone());
+        let numbered = |insert: &Self| {
+            insert.conformer.spec.identities.iter().map(|identity| identity.column).collect_vec()
+        };
+        self.can_share_commit()
+            && other.can_share_commit()
+            && self.metadata.table_id() == other.metadata.table_id()
+            && self.classifies_like(other)
+            && self.commit_timeout == other.commit_timeout
+            && compared(self) == compared(other)
+            && numbered(self) == numbered(other)
     }
 
     pub fn describe_sink(&self) -> String {

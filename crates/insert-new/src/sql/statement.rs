@@ -157,6 +157,7 @@ impl<'a> Planner<'a> {
             returning,
             guesses: Vec::new(),
             files: None,
+            prepared_for: None,
         };
         let table = target_table(self.state, &request.target).await?;
         let mut filled_in_order = Fields::empty();

@@ -1,0 +1,153 @@
+//! The statements of a session that wait to commit to one table, and whose turn it is.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+
+use datafusion::execution::TaskContext;
+use insert_new_delta::log::Table;
+use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
+
+use super::member::{Admission, Member, Ticket};
+use super::operation::commit_together;
+use crate::Result;
+use crate::physical::operation::InsertNewOperation;
+
+/// A larger batch neither waits nor holds others up: its own work outweighs the cost of a commit.
+const MAX_MEMBER_BYTES: usize = 8 << 20;
+const MAX_GROUP_BYTES: usize = 64 << 20;
+const MAX_MEMBERS: usize = 4096;
+
+/// A session's queues, as an extension of its configuration. A queue lives while statements use it.
+#[derive(Default)]
+pub(crate) struct CommitQueues(Mutex<Vec<Weak<CommitQueue>>>);
+
+pub(in crate::physical) struct CommitQueue {
+    table: Arc<Table>,
+    /// A quarantine's statements queue apart, since the one that waits for them may hold a turn.
+    is_nested: bool,
+    turn: Arc<tokio::sync::Mutex<()>>,
+    waiting: Mutex<VecDeque<Member>>,
+}
+
+/// The right to commit to a table. It only saves lost races: no guarantee depends on it.
+pub(in crate::physical) struct Turn {
+    queue: Arc<CommitQueue>,
+    _held: OwnedMutexGuard<()>,
+}
+
+impl CommitQueues {
+    pub(in crate::physical) fn of(context: &TaskContext) -> Arc<Self> {
+        context.session_config().get_extension().unwrap_or_default()
+    }
+
+    pub(in crate::physical) fn queue(&self, table: &Arc<Table>, is_nested: bool) -> Arc<CommitQueue> {
+        let mut queues = self.0.lock();
+        queues.retain(|queue| queue.strong_count() > 0);
+        let is_wanted =
+            |queue: &Arc<CommitQueue>| Arc::ptr_eq(&queue.table, table) && queue.is_nested == is_nested;
+        queues.iter().filter_map(Weak::upgrade).find(is_wanted).unwrap_or_else(|| {
+            let table = Arc::clone(table);
+            let queue =
+                Arc::new(CommitQueue { table, is_nested, turn: Arc::default(), waiting: Mutex::default() });
+            queues.push(Arc::downgrade(&queue));
+            queue
+        })
+    }
+}
+
+impl CommitQueue {
+    pub fn is_idle(&self) -> bool {
+        self.turn.try_lock().is_ok()
+    }
+
+    /// Waits until the statement may commit alone, or a group has committed for it.
+    pub async fn enter(self: &Arc<Self>, mut operation: Box<InsertNewOperation>) -> Result<Admission> {
+        let bytes = operation.local()?.join.held.bytes();
+        if bytes > MAX_MEMBER_BYTES || !operation.insert.can_share_commit() {
+            return Ok(Admission::Alone { operation, has_waited: false, turn: None });
+        }
+        let turn_of = |held| Turn { queue: Arc::clone(self), _held: held };
+        if let Ok(held) = Arc::clone(&self.turn).try_lock_owned() {
+            return Ok(Admission::Alone { operation, has_waited: false, turn: Some(turn_of(held)) });
+        }
+        let cancellation = operation.execution.cancellation.clone();
+        let mut timeout = pin!(tokio::time::sleep(operation.insert.commit_timeout));
+        let mut has_timed_out = false;
+        let (member, mut ticket) = Member::new(operation, bytes, MAX_MEMBERS);
+        self.waiting.lock().push_back(member);
+        let alone =
+            |member: Member, turn| Admission::Alone { operation: member.operation, has_waited: true, turn };
+        loop {
+            tokio::select! {
+                biased;
+                reply = ticket.reply() => return reply,
+                () = cancellation.cancelled() => {
+                    let ended = ticket.withdraw(&cancellation).await;
+                    self.remove(&ticket);
+                    return ended;
+                }
+                held = Arc::clone(&self.turn).lock_owned() => match <[Member; 1]>::try_from(self.take_group(&ticket)) {
+                    Ok([member]) => return Ok(alone(member, Some(turn_of(held)))),
+                    // The last group had it, and its reply is on the way.
+                    Err(none) if none.is_empty() => {}
+                    // In a task of its own, so that it outlives this statement's cancellation.
+                    Err(group) => drop(tokio::spawn(commit_together(group, turn_of(held)))),
+                },
+                // Turns that each wait out a silent store must not add up, so it goes on without one.
+                () = &mut timeout, if !has_timed_out => match self.remove(&ticket) {
+                    Some(member) => return Ok(alone(member, None)),
+                    None => has_timed_out = true,
+                },
+            }
+        }
+    }
+
+    fn remove(&self, ticket: &Ticket) -> Option<Member> {
+        let mut waiting = self.waiting.lock();
+        let place = waiting.iter().position(|member| member.holds(ticket))?;
+        waiting.remove(place)
+    }
+
+    /// The ticket's statement and those that can share its commit, in the order of the queue.
+    fn take_group(&self, ticket: &Ticket) -> Vec<Member> {
+        let mut waiting = self.waiting.lock();
+        let Some(own) = waiting.iter().find(|member| member.holds(ticket)) else { return Vec::new() };
+        let insert = Arc::clone(&own.operation.insert);
+        let mut bytes = own.bytes;
+        let mut max_group = own.max_group;
+        let mut size = 1;
+        let mut group = Vec::new();
+        for member in std::mem::take(&mut *waiting) {
+            if member.holds(ticket) {
+                group.push(member);
+            } else if size < max_group.min(member.max_group)
+                && bytes + member.bytes <= MAX_GROUP_BYTES
+                && member.operation.insert.can_share_commit_with(&insert)
+            {
+                size += 1;
+                bytes += member.bytes;
+                max_group = max_group.min(member.max_group);
+                group.push(member);
+            } else {
+                waiting.push_back(member);
+            }
+        }
+        group
+    }
+}
+
+impl Turn {
+    /// Returns statements to the front of the queue, for a later turn.
+    pub(super) fn put_back(&self, members: Vec<Member>) {
+        let mut waiting = self.queue.waiting.lock();
+        for member in members.into_iter().rev() {
+            member.set_group(None);
+            match member.has_left() {
+                true => member.fail(crate::Error::Cancelled),
+                false => waiting.push_front(member),
+            }
+        }
+    }
+}
