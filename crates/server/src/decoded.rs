@@ -1,4 +1,4 @@
-//! Limits how much a body of Parquet or Arrow may hold, since a few bytes can encode any number of rows.
+//! Bounds the decoding of Parquet and Arrow, where a few bytes can stand for any number of rows.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -9,24 +9,44 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion_insert_new::{Error, Result};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use insert_new_common::memory::own_bytes;
 use insert_new_common::nodes::Plan;
+use tokio::sync::Semaphore;
 
 /// A column of NULLs takes no bytes until it is converted.
 const MIN_BYTES_PER_ROW: usize = 8;
+
+#[derive(Debug, Clone)]
+pub struct Decoding {
+    /// The most that one body may hold.
+    pub max_bytes: usize,
+    /// A page or a batch is decompressed whole before it can be counted, so only a few bodies are decoded at once.
+    slots: Arc<Semaphore>,
+}
+
+impl Decoding {
+    pub fn new(max_bytes: usize, at_once: usize) -> Self {
+        Self { max_bytes, slots: Arc::new(Semaphore::new(at_once)) }
+    }
+
+    /// Waits until another body may be decoded, which lasts until the result is dropped.
+    pub fn slot(&self) -> impl Future<Output = impl Send + use<>> + use<> {
+        Arc::clone(&self.slots).acquire_owned()
+    }
+}
 
 #[derive(Debug)]
 pub struct DecodedLimit {
     scan: Plan,
     schema: SchemaRef,
-    limit: usize,
+    decoding: Decoding,
     decoded: Arc<AtomicUsize>,
 }
 
 impl DecodedLimit {
-    pub fn new(scan: Plan, limit: usize) -> Arc<Self> {
-        Arc::new(Self { schema: scan.schema(), scan, limit, decoded: Arc::default() })
+    pub fn new(scan: Plan, decoding: &Decoding) -> Arc<Self> {
+        Arc::new(Self { schema: scan.schema(), scan, decoding: decoding.clone(), decoded: Arc::default() })
     }
 
     /// The scan's rows in their order. It fails once they pass the limit.
@@ -43,7 +63,7 @@ impl DecodedLimit {
     }
 
     pub fn is_passed(&self) -> bool {
-        self.decoded.load(Relaxed) > self.limit
+        self.decoded.load(Relaxed) > self.decoding.max_bytes
     }
 }
 
@@ -58,7 +78,7 @@ impl PartitionStream for DecodedLimit {
         let batches =
             partitions.map(move |partition| scan.execute(partition, Arc::clone(&context))).try_flatten();
         let decoded = Arc::clone(&self.decoded);
-        let limit = self.limit;
+        let limit = self.decoding.max_bytes;
         let counted = batches.map(move |batch| {
             let batch = batch?;
             let bytes = own_bytes(&batch).max(batch.num_rows() * MIN_BYTES_PER_ROW);
@@ -67,6 +87,15 @@ impl PartitionStream for DecodedLimit {
                 false => Ok(batch),
             }
         });
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), counted))
+        let in_slot = self
+            .decoding
+            .slot()
+            .map(|slot| {
+                counted.inspect(move |_| {
+                    let _held = &slot;
+                })
+            })
+            .flatten_stream();
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), in_slot))
     }
 }

@@ -18,6 +18,7 @@ use insert_new_delta::log::TableCache;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutWriter;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -64,8 +65,13 @@ pub enum Security {
     Loopback,
     /// No TLS, on any address.
     Plain,
-    /// A certificate chain and its key, both in PEM.
-    Tls(Vec<u8>, Vec<u8>),
+    /// TLS, on any address.
+    Tls {
+        /// The chain, in PEM.
+        certificate: Vec<u8>,
+        /// Its private key, in PEM.
+        key: Vec<u8>,
+    },
 }
 
 /// Why the server cannot start, and the way out.
@@ -79,7 +85,7 @@ pub struct Server {
     tls: Option<TlsAcceptor>,
     service: Arc<Service>,
     upkeep: TaskTracker,
-    stops_upkeep: Cancellation,
+    upkeep_cancellation: Cancellation,
 }
 
 /// What each connection's task needs.
@@ -101,17 +107,17 @@ impl Server {
             ));
         }
         let tls = match &security {
-            Security::Tls(certificate, key) => Some(tls_acceptor(certificate, key)?),
+            Security::Tls { certificate, key } => Some(tls_acceptor(certificate, key)?),
             _ => None,
         };
         let upkeep = TaskTracker::new();
-        let stops_upkeep = Cancellation::default();
-        let background = |inner| BackgroundUpkeep::new(inner, upkeep.clone(), stops_upkeep.clone());
+        let upkeep_cancellation = Cancellation::default();
+        let background = |inner| BackgroundUpkeep::new(inner, upkeep.clone(), upkeep_cancellation.clone());
         configure(&context, &warehouse, timeout, background)
             .map_err(|error| SetupError(error.to_string()))?;
         let listener = listen_on(&listen, matches!(security, Security::Loopback)).await?;
         let service = Service::new(Warehouse::new(context, warehouse), token, max_request_bytes, timeout);
-        Ok(Self { listener, tls, service: Arc::new(service), upkeep, stops_upkeep })
+        Ok(Self { listener, tls, service: Arc::new(service), upkeep, upkeep_cancellation })
     }
 
     /// Such as `http://127.0.0.1:7734`.
@@ -121,7 +127,7 @@ impl Server {
 
     /// Serves until `stop` completes. It then takes no new request, and answers those that it has.
     pub async fn run(self, stop: impl Future<Output = ()>) {
-        let Self { listener, tls, service, upkeep, stops_upkeep } = self;
+        let Self { listener, tls, service, upkeep, upkeep_cancellation } = self;
         let connections = Connections { tls, timeout: service.timeout, draining: CancellationToken::new() };
         tokio::select! {
             () = stop => {}
@@ -129,7 +135,7 @@ impl Server {
         }
         drop(listener);
         connections.draining.cancel();
-        drop(stops_upkeep.drop_guard());
+        drop(upkeep_cancellation.drop_guard());
         let drained = async {
             for tasks in [&service.connections, &service.loads, &upkeep] {
                 tasks.close();
@@ -162,6 +168,9 @@ impl Connections {
     /// A connection's errors are its client's to notice.
     async fn serve(self, socket: TcpStream, router: Router) {
         drop(socket.set_nodelay(true));
+        // A client that stops reading its replies would keep its connection for ever.
+        let mut socket = Box::pin(TimeoutWriter::new(socket));
+        socket.as_mut().set_timeout_pinned(Some(self.timeout));
         let Some(tls) = &self.tls else { return self.serve_http(socket, router).await };
         let handshake = self.draining.run_until_cancelled(timeout(self.timeout, tls.accept(socket)));
         if let Some(Ok(Ok(stream))) = handshake.await {
@@ -198,6 +207,8 @@ fn configure(
         .set("insert_new.commit_timeout", &humantime::format_duration(timeout).to_string())?;
     // With pinned keys alone, the default would store a key that one request repeats twice.
     config.options_mut().set("insert_new.duplicates", "distinct")?;
+    // And it would take all rows that lack their key for one row, and skip the later ones.
+    config.options_mut().set("insert_new.null_keys", "reject")?;
     if let Some(upkeep) = installed::<dyn Upkeep>(config) {
         install::<dyn Upkeep>(config, Arc::new(background(upkeep)));
     }

@@ -1,5 +1,7 @@
 //! A request's failure, as a status and a JSON object.
 
+use std::fmt::Display;
+
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -9,7 +11,8 @@ use serde_json::{Value, json};
 
 /// The engine's advice is worded for SQL.
 const HINT: &str = "Over HTTP, an option of read_csv or read_json is a query parameter, such as ?date_order=dmy. \
-                    One of OPTIONS is a property of the table, such as insertNew.invalid_rows.";
+                    A statement's OPTIONS and its SCHEMA EVOLUTION are properties of the table, such as \
+                    insertNew.invalid_rows. The table decides the types.";
 
 const NOT_IN_TIME: &str = "the rows were not committed within the server's --timeout, so its store may be down or \
                            overloaded; send the request again";
@@ -45,6 +48,12 @@ impl Problem {
         let mut problem = Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message);
         problem.facts["limit"] = limit.into();
         problem
+    }
+
+    /// For a fault in the table's own definition, which no client can mend.
+    pub fn of_table(table: &str, cause: impl Display) -> Self {
+        let message = format!("table {table} cannot take rows over HTTP: {cause}");
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "invalid_target", message).maybe_outdated()
     }
 
     pub fn full(what: &str) -> Self {
@@ -95,6 +104,6 @@ impl IntoResponse for Problem {
     }
 }
 
-pub fn json_response(value: &Value) -> Response {
+pub fn json_response(value: impl Display) -> Response {
     ([(CONTENT_TYPE, "application/json")], format!("{value}\n")).into_response()
 }

@@ -11,10 +11,10 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion_file_readers::upload::Upload;
 use datafusion_insert_new::{Error, Outcome};
+use futures::future::OptionFuture;
 use insert_new_common::cancellation::Cancellation;
 use insert_new_common::tasks;
 use parking_lot::Mutex;
@@ -22,14 +22,15 @@ use serde_json::json;
 use subtle::ConstantTimeEq;
 use tempfile::SpooledData;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tokio_util::task::TaskTracker;
 
 use crate::body::Incoming;
+use crate::decoded::Decoding;
 use crate::metrics::{Gauges, Metrics};
 use crate::problem::{Problem, json_response};
 use crate::request::Content;
-use crate::tables::{Load, OpenTable, Warehouse};
+use crate::tables::{Batch, OpenTable, Warehouse};
 
 /// What messages and the quarantine call a body.
 const BODY_NAME: &str = "request body";
@@ -38,6 +39,8 @@ const LOAD_BYTES: usize = 64 << 10;
 const BODY_COST: usize = 4;
 /// Decoded, a body of Parquet or Arrow may be so many times the largest body.
 const DECODED_RATIO: usize = 8;
+/// How long a request waits in line for room. Without a line, a large one would never find any among small ones.
+const ADMISSION_WAIT: Duration = Duration::from_secs(1);
 const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Service {
@@ -48,6 +51,7 @@ pub struct Service {
     /// The loads' memory, in KiB.
     capacity: Arc<Semaphore>,
     capacity_kib: u32,
+    decoding: Decoding,
     metrics: Metrics,
     pub connections: TaskTracker,
     pub loads: TaskTracker,
@@ -60,7 +64,9 @@ impl Service {
             MemoryLimit::Finite(bytes) => kib(bytes / 4),
             _ => u32::MAX,
         };
+        let cores = warehouse.state.config().target_partitions();
         Self {
+            decoding: Decoding::new(max_request_bytes.saturating_mul(DECODED_RATIO), cores),
             capacity: Arc::new(Semaphore::new(capacity_kib as usize)),
             metrics: Metrics::default(),
             connections: TaskTracker::new(),
@@ -81,7 +87,7 @@ impl Service {
         };
         Router::new()
             .route("/v1/tables/{name}/rows", post(post_rows))
-            .route("/health", get(async || json_response(&json!({ "status": "ok" }))))
+            .route("/health", get(async || json_response(json!({ "status": "ok" }))))
             .route("/metrics", get(get_metrics))
             .fallback(no_route(StatusCode::NOT_FOUND, "unknown_route"))
             .method_not_allowed_fallback(no_route(StatusCode::METHOD_NOT_ALLOWED, "wrong_method"))
@@ -111,23 +117,24 @@ impl Service {
         let table =
             timeout(self.timeout, self.warehouse.find(&name)).await.map_err(|_| Error::Cancelled)??;
         let content = Content::of(request)?;
-        let received = body.receive(content.is_gzipped, self.max_request_bytes, self.timeout).await?;
-        let admitted = self.admit(received.1 as usize)?;
+        let (data, size) = body.receive(content.is_gzipped, self.max_request_bytes, self.timeout).await?;
+        let admitted = self.admit(size as usize).await?;
         // In a task of its own: withdrawing the rows of a client that hangs up would cost the others a rewrite.
         let service = Arc::clone(self);
         let mut load = self.loads.spawn(async move {
-            let outcome = service.load(&table, content, received).await;
+            let outcome = service.load(&table, content, (data, size)).await;
             drop(admitted);
             Ok(outcome.inspect(|outcome| service.metrics.count_rows(&name, outcome)))
         });
         tasks::detached(&mut load).await?
     }
 
-    /// The largest body is admitted if it is alone, whatever the memory limit.
-    fn admit(&self, body_bytes: usize) -> Result<OwnedSemaphorePermit, Problem> {
+    /// No body takes more than half of the room, so that the largest is admitted and leaves some for others.
+    async fn admit(&self, body_bytes: usize) -> Result<OwnedSemaphorePermit, Problem> {
         let cost =
-            kib(body_bytes.saturating_mul(BODY_COST).saturating_add(LOAD_BYTES)).min(self.capacity_kib);
-        Arc::clone(&self.capacity).try_acquire_many_owned(cost).map_err(|_| Problem::full("rows waiting"))
+            kib(body_bytes.saturating_mul(BODY_COST).saturating_add(LOAD_BYTES)).min(self.capacity_kib / 2);
+        let room = timeout(ADMISSION_WAIT, Arc::clone(&self.capacity).acquire_many_owned(cost)).await;
+        room.ok().and_then(Result::ok).ok_or_else(|| Problem::full("rows waiting"))
     }
 
     async fn load(
@@ -138,14 +145,21 @@ impl Service {
     ) -> Result<Outcome, Problem> {
         let cancellation = Cancellation::default();
         let cancel = cancellation.drop_guard();
-        let deadline = sleep(self.timeout);
-        let _watchdog = SpawnedTask::spawn(async move {
-            deadline.await;
-            drop(cancel);
+        let mut load = Box::pin(async {
+            let decoding = (!format.is_text()).then(|| self.decoding.clone());
+            let open = async {
+                let _slot = OptionFuture::from(decoding.as_ref().map(Decoding::slot)).await;
+                Upload::open(&self.warehouse.state, BODY_NAME, body, format, &options).await
+            };
+            let upload = cancellation.guard(open).await?;
+            self.warehouse.load(table, &Batch { upload, decoding, cancellation: cancellation.clone() }).await
         });
-        let upload = Upload::open(&self.warehouse.state, BODY_NAME, body, format, &options).await?;
-        let max_decoded = (!format.is_text()).then(|| self.max_request_bytes.saturating_mul(DECODED_RATIO));
-        self.warehouse.load(table, &Load { upload, max_decoded, cancellation }).await
+        if let Ok(ended) = timeout(self.timeout, &mut load).await {
+            return ended;
+        }
+        // Once cancelled, it still says whether its commit came first.
+        drop(cancel);
+        load.await
     }
 
     /// An outage fails every request, so only one failure a second is logged.
@@ -171,14 +185,14 @@ async fn post_rows(
     let (request, body) = request.into_parts();
     let mut body = Incoming::new(body, request.headers.contains_key(EXPECT));
     let response = match service.take_rows(name, &request, &mut body).await {
-        Ok(outcome) => json_response(&json!({
-            "inserted": outcome.inserted,
-            "skipped": outcome.skipped,
-            "quarantined": outcome.quarantined,
-            "duplicates": outcome.duplicates,
-            "version": outcome.version,
-            "warnings": outcome.warnings,
-        })),
+        // By hand, since `json!` would sort the members by name.
+        Ok(Outcome { inserted, skipped, quarantined, duplicates, version, warnings, .. }) => {
+            json_response(format!(
+                r#"{{"inserted":{inserted},"skipped":{skipped},"quarantined":{quarantined},"duplicates":{duplicates},"version":{},"warnings":{}}}"#,
+                json!(version),
+                json!(warnings)
+            ))
+        }
         Err(problem) => {
             service.log_failure(&problem);
             if problem.status != StatusCode::REQUEST_TIMEOUT {

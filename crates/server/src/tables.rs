@@ -5,6 +5,7 @@
 //! failure the log is read again, and the request is repeated if the definition is new.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -17,14 +18,14 @@ use datafusion_insert_new::key_columns::declared_keys;
 use datafusion_insert_new::policy::Policy;
 use datafusion_insert_new::settings::Settings;
 use datafusion_insert_new::target::table_folder;
-use datafusion_insert_new::{Error, Outcome, PreparedInsert};
+use datafusion_insert_new::{Duplicates, Error, Outcome, PreparedInsert};
 use insert_new_common::cancellation::Cancellation;
 use insert_new_common::excerpt;
 use insert_new_delta::log::{Snapshot, Table, TableCache};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::decoded::DecodedLimit;
+use crate::decoded::{DecodedLimit, Decoding};
 use crate::problem::Problem;
 
 const MAX_OPEN_TABLES: usize = 64;
@@ -60,10 +61,10 @@ struct Definition {
 }
 
 /// One request's rows.
-pub struct Load {
+pub struct Batch {
     pub upload: Upload,
     /// `None` for text, whose size is known before it is read.
-    pub max_decoded: Option<usize>,
+    pub decoding: Option<Decoding>,
     pub cancellation: Cancellation,
 }
 
@@ -85,9 +86,9 @@ impl Warehouse {
         Ok(table)
     }
 
-    pub async fn load(&self, table: &Arc<OpenTable>, load: &Load) -> Result<Outcome, Problem> {
+    pub async fn load(&self, table: &Arc<OpenTable>, batch: &Batch) -> Result<Outcome, Problem> {
         let read_again = async || {
-            let cancelled = load.cancellation.cancelled();
+            let cancelled = batch.cancellation.cancelled();
             tokio::select! {
                 latest = self.read_since(table, Instant::now()) => latest,
                 () = cancelled => Err(Error::Cancelled.into()),
@@ -98,7 +99,7 @@ impl Warehouse {
             None => read_again().await?,
         };
         loop {
-            let problem = match self.load_at(table, &base, load).await {
+            let problem = match self.load_at(table, &base, batch).await {
                 Ok(outcome) => return Ok(outcome),
                 Err(problem) if problem.may_be_outdated => problem,
                 Err(problem) => return Err(problem),
@@ -115,19 +116,19 @@ impl Warehouse {
         &self,
         table: &OpenTable,
         base: &Arc<Snapshot>,
-        load: &Load,
+        batch: &Batch,
     ) -> Result<Outcome, Problem> {
         let definition = table.definition(base, &self.state)?;
         let UploadScan { plan, guesses, warnings } =
-            load.upload.scan(&self.state, &definition.types, definition.quarantines_rows).await?;
+            batch.upload.scan(&self.state, &definition.types, definition.quarantines_rows).await?;
         let insert = self.prepare(&table.table, &definition, plan.schema(), guesses).await?;
-        let mut outcome = match load.max_decoded {
-            None => insert.run(plan, &load.cancellation).await?,
-            Some(max) => {
-                let limit = DecodedLimit::new(plan, max);
-                match insert.run(limit.plan()?, &load.cancellation).await {
+        let mut outcome = match &batch.decoding {
+            None => insert.run(plan, &batch.cancellation).await?,
+            Some(decoding) => {
+                let limit = DecodedLimit::new(plan, decoding);
+                match insert.run(limit.plan()?, &batch.cancellation).await {
                     Err(_) if limit.is_passed() => {
-                        return Err(Problem::too_large("decoded, the body has", max));
+                        return Err(Problem::too_large("decoded, the body has", decoding.max_bytes));
                     }
                     outcome => outcome?,
                 }
@@ -188,6 +189,7 @@ impl Warehouse {
         let mut read_at = table.read_at.lock().await;
         let latest = match *read_at > Some(since) {
             true => table.table.last_read(),
+            false if is_inside_file(&table.table) => None,
             false => {
                 let began = Instant::now();
                 let latest = table.table.snapshot_if_exists(&self.state).await?;
@@ -215,7 +217,7 @@ impl OpenTable {
         if let Some(known) = known.as_ref().filter(holds) {
             return Ok(Arc::clone(known));
         }
-        let keys = declared_keys(metadata)?;
+        let keys = declared_keys(metadata).map_err(|error| Problem::of_table(&self.name, error))?;
         if keys.is_empty() {
             let message = format!(
                 "table {} has no keys, so it takes no rows over HTTP; add them with ALTER TABLE ... ADD PRIMARY KEY, \
@@ -225,7 +227,12 @@ impl OpenTable {
             return Err(Problem::new(StatusCode::NOT_FOUND, "no_keys", message).maybe_outdated());
         }
         let policy =
-            Policy::settle(metadata.configuration(), &[], &Settings::of(state.config_options()).policy)?;
+            Policy::settle(metadata.configuration(), &[], &Settings::of(state.config_options()).policy)
+                .map_err(|error| Problem::of_table(&self.name, error))?;
+        if matches!(policy.duplicates, Duplicates::First | Duplicates::Last) {
+            let cause = "its insertNew.duplicates needs a SEQUENCE BY, which no request has; set it to 'any'";
+            return Err(Problem::of_table(&self.name, cause));
+        }
         // An empty body counts as having all of these columns.
         let is_refused = |column: &usize| {
             metadata.variants.contains(column)
@@ -246,6 +253,12 @@ impl OpenTable {
             Definition { base: Arc::clone(base), keys, types, quarantines_rows, prepared: Mutex::default() };
         Ok(Arc::clone(known.insert(Arc::new(definition))))
     }
+}
+
+/// Whether the schema in its name is a file on the disk, which a store would report as its own failure.
+fn is_inside_file(table: &Table) -> bool {
+    table.url.scheme() == "file"
+        && table.url.to_file_path().is_ok_and(|path| path.parent().is_some_and(Path::is_file))
 }
 
 fn not_a_name(name: &str) -> Problem {

@@ -25,7 +25,7 @@ pub struct TlsArguments {
 impl TlsArguments {
     pub fn security(&self) -> Result<Security, Failure> {
         Ok(match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            Some((certificate, key)) => Security::Tls(read(certificate)?, read(key)?),
+            Some((certificate, key)) => Security::Tls { certificate: read(certificate)?, key: read(key)? },
             None if self.no_tls => Security::Plain,
             None => Security::Loopback,
         })

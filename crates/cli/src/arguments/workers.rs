@@ -68,7 +68,7 @@ impl WorkerArguments {
             worker = worker.tls_ca(read(path)?);
         }
         Ok(match self.tls.security()? {
-            Security::Tls(certificate, key) => worker.tls(certificate, key),
+            Security::Tls { certificate, key } => worker.tls(certificate, key),
             Security::Plain => worker.without_tls(),
             Security::Loopback => worker,
         })

@@ -38,10 +38,21 @@ fn follow(guide: &Path) {
     }
 }
 
-#[test]
-fn every_guide_runs_as_written() {
+fn follow_all(with_curl: bool) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/guides");
-    let guides: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut guides: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    guides.retain(|guide| fs::read_to_string(guide).unwrap().contains("curl ") == with_curl);
     assert!(!guides.is_empty());
     std::thread::scope(|scope| guides.iter().for_each(|guide| _ = scope.spawn(|| follow(guide))));
+}
+
+#[test]
+fn every_guide_runs_as_written() {
+    follow_all(false);
+}
+
+#[test]
+#[ignore = "needs curl; run scripts/test-stores.sh"]
+fn every_guide_with_curl_runs_as_written() {
+    follow_all(true);
 }

@@ -20,6 +20,7 @@ mod repl;
 mod resources;
 mod rounds;
 mod scripts;
+mod server;
 mod stores;
 mod support;
 mod text;

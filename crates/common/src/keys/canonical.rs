@@ -70,6 +70,7 @@ impl KeyColumn {
                     (offsets[row]..offsets[row + 1]).map(entry).sorted().flatten().collect()
                 })
             }
+            DataType::Int64 => Self::Words(array.as_primitive().clone()),
             _ => Self::Words(cast(array, &DataType::Int64)?.as_primitive().clone()),
         })
     }

@@ -55,7 +55,7 @@ pub trait Operation: Send {
     }
 
     /// Called once it is certain that nothing which was sent has landed.
-    fn lost(&mut self) {}
+    fn nothing_landed(&mut self) {}
 }
 
 /// A rule over all of a table's rows, which the commit of every operation must keep.
@@ -208,7 +208,7 @@ impl Transaction {
             };
             match published? {
                 PublishResult::Committed => return Ok(Ending::Committed(version, Box::new(ready))),
-                PublishResult::Lost if self.in_doubt.is_none() => operation.lost(),
+                PublishResult::Lost if self.in_doubt.is_none() => operation.nothing_landed(),
                 PublishResult::Lost => {}
                 PublishResult::Untraceable if operation.is_idempotent() => {
                     self.in_doubt = Some((version, rows_added(&ready)))

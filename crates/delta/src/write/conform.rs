@@ -127,11 +127,12 @@ impl Conformer {
     /// `batch` has at most [`MAX_BATCH_ROWS`] rows, if the result is to be spilled or written.
     pub fn conform(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let len = batch.num_rows();
-        let plain = batch
-            .columns()
-            .iter()
-            .zip(&self.source.fields)
-            .map(|(array, field)| cast(array, field.data_type()));
+        let plain = batch.columns().iter().zip(&self.source.fields).map(|(array, field)| {
+            match array.data_type() == field.data_type() {
+                true => Ok(Arc::clone(array)),
+                false => cast(array, field.data_type()),
+            }
+        });
         let source: Vec<ArrayRef> = plain.try_collect()?;
         let nothing = new_null_array(&DataType::Null, len);
         let filled = self.columns.iter().zip(&self.row_schema.fields).map(|(column, field)| {

@@ -76,11 +76,19 @@ impl AntiJoin {
         index: Option<&Arc<Index>>,
         budget: &MemoryBudget,
     ) -> Result<Self> {
-        let repeats = Repeats {
-            rank_at: insert.conformer.rank_at,
-            are_compared: insert.policy.duplicates == Duplicates::Distinct && !insert.compared.is_empty(),
-        };
-        let mut probe = Probe::new(insert, (&held, &valid), repeats, scans, budget).await?;
+        let mut join = Self::ungrouped(insert, (held, valid), scans, index, budget)?;
+        join.group().await.map(|()| join)
+    }
+
+    /// Like [`new`](Self::new), but builds no hash table yet. A batch that shares a commit and repeats no key needs none.
+    pub(crate) fn ungrouped(
+        insert: &Arc<ResolvedInsert>,
+        (held, valid): (SpillBuffer, RowSet),
+        scans: Vec<DeltaScanExec>,
+        index: Option<&Arc<Index>>,
+        budget: &MemoryBudget,
+    ) -> Result<Self> {
+        let mut probe = Probe::new(scans, budget)?;
         probe.set_index(index);
         Ok(Self {
             insert: Arc::clone(insert),
@@ -93,6 +101,15 @@ impl AntiJoin {
             valid,
             probe,
         })
+    }
+
+    pub(super) async fn group(&mut self) -> Result<()> {
+        let insert = &self.insert;
+        let repeats = Repeats {
+            rank_at: insert.conformer.rank_at,
+            are_compared: insert.policy.duplicates == Duplicates::Distinct && !insert.compared.is_empty(),
+        };
+        self.probe.group(insert, (&self.held, &self.valid), repeats).await
     }
 
     pub fn scanned(&self) -> ScanCounts {
@@ -111,12 +128,13 @@ impl AntiJoin {
     /// Forgets what has been checked and taken, so that the next check reads every file.
     pub fn restart(&mut self) {
         self.checked = None;
-        self.taken.clear();
+        [&mut self.present, &mut self.matched, &mut self.taken].into_iter().for_each(RowSet::clear);
         self.set_index(None);
     }
 
     /// Checks the files that `snapshot` has gained since the last check, and classifies the rows again.
     pub async fn advance(&mut self, snapshot: Option<Arc<Snapshot>>) -> Result<()> {
+        self.group().await?;
         let mut found = Matches::default();
         if let Some(snapshot) = snapshot {
             let checked;
@@ -152,11 +170,15 @@ impl AntiJoin {
         let policy = &self.insert.policy;
         // If the policy chooses among a key's differing rows, the chosen one's match clears them all.
         let chooses = policy.drops_repeats() && policy.duplicates != Duplicates::Distinct;
-        self.matched |= if chooses { self.probe.by_key.spread(found.values).await? } else { found.values };
+        let by_key = self.probe.by_key.as_ref();
+        self.matched |= match by_key.filter(|_| chooses) {
+            Some(by_key) => by_key.spread(found.values).await?,
+            None => found.values,
+        };
         self.present |= found.keys;
 
         let new = &self.valid - &self.present - &self.taken;
-        let duplicates = &new & &self.probe.by_key.repeats;
+        let duplicates = by_key.map(|by_key| &new & &by_key.repeats).unwrap_or_default();
         let forbidden = match (policy.duplicates, &self.probe.by_value) {
             (Duplicates::Reject, _) => duplicates.clone(),
             (Duplicates::Distinct, Some(by_value)) => &duplicates - &by_value.repeats,

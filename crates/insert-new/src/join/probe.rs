@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use insert_new_common::memory::MemoryBudget;
+use insert_new_common::memory::{MemoryBudget, MemoryShare};
 use insert_new_common::rows::RowSet;
 use insert_new_common::spill::SpillBuffer;
 use insert_new_delta::log::{DataFile, Snapshot, Table};
@@ -15,8 +15,10 @@ use crate::resolved::{Pass, ResolvedInsert};
 use crate::{Error, Result};
 
 pub(super) struct Probe {
-    pub by_key: Groups,
+    /// `None` until the rows have been [grouped](Self::group).
+    pub by_key: Option<Groups>,
     pub by_value: Option<Groups>,
+    memory: MemoryShare,
     pub stored_keys: SnapshotSide,
     pub stored_rows: Option<SnapshotSide>,
 }
@@ -53,29 +55,36 @@ pub async fn newer_snapshot(table: &Table, failed: &Snapshot, error: Error) -> R
 
 impl Probe {
     /// `scans` has one node for each of the insert's passes.
-    pub async fn new(
-        insert: &ResolvedInsert,
-        (held, valid): (&SpillBuffer, &RowSet),
-        repeats: Repeats,
-        scans: Vec<DeltaScanExec>,
-        budget: &MemoryBudget,
-    ) -> Result<Self> {
+    pub fn new(scans: Vec<DeltaScanExec>, budget: &MemoryBudget) -> Result<Self> {
         let mut sides = scans.into_iter().map(|scan| SnapshotSide::new(scan, None, budget));
         let stored_keys =
             sides.next().ok_or_else(|| Error::internal("the anti-join has no snapshot side"))?;
-        let stored_rows = sides.next();
-        let key_count = insert.keys.len();
-        let compares = insert.checks_conflicts() || repeats.are_compared;
+        let memory = budget.keys.clone();
+        Ok(Self { by_key: None, by_value: None, stored_rows: sides.next(), stored_keys, memory })
+    }
+
+    /// Builds the hash tables of the `valid` rows, unless that has been done.
+    pub async fn group(
+        &mut self,
+        insert: &ResolvedInsert,
+        (held, valid): (&SpillBuffer, &RowSet),
+        repeats: Repeats,
+    ) -> Result<()> {
+        if self.by_key.is_some() {
+            return Ok(());
+        }
+        let tables = if insert.checks_conflicts() || repeats.are_compared { 2 } else { 1 };
         let group = |pass, rank_at| {
-            let grouping = Grouping { columns: insert.held_columns(pass), key_count, rank_at };
-            Groups::new(held, valid.clone(), grouping, budget.keys.part(if compares { 2 } else { 1 }))
+            let grouping =
+                Grouping { columns: insert.held_columns(pass), key_count: insert.keys.len(), rank_at };
+            Groups::new(held, valid.clone(), grouping, self.memory.part(tables))
         };
-        Ok(Self {
-            by_key: group(Pass::Keys, repeats.rank_at).await?,
-            by_value: if compares { Some(group(Pass::Values, None).await?) } else { None },
-            stored_keys,
-            stored_rows,
-        })
+        let by_key = group(Pass::Keys, repeats.rank_at).await?;
+        if insert.checks_conflicts() || (repeats.are_compared && !by_key.repeats.is_empty()) {
+            self.by_value = Some(group(Pass::Values, None).await?);
+        }
+        self.by_key = Some(by_key);
+        Ok(())
     }
 
     pub fn set_index(&mut self, index: Option<&Arc<Index>>) {
@@ -101,7 +110,8 @@ impl Probe {
     }
 
     async fn check(&self, files: &[Arc<DataFile>]) -> Result<Matches> {
-        let keys = self.by_key.find(ProbeSource::Files(&self.stored_keys, files)).await?;
+        let (by_key, stored) = self.side(Pass::Keys)?;
+        let keys = by_key.find(ProbeSource::Files(stored, files)).await?;
         let values = match self.side(Pass::Values) {
             Ok((by_value, stored)) if !keys.is_empty() => {
                 by_value.find(ProbeSource::Files(stored, files)).await?
@@ -112,16 +122,16 @@ impl Probe {
     }
 
     pub fn side(&self, pass: Pass) -> Result<(&Groups, &SnapshotSide)> {
-        match pass {
-            Pass::Keys => Ok((&self.by_key, &self.stored_keys)),
-            Pass::Values => (self.by_value.as_ref().zip(self.stored_rows.as_ref()))
-                .ok_or_else(|| Error::internal("the statement compares no values")),
-        }
+        let side = match pass {
+            Pass::Keys => self.by_key.as_ref().zip(Some(&self.stored_keys)),
+            Pass::Values => self.by_value.as_ref().zip(self.stored_rows.as_ref()),
+        };
+        side.ok_or_else(|| Error::internal("the anti-join has no hash table for this pass"))
     }
 
     /// Frees the hash tables.
     pub fn release(&mut self) {
-        self.by_key.release();
+        self.by_key.iter_mut().for_each(Groups::release);
         self.by_value = None;
     }
 }

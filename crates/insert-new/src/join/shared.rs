@@ -16,13 +16,14 @@ use insert_new_common::rows::RowSet;
 use insert_new_common::spill::SpillBuffer;
 use insert_new_delta::log::Snapshot;
 use insert_new_delta::scan::DeltaScanExec;
+use itertools::Itertools;
 
 use super::anti_join::AntiJoin;
 use super::probe::{Matches, Probe, Repeats};
 use crate::Result;
 use crate::extension::ScanCounts;
 use crate::index::Index;
-use crate::resolved::ResolvedInsert;
+use crate::resolved::{Pass, ResolvedInsert};
 
 pub(crate) struct SharedJoin {
     /// That of the first batch. All have the same table, keys and compared columns.
@@ -58,9 +59,10 @@ impl SharedJoin {
         }
         // Held batches differ only in columns that come after those compared.
         let held = SpillBuffer::concat(batches.iter().map(|batch| batch.held.clone()));
-        let mut probe = Probe::new(insert, (&held, &valid), Repeats::default(), scans, budget).await?;
+        let mut probe = Probe::new(scans, budget)?;
+        probe.group(insert, (&held, &valid), Repeats::default()).await?;
         probe.set_index(Some(&index));
-        let leaders = probe.by_key.leaders(held.rows).await?;
+        let leaders = probe.side(Pass::Keys)?.0.leaders(held.rows).await?;
         let insert = Arc::clone(insert);
         Ok(Self { insert, index, checked: None, probe, found: Matches::default(), spans, leaders })
     }
@@ -100,6 +102,11 @@ impl SharedJoin {
         join.taken = absent.iter().filter(|&row| claims.0[key_of(row)]).collect();
         if self.insert.checks_conflicts() && !join.taken.is_empty() {
             return Ok(false);
+        }
+        // Rows can share a key only if one of them is not its key's leader.
+        let keys = || join.valid.iter().map(key_of);
+        if span.clone().any(|row| self.leaders[row as usize] != row) && !keys().all_unique() {
+            join.group().await?;
         }
         join.checked.clone_from(&self.checked);
         join.set_index(Some(&self.index));

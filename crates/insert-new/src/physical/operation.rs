@@ -88,8 +88,7 @@ impl Operation for InsertNewOperation {
         if !rejoined && self.write.checked().is_none_or(|checked| !Arc::ptr_eq(checked, latest)) {
             self.write.advance(latest).await?;
         }
-        // If a file vanished during the check, the join moved to a newer version, whose metadata may differ.
-        let is_past_latest = self.write.checked().is_some_and(|checked| !Arc::ptr_eq(checked, latest));
+        let is_past_latest = is_past(self.write.checked(), latest);
         self.vanished = vanished;
         let renumbers = identities != self.insert.conformer.spec.identities;
         Ok(is_past_latest
@@ -216,6 +215,11 @@ impl InsertNewOperation {
             ..Outcome::default()
         }
     }
+}
+
+/// If a file vanished while `latest` was checked, the join has moved to a newer version, whose metadata may differ.
+pub(super) fn is_past(checked: Option<&Arc<Snapshot>>, latest: &Arc<Snapshot>) -> bool {
+    checked.is_some_and(|checked| !Arc::ptr_eq(checked, latest))
 }
 
 /// The commit that adds `adds`, for statements like `insert` with these `counts`.

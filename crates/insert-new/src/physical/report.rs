@@ -27,7 +27,7 @@ pub(crate) struct Finished {
 
 /// What a statement learns from a transaction that it shared with others.
 #[derive(Clone, Copy)]
-pub(super) struct Share {
+pub(super) struct SharedCommit {
     /// `None` if none of them had a new row.
     pub version: Option<u64>,
     pub attempts: usize,
@@ -62,7 +62,7 @@ impl InsertNewOperation {
     }
 
     /// After a shared transaction, which has seen to the index.
-    pub async fn finish_shared(&self, share: Share) -> Finished {
+    pub async fn finish_shared(&self, share: SharedCommit) -> Finished {
         let has_rows = share.version.is_some() && self.write.counts().inserted > 0;
         MetricBuilder::new(&self.execution.metrics).counter("statements_in_commit", 0).add(share.statements);
         self.record(share.version, has_rows, share.attempts).await;

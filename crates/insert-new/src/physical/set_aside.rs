@@ -54,9 +54,9 @@ impl SetAside {
         }
         let Some(quarantine) = &insert.quarantine else { return Ok(()) };
         if write.counts().needs_quarantine {
-            let snapshot = quarantine.table.open().await?;
-            let hashed_nulls = self.first_release_columns(insert, quarantine, snapshot.as_deref()).await?;
-            self.run_nested(quarantine, snapshot, write.rejected_rows(hashed_nulls)?).await?;
+            let (quarantine, snapshot) = open(quarantine).await?;
+            let hashed_nulls = self.first_release_columns(insert, &quarantine, snapshot.as_deref()).await?;
+            self.run_nested(&quarantine, snapshot, write.rejected_rows(hashed_nulls)?).await?;
             write.mark_quarantined().await?;
         }
         if !files.is_empty() && !self.has_stored_files {
@@ -65,7 +65,8 @@ impl SetAside {
                 query: stream_source(&quarantine_schema(), rows)?,
                 engine: Arc::new(LocalEngine::default()),
             };
-            self.run_nested(quarantine, quarantine.table.open().await?, source).await?;
+            let (quarantine, snapshot) = open(quarantine).await?;
+            self.run_nested(&quarantine, snapshot, source).await?;
             self.has_stored_files = true;
         }
         Ok(())
@@ -84,12 +85,8 @@ impl SetAside {
         snapshot: Option<Arc<Snapshot>>,
         source: JoinSource,
     ) -> Result<()> {
-        let insert = match quarantine.has_same_metadata(snapshot.as_deref()) {
-            true => Arc::clone(quarantine),
-            false => quarantine.resolve(snapshot.clone()).await?,
-        };
         let context = &self.execution.context;
-        let join = AntiJoinExec::over(&insert, source, context.session_config());
+        let join = AntiJoinExec::over(quarantine, source, context.session_config());
         let nested = Execution {
             budget: MemoryBudget::nested(context),
             metrics: ExecutionPlanMetricsSet::new(),
@@ -130,4 +127,14 @@ impl SetAside {
         }
         Ok(columns)
     }
+}
+
+/// The quarantine's latest version, and its statement as resolved against that.
+async fn open(quarantine: &Arc<ResolvedInsert>) -> Result<(Arc<ResolvedInsert>, Option<Arc<Snapshot>>)> {
+    let snapshot = quarantine.table.open().await?;
+    let insert = match quarantine.has_same_metadata(snapshot.as_deref()) {
+        true => Arc::clone(quarantine),
+        false => quarantine.resolve(snapshot.clone()).await?,
+    };
+    Ok((insert, snapshot))
 }

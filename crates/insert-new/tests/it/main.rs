@@ -5,6 +5,7 @@ mod api;
 mod changes;
 mod damage;
 mod faults;
+mod groups;
 mod identity;
 mod index;
 mod ledger;

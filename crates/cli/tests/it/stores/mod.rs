@@ -23,6 +23,7 @@ mod configuration;
 mod faults;
 mod proxy;
 mod s3;
+mod server;
 mod sources;
 mod store;
 mod targets;

@@ -2,6 +2,7 @@
 
 mod process;
 mod sandbox;
+pub mod server;
 mod terminal;
 mod workers;
 

@@ -1,7 +1,7 @@
 //! A statement whose rows have been handed to the queue, and the task that waits for its result.
 //!
 //! The statement may withdraw at any time, except while a commit with its rows is in flight. Its task and
-//! its group settle which came first through its [`Standing`].
+//! its group settle which came first through its [`MemberState`].
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use tokio_util::sync::DropGuard;
 
 use super::queue::Turn;
 use crate::physical::operation::InsertNewOperation;
-use crate::physical::report::Share;
+use crate::physical::report::SharedCommit;
 use crate::{Error, Result};
 
 /// How a statement goes on after the queue. It keeps the `turn` until it has finished.
@@ -19,12 +19,13 @@ pub(in crate::physical) enum Admission {
     /// It is to run a transaction of its own.
     Alone { operation: Box<InsertNewOperation>, has_waited: bool, turn: Option<Turn> },
     /// Its group's transaction has succeeded.
-    Shared { operation: Box<InsertNewOperation>, share: Share, turn: Option<Turn> },
+    Shared { operation: Box<InsertNewOperation>, share: SharedCommit, turn: Option<Turn> },
 }
 
 #[derive(Default)]
-struct Standing {
+struct MemberState {
     has_left: bool,
+    is_dequeued: bool,
     /// The version that has been sent with its rows, and may have landed.
     sent: Option<u64>,
     /// Its group's transaction is cancelled once no member holds this.
@@ -37,55 +38,61 @@ pub(super) struct Member {
     pub bytes: usize,
     /// The most statements that its group may have.
     pub max_group: usize,
-    standing: watch::Sender<Standing>,
+    state: watch::Sender<MemberState>,
     reply: oneshot::Sender<Result<Admission>>,
 }
 
 /// The side that the statement's task holds.
 pub(super) struct Ticket {
     table: String,
-    standing: watch::Sender<Standing>,
+    state: watch::Sender<MemberState>,
     reply: oneshot::Receiver<Result<Admission>>,
 }
 
 impl Member {
     pub fn new(operation: Box<InsertNewOperation>, bytes: usize, max_group: usize) -> (Self, Ticket) {
-        let standing = watch::Sender::new(Standing::default());
+        let state = watch::Sender::new(MemberState::default());
         let (reply, replied) = oneshot::channel();
         let ticket =
-            Ticket { table: operation.insert.table.to_string(), standing: standing.clone(), reply: replied };
-        (Self { operation, bytes, max_group, standing, reply }, ticket)
+            Ticket { table: operation.insert.table.to_string(), state: state.clone(), reply: replied };
+        (Self { operation, bytes, max_group, state, reply }, ticket)
     }
 
     pub fn holds(&self, ticket: &Ticket) -> bool {
-        self.standing.same_channel(&ticket.standing)
+        self.state.same_channel(&ticket.state)
     }
 
     pub fn has_left(&self) -> bool {
-        self.standing.borrow().has_left || self.reply.is_closed()
+        self.state.borrow().has_left || self.reply.is_closed()
     }
 
-    /// `None` takes it out of its group.
-    pub fn set_group(&self, group: Option<&Arc<DropGuard>>) {
-        self.standing.send_modify(|standing| {
-            standing.sent = None;
-            standing.group = group.filter(|_| !standing.has_left).cloned();
-        });
+    pub fn dequeue(&self) {
+        self.state.send_modify(|state| state.is_dequeued = true);
+    }
+
+    pub fn requeue(&self) {
+        self.state
+            .send_modify(|state| *state = MemberState { has_left: state.has_left, ..MemberState::default() });
+    }
+
+    /// Keeps its group's transaction from being cancelled, for as long as this statement waits for it.
+    pub fn keep_alive(&self, group: &Arc<DropGuard>) {
+        self.state.send_modify(|state| state.group = (!state.has_left).then(|| Arc::clone(group)));
     }
 
     /// Keeps it from withdrawing while `version` is in flight. False if it has withdrawn already.
     pub fn pin(&self, version: u64) -> bool {
-        self.standing.send_if_modified(|standing| {
-            standing.sent = Some(version).filter(|_| !standing.has_left);
-            !standing.has_left
+        self.state.send_if_modified(|state| {
+            state.sent = Some(version).filter(|_| !state.has_left);
+            !state.has_left
         })
     }
 
     pub fn unpin(&self) {
-        self.standing.send_modify(|standing| standing.sent = None);
+        self.state.send_modify(|state| state.sent = None);
     }
 
-    pub fn succeed(self, share: Share, turn: Option<Turn>) {
+    pub fn succeed(self, share: SharedCommit, turn: Option<Turn>) {
         drop(self.reply.send(Ok(Admission::Shared { operation: self.operation, share, turn })));
     }
 
@@ -95,6 +102,12 @@ impl Member {
 }
 
 impl Ticket {
+    /// Completes once the statement is in the queue, and not in a group.
+    pub fn until_queued(&self) -> impl Future<Output = ()> + use<> {
+        let mut state = self.state.subscribe();
+        async move { drop(state.wait_for(|state| !state.is_dequeued).await) }
+    }
+
     pub async fn reply(&mut self) -> Result<Admission> {
         match (&mut self.reply).await {
             Ok(reply) => reply,
@@ -108,10 +121,10 @@ impl Ticket {
     /// Withdraws a statement that has been cancelled. If its commit is in flight, this first waits a little
     /// to learn how that ends, as a lone statement does.
     pub async fn withdraw(&mut self, cancellation: &Cancellation) -> Result<Admission> {
-        let standing = self.standing.clone();
-        let mut changes = standing.subscribe();
+        let state = self.state.clone();
+        let mut changes = state.subscribe();
         let withdrawn = async {
-            while !standing.send_if_modified(Standing::try_leave) {
+            while !state.send_if_modified(MemberState::try_leave) {
                 drop(changes.changed().await);
             }
         };
@@ -131,12 +144,12 @@ impl Ticket {
 
     /// Stops waiting. Gives the error to report if a commit with its rows may have landed.
     fn leave(&self, cause: &str) -> Option<Error> {
-        let before = self.standing.send_replace(Standing { has_left: true, ..Standing::default() });
+        let before = self.state.send_replace(MemberState { has_left: true, ..MemberState::default() });
         before.sent.map(|version| Error::outcome_unknown(self.table.clone(), version, cause.to_owned(), true))
     }
 }
 
-impl Standing {
+impl MemberState {
     fn try_leave(&mut self) -> bool {
         if self.sent.is_none() {
             *self = Self { has_left: true, ..Self::default() };

@@ -26,8 +26,8 @@ use crate::join::{Claims, SharedJoin};
 use crate::physical::anti_join::unlisted_scans;
 use crate::physical::execution::Execution;
 use crate::physical::local::open_index;
-use crate::physical::operation::changes;
-use crate::physical::report::{Share, reads_too_much};
+use crate::physical::operation::{changes, is_past};
+use crate::physical::report::{SharedCommit, reads_too_much};
 use crate::{Error, NoticeKind, Result};
 
 /// The members' batches are merged to about this size before they are encoded.
@@ -38,7 +38,7 @@ struct GroupOperation {
     turn: Turn,
     staging: Arc<Staging>,
     /// In the order in which they count as having run.
-    members: Vec<Placed>,
+    members: Vec<Participant>,
     /// `None` until the first check.
     join: Option<SharedJoin>,
     files: Vec<(Add, u64)>,
@@ -48,7 +48,7 @@ struct GroupOperation {
     is_in_doubt: bool,
 }
 
-struct Placed {
+struct Participant {
     member: Member,
     /// Which batch of the shared join is its own.
     place: usize,
@@ -79,9 +79,9 @@ pub(super) async fn commit_together(members: Vec<Member>, turn: Turn) {
         cancellation: Cancellation::default(),
         metrics: ExecutionPlanMetricsSet::new(),
     };
-    let wanted = Arc::new(execution.cancellation.drop_guard());
-    members.iter().for_each(|member| member.set_group(Some(&wanted)));
-    drop(wanted);
+    let cancel_on_drop = Arc::new(execution.cancellation.drop_guard());
+    members.iter().for_each(|member| member.keep_alive(&cancel_on_drop));
+    drop(cancel_on_drop);
 
     let latest = match execution.cancellation.guard(insert.latest()).await {
         Ok(latest) => latest,
@@ -89,7 +89,7 @@ pub(super) async fn commit_together(members: Vec<Member>, turn: Turn) {
     };
     let notices = Notices::default();
     let transaction = execution.begin(&insert, Some(&latest), &notices);
-    let members = members.into_iter().map(|member| Placed { member, place: 0, exit: None }).collect();
+    let members = members.into_iter().map(|member| Participant { member, place: 0, exit: None }).collect();
     let mut group = GroupOperation {
         staging: Arc::clone(&transaction.staging),
         join: None,
@@ -104,7 +104,8 @@ pub(super) async fn commit_together(members: Vec<Member>, turn: Turn) {
         Ok(()) => transaction.commit(&mut group).await,
         Err(error) => Err(error),
     };
-    join_all(group.members.iter_mut().map(|placed| placed.member.operation.set_aside.finish())).await;
+    join_all(group.members.iter_mut().map(|participant| participant.member.operation.set_aside.finish()))
+        .await;
     match result {
         Ok(outcome) => group.succeed(outcome, &notices).await,
         Err(error) => group.fail(&error),
@@ -122,7 +123,8 @@ impl Operation for GroupOperation {
         while self.ready_members().await? {
             self.classify().await?;
         }
-        let counts = self.members.iter().map(|placed| placed.member.operation.counts()).collect_vec();
+        let counts =
+            self.members.iter().map(|participant| participant.member.operation.counts()).collect_vec();
         if counts.iter().all(|counts| counts.inserted == 0) {
             return Ok(None);
         }
@@ -140,8 +142,7 @@ impl Operation for GroupOperation {
         if join.checked.as_ref().is_none_or(|checked| !Arc::ptr_eq(checked, latest)) {
             join.advance(latest).await?;
         }
-        // If a file vanished during the check, the join moved to a newer version, whose metadata may differ.
-        let is_past_latest = join.checked.as_ref().is_some_and(|checked| !Arc::ptr_eq(checked, latest));
+        let is_past_latest = is_past(join.checked.as_ref(), latest);
         let has_read = files_before != join.scanned().files;
         self.classify().await?;
         let contents = Some(self.contents()?);
@@ -153,33 +154,33 @@ impl Operation for GroupOperation {
     }
 
     fn may_publish(&mut self, version: u64) -> bool {
-        let are_all_here = self.members.iter().all(|placed| placed.member.pin(version));
+        let are_all_here = self.members.iter().all(|participant| participant.member.pin(version));
         if are_all_here {
             self.is_in_doubt = true;
         } else if !self.is_in_doubt {
-            self.lost();
+            self.nothing_landed();
         }
         are_all_here
     }
 
-    fn lost(&mut self) {
+    fn nothing_landed(&mut self) {
         self.is_in_doubt = false;
-        self.members.iter().for_each(|placed| placed.member.unpin());
+        self.members.iter().for_each(|participant| participant.member.unpin());
     }
 }
 
 impl GroupOperation {
     async fn first_check(&mut self, latest: &Arc<Snapshot>) -> Result<()> {
-        for placed in &mut self.members {
-            placed.member.operation.restart(&self.staging)?;
+        for participant in &mut self.members {
+            participant.member.operation.restart(&self.staging)?;
         }
         self.resolve_again(latest).await?;
         let Some(first) = self.members.first() else { return Ok(()) };
         let insert = Arc::clone(&first.member.operation.insert);
         let mut batches = Vec::new();
-        for (place, placed) in self.members.iter_mut().enumerate() {
-            placed.place = place;
-            batches.push(&placed.member.operation.local()?.join);
+        for (place, participant) in self.members.iter_mut().enumerate() {
+            participant.place = place;
+            batches.push(&participant.member.operation.local()?.join);
         }
         let Execution { context, budget, .. } = &self.execution;
         let index = open_index(&insert, latest, context, budget).await;
@@ -192,10 +193,10 @@ impl GroupOperation {
 
     /// Follows a change of the table's metadata. A statement that no longer fits the group is deferred.
     async fn resolve_again(&mut self, latest: &Arc<Snapshot>) -> Result<()> {
-        let follow = async |placed: &mut Placed| {
-            let operation = &mut placed.member.operation;
+        let follow = async |participant: &mut Participant| {
+            let operation = &mut participant.member.operation;
             let before = Arc::clone(&operation.insert);
-            placed.exit = match operation.resolve_again(latest).await {
+            participant.exit = match operation.resolve_again(latest).await {
                 Err(error) => Some(Exit::Failed(error)),
                 Ok(_) if Arc::ptr_eq(&before, &operation.insert) => None,
                 Ok(rejoined) => {
@@ -211,9 +212,11 @@ impl GroupOperation {
     async fn classify(&mut self) -> Result<()> {
         let Some(join) = &self.join else { return Ok(()) };
         let mut claims = join.no_claims();
-        for placed in &mut self.members {
-            placed.exit =
-                placed.classify(join, &mut claims).await.unwrap_or_else(|error| Some(Exit::Failed(error)));
+        for participant in &mut self.members {
+            participant.exit = participant
+                .classify(join, &mut claims)
+                .await
+                .unwrap_or_else(|error| Some(Exit::Failed(error)));
         }
         self.dismiss().map(drop)
     }
@@ -221,11 +224,11 @@ impl GroupOperation {
     /// Does what each statement must do before the commit. True if one failed, which frees its keys for others.
     async fn ready_members(&mut self) -> Result<bool> {
         let mut earlier_rows = 0;
-        let ready = self.members.iter_mut().map(|placed| {
-            let operation = &mut placed.member.operation;
+        let ready = self.members.iter_mut().map(|participant| {
+            let operation = &mut participant.member.operation;
             let earlier = earlier_rows;
             earlier_rows += operation.write.counts().inserted;
-            let exit = &mut placed.exit;
+            let exit = &mut participant.exit;
             async move {
                 let ready = async {
                     operation.refuse_too_many()?;
@@ -243,8 +246,8 @@ impl GroupOperation {
     /// Takes out the statements that have an exit. True if there were any.
     fn dismiss(&mut self) -> Result<bool> {
         // Their rows may have landed, so none can be told otherwise. The transaction reports the doubt.
-        let is_waited_for = |placed: &&Placed| !placed.member.has_left();
-        match self.members.iter().filter(is_waited_for).find_map(|placed| placed.exit.as_ref()) {
+        let is_waited_for = |participant: &&Participant| !participant.member.has_left();
+        match self.members.iter().filter(is_waited_for).find_map(|participant| participant.exit.as_ref()) {
             Some(Exit::Failed(error)) if self.is_in_doubt => return Err(error.clone()),
             Some(Exit::Deferred) if self.is_in_doubt => {
                 return Err(self.staging.table.changed("its statements can no longer share a commit", None));
@@ -253,7 +256,9 @@ impl GroupOperation {
         }
         let before = self.members.len();
         let mut deferred = Vec::new();
-        for Placed { member, exit, .. } in self.members.extract_if(.., |placed| placed.exit.is_some()) {
+        for Participant { member, exit, .. } in
+            self.members.extract_if(.., |participant| participant.exit.is_some())
+        {
             match exit {
                 Some(Exit::Failed(error)) => member.fail(error),
                 _ => deferred.push(member),
@@ -267,7 +272,7 @@ impl GroupOperation {
         let first = self.members.first().map(|first| &first.member.operation.insert.conformer.spec);
         let identities = first.map(|spec| spec.identities.clone()).unwrap_or_default();
         let mut rows = Vec::new();
-        for Placed { member, place, .. } in &mut self.members {
+        for Participant { member, place, .. } in &mut self.members {
             let inserted = &member.operation.local()?.join.classification.inserted;
             rows.extend((!inserted.is_empty()).then(|| (*place, inserted.clone())));
         }
@@ -281,7 +286,11 @@ impl GroupOperation {
             return Ok(());
         }
         let insert = &self.members[0].member.operation.insert;
-        let rows = self.members.iter().map(|placed| placed.member.operation.write.new_rows()).collect_vec();
+        let rows = self
+            .members
+            .iter()
+            .map(|participant| participant.member.operation.write.new_rows())
+            .collect_vec();
         let rows = coalesced(stream::iter(rows).flatten().boxed(), WRITTEN_BATCH_BYTES);
         let writer = insert.writer(&self.staging, &self.execution.budget.files)?;
         let written = writer.write(numbered(rows, insert.metadata.columns.len())).await?;
@@ -307,16 +316,16 @@ impl GroupOperation {
         let statements = self.members.len();
         // The last to be told keeps the turn through its upkeep.
         let mut turn = Some(self.turn);
-        for (told, Placed { member, .. }) in (1..).zip(self.members) {
+        for (number, Participant { member, .. }) in (1..).zip(self.members) {
             member.operation.notices.extend(notices.to_vec());
-            let runs_upkeep = told == statements;
-            let share = Share { version, attempts, statements, index_would_help, runs_upkeep };
+            let runs_upkeep = number == statements;
+            let share = SharedCommit { version, attempts, statements, index_would_help, runs_upkeep };
             member.succeed(share, turn.take_if(|_| runs_upkeep));
         }
     }
 
     fn fail(self, error: &Error) {
-        let mut members = self.members.into_iter().map(|placed| placed.member).collect_vec();
+        let mut members = self.members.into_iter().map(|participant| participant.member).collect_vec();
         // An outage or an unknown outcome is the same for all, whatever their rows.
         if error.is_transient() || members.len() == 1 {
             return members.into_iter().for_each(|member| member.fail(error.clone()));
@@ -327,7 +336,7 @@ impl GroupOperation {
     }
 }
 
-impl Placed {
+impl Participant {
     async fn classify(&mut self, join: &SharedJoin, claims: &mut Claims) -> Result<Option<Exit>> {
         if self.member.has_left() {
             return Err(Error::Cancelled);

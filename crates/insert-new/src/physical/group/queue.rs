@@ -3,11 +3,14 @@
 use std::collections::VecDeque;
 use std::pin::pin;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use datafusion::execution::TaskContext;
+use futures::FutureExt;
 use insert_new_delta::log::Table;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::member::{Admission, Member, Ticket};
 use super::operation::commit_together;
@@ -18,6 +21,9 @@ use crate::physical::operation::InsertNewOperation;
 const MAX_MEMBER_BYTES: usize = 8 << 20;
 const MAX_GROUP_BYTES: usize = 64 << 20;
 const MAX_MEMBERS: usize = 4096;
+/// After waiting so long for the turn, a statement may take the spare one. So one slow commit, such as that of
+/// a batch with thousands of partitions, holds up no other for long, and at most two groups race.
+const SPARE_TURN_AFTER: Duration = Duration::from_secs(2);
 
 /// A session's queues, as an extension of its configuration. A queue lives while statements use it.
 #[derive(Default)]
@@ -28,6 +34,7 @@ pub(in crate::physical) struct CommitQueue {
     /// A quarantine's statements queue apart, since the one that waits for them may hold a turn.
     is_nested: bool,
     turn: Arc<tokio::sync::Mutex<()>>,
+    spare_turn: Arc<tokio::sync::Mutex<()>>,
     waiting: Mutex<VecDeque<Member>>,
 }
 
@@ -48,9 +55,9 @@ impl CommitQueues {
         let is_wanted =
             |queue: &Arc<CommitQueue>| Arc::ptr_eq(&queue.table, table) && queue.is_nested == is_nested;
         queues.iter().filter_map(Weak::upgrade).find(is_wanted).unwrap_or_else(|| {
-            let table = Arc::clone(table);
+            let (turn, spare_turn, waiting) = Default::default();
             let queue =
-                Arc::new(CommitQueue { table, is_nested, turn: Arc::default(), waiting: Mutex::default() });
+                Arc::new(CommitQueue { table: Arc::clone(table), is_nested, turn, spare_turn, waiting });
             queues.push(Arc::downgrade(&queue));
             queue
         })
@@ -73,13 +80,15 @@ impl CommitQueue {
             return Ok(Admission::Alone { operation, has_waited: false, turn: Some(turn_of(held)) });
         }
         let cancellation = operation.execution.cancellation.clone();
-        let mut timeout = pin!(tokio::time::sleep(operation.insert.commit_timeout));
+        let mut timeout = pin!(sleep(operation.insert.commit_timeout));
         let mut has_timed_out = false;
+        let spare_from = Instant::now() + SPARE_TURN_AFTER;
         let (member, mut ticket) = Member::new(operation, bytes, MAX_MEMBERS);
         self.waiting.lock().push_back(member);
         let alone =
             |member: Member, turn| Admission::Alone { operation: member.operation, has_waited: true, turn };
         loop {
+            let queued = ticket.until_queued();
             tokio::select! {
                 biased;
                 reply = ticket.reply() => return reply,
@@ -88,9 +97,9 @@ impl CommitQueue {
                     self.remove(&ticket);
                     return ended;
                 }
-                held = Arc::clone(&self.turn).lock_owned() => match <[Member; 1]>::try_from(self.take_group(&ticket)) {
+                held = queued.then(|()| self.either_turn(spare_from)) => match <[Member; 1]>::try_from(self.take_group(&ticket)) {
                     Ok([member]) => return Ok(alone(member, Some(turn_of(held)))),
-                    // The last group had it, and its reply is on the way.
+                    // A group has taken it meanwhile.
                     Err(none) if none.is_empty() => {}
                     // In a task of its own, so that it outlives this statement's cancellation.
                     Err(group) => drop(tokio::spawn(commit_together(group, turn_of(held)))),
@@ -101,6 +110,14 @@ impl CommitQueue {
                     None => has_timed_out = true,
                 },
             }
+        }
+    }
+
+    async fn either_turn(&self, spare_from: Instant) -> OwnedMutexGuard<()> {
+        tokio::select! {
+            biased;
+            held = Arc::clone(&self.turn).lock_owned() => held,
+            held = sleep_until(spare_from).then(|()| Arc::clone(&self.spare_turn).lock_owned()) => held,
         }
     }
 
@@ -134,6 +151,7 @@ impl CommitQueue {
                 waiting.push_back(member);
             }
         }
+        group.iter().for_each(Member::dequeue);
         group
     }
 }
@@ -143,7 +161,7 @@ impl Turn {
     pub(super) fn put_back(&self, members: Vec<Member>) {
         let mut waiting = self.queue.waiting.lock();
         for member in members.into_iter().rev() {
-            member.set_group(None);
+            member.requeue();
             match member.has_left() {
                 true => member.fail(crate::Error::Cancelled),
                 false => waiting.push_front(member),

@@ -1,5 +1,6 @@
 //! Real writers over a store that delays, fails, loses replies and dies, among rivals of every kind.
-//! INSERT NEW, plain INSERT, INSERT OVERWRITE and ALTER TABLE all take part; `rewrites` has the other statements.
+//! INSERT NEW, plain INSERT, INSERT OVERWRITE and ALTER TABLE all take part; `rewrites` has the other statements,
+//! and `groups` has statements that share commits.
 //! With odd seeds the table also gets an index, which is damaged at random.
 //!
 //! The clock is paused and every delay and fault comes from the seed. `SIMULATION_SEEDS=500..10000`
@@ -15,6 +16,7 @@ macro_rules! ensure {
 }
 
 mod audit;
+mod groups;
 mod history;
 mod index;
 mod landing;
@@ -80,6 +82,16 @@ impl Job {
     }
 
     async fn run(&self, context: &SessionContext, history: &History) -> Report {
+        self.run_for(context, history, None).await
+    }
+
+    /// It is cancelled after `patience`.
+    async fn run_for(
+        &self,
+        context: &SessionContext,
+        history: &History,
+        patience: Option<Duration>,
+    ) -> Report {
         let numbers: ArrayRef = Arc::new(Int64Array::from_value(self.number, self.ids().len()));
         let mut columns =
             vec![("id", Arc::new(StringArray::from(self.ids())) as ArrayRef), ("job", Arc::clone(&numbers))];
@@ -91,7 +103,10 @@ impl Job {
             .conflicts(if self.quarantines_conflicts { Conflicts::Quarantine } else { Conflicts::Skip })
             .quarantine_table("memory://lake/bad");
         let start = history.versions("t").len();
-        let result = insert.await;
+        let result = match patience {
+            Some(patience) => insert.cancel_on(sleep(patience)).await,
+            None => insert.await,
+        };
         Report { job: self.clone(), result, during: start.saturating_sub(1)..history.versions("t").len() }
     }
 }
