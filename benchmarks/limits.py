@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure how time and memory grow: with the table, the batch, the partitions and the log.
+"""Measure how time and memory grow: with the table, the batch, the partitions, the columns and the log.
 
     limits.py --bin PATH [--rows N] [--runs N] [CASE ...]
 
@@ -7,6 +7,7 @@ Each case gives a ratio to a smaller run or to delta-rs, taken in the same run.
 """
 
 import argparse
+import json
 import shutil
 import statistics
 import subprocess
@@ -22,6 +23,7 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
 from compare import ROWS_PER_FILE, WORKLOADS, Workload, base_table, measure, row_count, rows, write_batches
+from rewrites import run_process
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,7 @@ class Setup:
 
 def median_run(setup: Setup, tool: str, base: Path, load: Workload, size: int) -> tuple[float, float]:
     write_batches(setup.work, load, size)
-    runs = [measure(tool, setup.binary, base, setup.work, load, size) for _ in range(setup.runs)]
-    return statistics.median(seconds for seconds, _ in runs), max(mib for _, mib in runs)
+    return medians([measure(tool, setup.binary, base, setup.work, load, size) for _ in range(setup.runs)])
 
 
 def ratio(small: tuple[float, float], large: tuple[float, float]) -> str:
@@ -104,6 +105,57 @@ def long_log(setup: Setup, commits: int = 10_000, rows_each: int = 100) -> str:
     return f"insert-new {ours[0]:.3f}s {ours[1]:.0f}MiB, append {append[0]:.3f}s: x{ours[0] / append[0]:.2f}"
 
 
+def load_one(setup: Setup, table: Path, source: str, inserted: int) -> tuple[float, float]:
+    sql = f"INSERT NEW INTO '{table}' KEYS (id) {source}"
+    seconds, peak, output = run_process([setup.binary, "--format", "ndjson", "-c", sql])
+    if json.loads(output)["inserted"] != inserted:
+        sys.exit(f"a load of {inserted} new rows gave {output}")
+    return seconds, peak
+
+
+def medians(runs: list[tuple[float, float]]) -> tuple[float, float]:
+    return statistics.median(seconds for seconds, _ in runs), max(mib for _, mib in runs)
+
+
+def wide_rerun(setup: Setup, columns: int, size: int = 100) -> tuple[float, float]:
+    batch, table = setup.work / f"{columns}.parquet", setup.work / f"wide-{columns}"
+    pq.write_table(pa.table({f"c{n}" if n else "id": np.arange(size) for n in range(columns)}), batch)
+    load_one(setup, table, f"SELECT * FROM '{batch}'", size)
+    return medians([load_one(setup, table, f"SELECT * FROM '{batch}'", 0) for _ in range(setup.runs)])
+
+
+def log_of(setup: Setup, commits: int) -> Path:
+    """A table without a checkpoint, whose next commit is due one. Each commit copies the first, with other keys.
+
+    The copies name files that do not exist, which a load of higher keys never opens.
+    """
+    table = setup.work / f"log-{commits}"
+    pq.write_table(rows("ordered", np.arange(100)), setup.work / "first.parquet")
+    load_one(setup, table, f"SELECT * FROM '{setup.work}/first.parquet'", 100)
+    actions = [json.loads(line) for line in (table / f"_delta_log/{0:020}.json").read_text().splitlines()]
+    info, add = (next(action[kind] for action in actions if kind in action) for kind in ("commitInfo", "add"))
+    stats = json.loads(add["stats"])
+    for version in range(1, commits):
+        stats["minValues"]["id"], stats["maxValues"]["id"] = version * 100, version * 100 + 99
+        copy = add | {"path": add["path"].replace("00000", f"{version:06}", 1), "stats": json.dumps(stats)}
+        entry = f"{json.dumps({'commitInfo': info})}\n{json.dumps({'add': copy})}\n"
+        (table / f"_delta_log/{version:020}.json").write_text(entry)
+    return table
+
+
+def growing_log(setup: Setup) -> str:
+    """The load that writes the first checkpoint, and the small loads after it, each in a new process."""
+    first, later = [], []
+    for commits in (10_000, 100_000):
+        table = log_of(setup, commits)
+        loads = [load_one(setup, table, f"SELECT {10**12 + run} AS id", 1) for run in range(1 + setup.runs)]
+        if not (table / f"_delta_log/{commits:020}.checkpoint.parquet").exists():
+            sys.exit("no checkpoint was written")
+        first.append(loads[0])
+        later.append(medians(loads[1:]))
+    return f"checkpoint {ratio(*first)}; later loads {ratio(*later)}"
+
+
 CASES: dict[str, Callable[[Setup], str]] = {
     "table-ordered": lambda setup: growing_table(setup, "ordered"),
     "table-uuid": lambda setup: growing_table(setup, "uuid"),
@@ -111,7 +163,9 @@ CASES: dict[str, Callable[[Setup], str]] = {
     "spill-ordered": lambda setup: spill(setup, "ordered", "id"),
     "spill-uuid": lambda setup: spill(setup, "random", "uid"),
     "spill-partitions": lambda setup: spill(setup, "ordered", "id", partitions=2_000),
+    "columns": lambda setup: ratio(wide_rerun(setup, 1_000), wide_rerun(setup, 4_000)),
     "long-log": long_log,
+    "growing-log": growing_log,
 }
 
 
