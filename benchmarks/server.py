@@ -22,12 +22,12 @@ import statistics
 import struct
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Protocol
 
 from slow_s3 import slow_s3
@@ -255,8 +255,9 @@ def drive(server: Server, clients: int, rows: int, args: argparse.Namespace) -> 
 
 def measure(args: argparse.Namespace, target: str, clients: int, rows: int) -> tuple[Run, str]:
     """The run, and our server's peak memory."""
-    place: AbstractContextManager[str] = slow_s3() if target == "s3" else tempfile.TemporaryDirectory()
-    with place as folder, (postgres if target == "postgres" else insert_new)(args, folder, rows) as (server, pid):
+    with ExitStack() as stack:
+        folder = stack.enter_context(slow_s3()).folder if target == "s3" else stack.enter_context(TemporaryDirectory())
+        server, pid = stack.enter_context((postgres if target == "postgres" else insert_new)(args, folder, rows))
         run = drive(server, clients, rows, args)
         if pid is None:
             return run, ""
