@@ -1,7 +1,10 @@
 //! The work left to the Delta kernel: writing checkpoints and decoding deletion vectors.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
+use datafusion::object_store::path::Path;
 use datafusion::object_store::{ObjectMeta, ObjectStore};
 use delta_kernel::actions::deletion_vector::DeletionVectorDescriptor;
 use delta_kernel::log_segment::LogSegment as KernelSegment;
@@ -10,15 +13,17 @@ use delta_kernel::path::ParsedLogPath;
 use delta_kernel::table_configuration::TableConfiguration;
 use delta_kernel::{DeltaResult, Engine, FileMeta, Snapshot as KernelSnapshot};
 use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
+use futures::{StreamExt, TryStreamExt, future, stream};
 use insert_new_common::{Error, Result, find_cause, tasks};
 use itertools::Itertools;
 use serde_json::json;
 use sha2::{Digest as _, Sha256};
 use url::Url;
 
+use super::merged_entries::MergedEntries;
 use super::segment::LogSegment;
 use super::snapshot::Snapshot;
-use super::table::Table;
+use super::table::{CONCURRENT_READS, Table};
 use crate::actions::{DeletionVector, Metadata};
 use crate::metadata::TableMetadata;
 use crate::metadata::properties::kernel_spelling;
@@ -26,6 +31,9 @@ use crate::store::TableRoot;
 
 /// Hadoop's checksum of `_last_checkpoint` on a disk. Spark refuses a file that no longer matches its checksum.
 const HINT_CHECKSUM: &str = "._last_checkpoint.crc";
+/// A larger entry makes a batch that is worth its cost.
+const SMALL_ENTRY_BYTES: u64 = 64 << 10;
+const MAX_FETCHED_BYTES: u64 = 256 << 20;
 
 impl Table {
     /// Writes a checkpoint if `version`, which was committed on top of `base`, is due one.
@@ -80,7 +88,7 @@ impl TableRoot {
     /// such a path is given to it as the root of a prefixed store, under a made-up URL.
     fn log_store(&self) -> LogStoreRef {
         let url = self.runtime_url();
-        let is_misread = self.prefix.as_ref().contains(['%', '\\', '[', ']', '^', '|', '@'])
+        let is_misread = self.prefix.as_ref().contains(['%', '\\', '[', ']', '^', '|', '@', '~', '*'])
             || (url.scheme() != "file" && url.path().contains('%'));
         if !is_misread {
             return self.log_store_at(Arc::clone(&self.store.objects), &url);
@@ -112,13 +120,30 @@ impl TableRoot {
         let configuration = kernel_spelling(&metadata.action.configuration);
         let action = json!(Metadata { configuration, ..metadata.action.clone() });
         let protocol = json!(metadata.protocol);
+        let fetched = Arc::new(self.small_entries(&segment).await?);
         self.with_kernel(format!("its log at version {version}"), move |engine, url| {
             let (action, protocol) = (serde_json::from_value(action)?, serde_json::from_value(protocol)?);
             let configuration = TableConfiguration::try_new(action, protocol, url.clone(), version)?;
             let snapshot = KernelSnapshot::try_new(kernel_segment(&segment, version, url)?, configuration)?;
-            Arc::new(snapshot).checkpoint(engine, None).map(drop)
+            Arc::new(snapshot).checkpoint(&MergedEntries { inner: engine, fetched }, None).map(drop)
         })
         .await
+    }
+
+    /// The small entries after the segment's checkpoint, by their files' names.
+    async fn small_entries(&self, segment: &LogSegment) -> Result<HashMap<String, Bytes>> {
+        let entries = segment.entries.range(segment.last_checkpoint().map_or(0, |version| version + 1)..);
+        let mut room = MAX_FETCHED_BYTES;
+        let small =
+            entries.map(|(_, file)| file).filter(|file| file.size <= SMALL_ENTRY_BYTES).take_while(|file| {
+                room = room.saturating_sub(file.size);
+                room > 0
+            });
+        let fetch =
+            |path: Path| async move { Ok(path.filename().map(str::to_owned).zip(self.get(&path).await?)) };
+        let paths = small.map(|file| file.location.clone()).collect_vec();
+        let fetched = stream::iter(paths).map(fetch).buffer_unordered(CONCURRENT_READS);
+        fetched.try_filter_map(future::ok).try_collect().await
     }
 
     /// The positions of a file's deleted rows, in ascending order.
@@ -138,12 +163,12 @@ impl TableRoot {
     async fn with_kernel<T: Send + 'static>(
         &self,
         subject: String,
-        work: impl FnOnce(&dyn Engine, &Url) -> DeltaResult<T> + Send + 'static,
+        work: impl FnOnce(Arc<dyn Engine>, &Url) -> DeltaResult<T> + Send + 'static,
     ) -> Result<T> {
         let log_store = self.log_store();
         let engine = log_store.engine(None);
         let url = log_store.root_url().clone();
-        match tasks::blocking_on_store(move || work(engine.as_ref(), &url)).await {
+        match tasks::blocking_on_store(move || work(engine, &url)).await {
             Ok(result) => result.map_err(|error| self.kernel_error(&subject, error)),
             Err(no_thread @ Error::OutOfResources { .. }) => Err(no_thread),
             Err(_) => Err(self.damaged(format!("{subject} cannot be decoded"))),

@@ -8,6 +8,7 @@ mod checkpoint;
 mod cleanup;
 mod history;
 mod kernel;
+mod merged_entries;
 mod portable;
 mod restores;
 mod segment;

@@ -21,7 +21,7 @@ use crate::actions::Action;
 use crate::expression::Dialect;
 use crate::store::TableRoot;
 
-const CONCURRENT_READS: usize = 32;
+pub(super) const CONCURRENT_READS: usize = 32;
 /// How often a load starts over because the log changed under it.
 const LOAD_ATTEMPTS: usize = 5;
 

@@ -281,3 +281,43 @@ async fn a_folders_name_is_taken_as_it_is() {
         assert!(folder.join(format!("_delta_log/{:020}.checkpoint.parquet", 4)).exists(), "{name}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_checkpoint_of_many_entries_keeps_the_last_action_on_each_file() {
+    let world = World::with_table().await;
+    let writer = world.writer();
+    let run = async |sql: String| writer.write(&sql).await.unwrap().version.unwrap();
+    let set =
+        |name: &str, value: &str| format!("ALTER TABLE '{TABLE}' SET TBLPROPERTIES ('{name}' = '{value}')");
+    run(set("delta.checkpointInterval", "8")).await;
+    let restored = run(load(&[3], "back")).await;
+    run(format!("DELETE FROM '{TABLE}' WHERE id = 3")).await;
+    run(format!("RESTORE TABLE '{TABLE}' TO VERSION AS OF {restored}")).await;
+    // An entry too large to be merged with its neighbours.
+    run(set("note", &"x".repeat(100_000))).await;
+    run(format!("UPDATE '{TABLE}' SET writer = 'changed' WHERE id = 1")).await;
+    run(set("note", "last")).await;
+    assert_eq!(run(load(&[4], "new")).await, 8);
+
+    world
+        .remove(|path| path.starts_with("t/_delta_log/") && path.ends_with(".json") && !path.contains("08."))
+        .await;
+    assert_eq!(world.rows().await, "1:changed 2:old 3:back 4:new");
+    let note = world.query(&format!("SHOW TBLPROPERTIES '{TABLE}' ('note')")).await;
+    assert!(text_of(&note).ends_with("last"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn deletion_vectors_are_found_under_a_prefix_that_a_store_would_escape() {
+    let world = World::default();
+    for table in ["'memory://lake/a~b'", "'memory://lake/a*b'"] {
+        let properties = "TBLPROPERTIES ('delta.enableDeletionVectors' = 'true')";
+        world
+            .query(&format!(
+                "CREATE TABLE {table} USING DELTA {properties} AS SELECT value AS id FROM range(4)"
+            ))
+            .await;
+        world.query(&format!("DELETE FROM {table} WHERE id = 2")).await;
+        assert_eq!(world.number(&format!("SELECT sum(id) FROM {table}")).await, 4);
+    }
+}
