@@ -1,12 +1,38 @@
 //! Matching column and option names as people type them.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 
 use crate::{Result, invalid};
 
 /// Whether two names are equal, ignoring letter case.
 pub fn same(a: &str, b: &str) -> bool {
-    a == b || a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+    match a.is_ascii() && b.is_ascii() {
+        true => a.eq_ignore_ascii_case(b),
+        false => folded(a).eq(folded(b)),
+    }
+}
+
+fn folded(name: &str) -> impl Iterator<Item = char> {
+    name.chars().flat_map(char::to_lowercase)
+}
+
+/// Like [`position`], for many lookups among the same names.
+pub struct Positions(HashMap<String, usize>);
+
+impl Positions {
+    pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let mut positions = HashMap::new();
+        for (position, name) in names.into_iter().enumerate() {
+            positions.entry(folded(name.as_ref()).collect()).or_insert(position);
+        }
+        Self(positions)
+    }
+
+    pub fn get(&self, wanted: &str) -> Option<usize> {
+        self.0.get(&folded(wanted).collect::<String>()).copied()
+    }
 }
 
 /// Where `wanted` stands among `names`, ignoring letter case.

@@ -172,8 +172,9 @@ pub fn name_columns(
              goes by position); name each with AS, or list the columns after the target"
         ));
     }
+    let positions = names::Positions::new(&existing);
     let renamed = |(field, name): (&FieldRef, &String)| {
-        Field::clone(field).with_name(names::position(&existing, name).map_or(name, |index| existing[index]))
+        Field::clone(field).with_name(positions.get(name).map_or(name, |index| existing[index]))
     };
     Ok(Schema::new(source.fields.iter().zip(wanted).map(renamed).collect_vec()))
 }
@@ -198,9 +199,10 @@ fn filled_by(
     verb: &str,
 ) -> Result<Vec<Option<usize>>> {
     let mut filled_by = vec![None; metadata.columns.len()];
+    let positions = names::Positions::new(metadata.names());
     for (index, field) in source.fields.iter().enumerate() {
         let name = field.name();
-        let column = names::position(metadata.names(), name).ok_or_else(|| {
+        let column = positions.get(name).ok_or_else(|| {
             invalid!(
                 "the table has no column {name}; {}. Rename it with AS, leave it out, list the columns after \
                  the target to fill them by position, or add it with {verb} WITH SCHEMA EVOLUTION",

@@ -7,6 +7,7 @@
 //! the table's columns | CHAR columns unpadded | source columns that conversion changed | rank, if asked for | broken rule
 //! ```
 
+use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch, UInt32Array, new_null_array};
@@ -81,9 +82,11 @@ impl Conformer {
         fields.extend(
             padded.iter().map(|&at| row_schema.field(at).clone().with_name(format!("unpadded {at}"))),
         );
+        let fills: HashMap<usize, usize> =
+            columns.iter().enumerate().rev().filter_map(|(at, column)| Some((column.source?, at))).collect();
         let mut source_at = Vec::new();
         for (index, field) in source.iter().enumerate() {
-            let filled = columns.iter().position(|column| column.source == Some(index));
+            let filled = fills.get(&index).copied();
             let unchanged = |&at: &usize| {
                 fields[at].data_type() == field.data_type() && !columns[at].nulls_empty(field.data_type())
             };

@@ -22,31 +22,45 @@ use super::sources::Sources;
 use super::text_uses::{refuse_text_order, text_uses};
 use crate::source::{Source, Wanted, Wants};
 
-fn wanted(destination: &Destination, name: &str) -> Wanted {
-    let column = destination.columns.iter().find(|column| names::same(column.name(), name));
-    let data_type = column.map(|column| column.data_type().clone());
-    Wanted { data_type, is_key: names::position(&destination.keys, name).is_some(), ..Wanted::default() }
+/// What the destination wants of a column, by that column's name.
+struct Targets<'a> {
+    destination: &'a Destination,
+    positions: names::Positions,
+}
+
+impl<'a> Targets<'a> {
+    fn of(destination: &'a Destination) -> Self {
+        Self {
+            destination,
+            positions: names::Positions::new(destination.columns.iter().map(|column| column.name())),
+        }
+    }
+
+    fn wanted(&self, name: &str) -> Wanted {
+        let data_type = self.positions.get(name).map(|at| self.destination.columns[at].data_type().clone());
+        Wanted {
+            data_type,
+            is_key: names::position(&self.destination.keys, name).is_some(),
+            ..Wanted::default()
+        }
+    }
+
+    fn wanted_of_output(&self, plan: &LogicalPlan, index: usize, is_named: bool) -> Option<Wanted> {
+        let name = match &self.destination.listed {
+            Some(listed) => listed.get(index)?,
+            None if is_named => plan.schema().field(index).name(),
+            None => self.destination.columns.get(index)?.name(),
+        };
+        Some(self.wanted(name))
+    }
 }
 
 /// As if each column of a file went to the column of its name.
 pub fn wants_by_name(destination: &Destination) -> Wants {
+    let targets = Targets::of(destination);
     let all = || destination.columns.iter().map(|column| column.name().clone()).collect();
     let names: Vec<String> = destination.listed.clone().unwrap_or_else(all);
-    names.into_iter().map(|name| (name.to_lowercase(), wanted(destination, &name))).collect()
-}
-
-fn wanted_of_output(
-    destination: &Destination,
-    plan: &LogicalPlan,
-    index: usize,
-    is_named: bool,
-) -> Option<Wanted> {
-    let name = match &destination.listed {
-        Some(listed) => listed.get(index)?,
-        None if is_named => plan.schema().field(index).name(),
-        None => destination.columns.get(index)?.name(),
-    };
-    Some(wanted(destination, name))
+    names.into_iter().map(|name| (name.to_lowercase(), targets.wanted(&name))).collect()
 }
 
 /// The plan, and those of its columns whose types were guessed because the table does not fix them.
@@ -127,7 +141,7 @@ async fn add_absent_member(
     destination: &Destination,
 ) -> bool {
     let is_optional = |name: &String| {
-        let wanted = wanted(destination, name);
+        let wanted = Targets::of(destination).wanted(name);
         wanted.data_type.is_some() && !wanted.is_key
     };
     let Some(name) = errors.iter().filter_map(unknown_column).find(is_optional) else { return false };
@@ -161,8 +175,9 @@ pub(super) fn key_origins(
     destination: &Destination,
 ) -> Vec<(usize, String)> {
     let lineage = Lineage::default();
+    let targets = Targets::of(destination);
     let is_key = |&(index, is_named): &(usize, bool)| {
-        wanted_of_output(destination, draft, index, is_named).is_some_and(|it| it.is_key)
+        targets.wanted_of_output(draft, index, is_named).is_some_and(|it| it.is_key)
     };
     let keys = named_columns(draft).into_iter().enumerate().filter(is_key);
     let origins =
@@ -185,9 +200,10 @@ fn trace(
     text_uses: &[Wants],
 ) -> Result<Traced> {
     let (lineage, mut uses) = (Lineage::default(), HashMap::<(usize, String), Vec<Wanted>>::new());
+    let targets = Targets::of(destination);
     let (mut guesses, mut computed) = (Vec::new(), Vec::new());
     for (index, is_named) in named_columns(draft).into_iter().enumerate() {
-        let Some(wanted) = wanted_of_output(destination, draft, index, is_named) else { continue };
+        let Some(wanted) = targets.wanted_of_output(draft, index, is_named) else { continue };
         for ColumnOrigin { table, column, path, usage, .. } in lineage.origins(draft, index) {
             let Some(file) = sources.file_behind(&table) else { continue };
             let data_type =

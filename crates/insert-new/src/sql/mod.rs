@@ -23,6 +23,7 @@ mod statement;
 mod stores;
 mod struct_size;
 mod visit;
+mod whole_table;
 
 pub use self::handled::SourceQuery;
 pub(crate) use self::handled::{Planned, plan_sql};

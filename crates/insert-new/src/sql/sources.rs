@@ -26,6 +26,7 @@ use super::names::respell_columns;
 use super::operands::{type_arithmetic, type_literals};
 use super::precedence::regroup_operators;
 use super::struct_size::limit_struct_size;
+use super::whole_table::plan_quickly;
 use crate::Result;
 use crate::extension::{Destination, FileQuery, FileReaders, Guess, installed};
 use crate::overlay::overlay;
@@ -92,7 +93,7 @@ pub async fn plan_statement(state: &SessionState, mut statement: Statement) -> R
     tasks::planning(async move {
         check_grouping_sets(state.config(), &mut statement)?;
         respell_columns(&state, &mut statement).await?;
-        let plan = state.statement_to_plan(statement).await?;
+        let plan = plan_quickly(&state, statement).await?;
         check_expansion(state.config(), &plan)?;
         Ok(type_literals(plan, state.config_options())?)
     })
