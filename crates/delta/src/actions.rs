@@ -16,16 +16,18 @@ pub(crate) const ROW_TRACKING_DOMAIN: &str = "delta.rowTracking";
 pub const CLUSTERING_DOMAIN: &str = "delta.clustering";
 
 /// One line of a commit file, or one row of a checkpoint. At most one field is set.
+///
+/// A checkpoint is mostly `add`s, so the other large fields are boxed to keep those small.
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Action {
     pub add: Option<Add>,
-    pub remove: Option<Remove>,
+    pub remove: Option<Box<Remove>>,
     /// A change file has the fields of a data file.
-    pub cdc: Option<Add>,
-    pub meta_data: Option<Metadata>,
-    pub protocol: Option<Protocol>,
-    pub domain_metadata: Option<DomainMetadata>,
+    pub cdc: Option<Box<Add>>,
+    pub meta_data: Option<Box<Metadata>>,
+    pub protocol: Option<Box<Protocol>>,
+    pub domain_metadata: Option<Box<DomainMetadata>>,
     pub commit_info: Option<Value>,
     pub sidecar: Option<Sidecar>,
 }

@@ -77,11 +77,19 @@ pub(crate) struct FileBounds {
 
 #[derive(Debug)]
 struct Bounds {
-    /// The minimum in the first row and the maximum in the last; NULL where unknown.
-    ends: KeyColumn,
+    min: End,
+    max: End,
     may_hold_null: bool,
     may_hold_value: bool,
     may_hold_nan: bool,
+}
+
+/// A [`KeyValue`] that owns its bytes. An Arrow array for each file would take many times the memory.
+#[derive(Debug, Clone)]
+enum End {
+    Unknown,
+    Word(i64),
+    Bytes(Box<[u8]>),
 }
 
 impl BoundsCache {
@@ -112,13 +120,25 @@ impl FileBounds {
 
 impl Bounds {
     fn range(&self) -> ValueRange<'_> {
-        let Self { ref ends, may_hold_null, may_hold_value, may_hold_nan } = *self;
-        ValueRange {
-            min: ends.value(0),
-            max: ends.value(ends.len() - 1),
-            may_hold_null,
-            may_hold_value,
-            may_hold_nan,
+        let Self { ref min, ref max, may_hold_null, may_hold_value, may_hold_nan } = *self;
+        ValueRange { min: min.value(), max: max.value(), may_hold_null, may_hold_value, may_hold_nan }
+    }
+}
+
+impl End {
+    fn of(value: KeyValue<'_>) -> Self {
+        match value {
+            KeyValue::Null => Self::Unknown,
+            KeyValue::Word(word) => Self::Word(word),
+            KeyValue::Bytes(bytes) => Self::Bytes(bytes.into()),
+        }
+    }
+
+    fn value(&self) -> KeyValue<'_> {
+        match self {
+            Self::Unknown => KeyValue::Null,
+            Self::Word(word) => KeyValue::Word(*word),
+            Self::Bytes(bytes) => KeyValue::Bytes(bytes),
         }
     }
 }
@@ -129,7 +149,14 @@ fn partition_bounds(add: &Add, column: &Field) -> Option<Bounds> {
     )
     .ok()?;
     let is_null = ends.value(0) == KeyValue::Null;
-    Some(Bounds { ends, may_hold_null: is_null, may_hold_value: !is_null, may_hold_nan: false })
+    let end = End::of(ends.value(0));
+    Some(Bounds {
+        min: end.clone(),
+        max: end,
+        may_hold_null: is_null,
+        may_hold_value: !is_null,
+        may_hold_nan: false,
+    })
 }
 
 fn logged_bounds(stats: &Json, column: &Field) -> Option<Bounds> {
@@ -138,8 +165,10 @@ fn logged_bounds(stats: &Json, column: &Field) -> Option<Bounds> {
     let nulls = of("nullCount").as_u64();
     let is_float = column.data_type().is_floating();
     let all_null = nulls.is_some() && nulls == rows;
+    let ends = KeyColumn::new(&widen(of("minValues"), of("maxValues"), column.data_type())?).ok()?;
     Some(Bounds {
-        ends: KeyColumn::new(&widen(of("minValues"), of("maxValues"), column.data_type())?).ok()?,
+        min: End::of(ends.value(0)),
+        max: End::of(ends.value(1)),
         // Some writers log a count of zero for a column that they did not look at.
         may_hold_null: nulls != Some(0) || of("minValues").is_null(),
         may_hold_value: !all_null,

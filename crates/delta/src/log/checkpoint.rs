@@ -1,11 +1,12 @@
 //! Reads a checkpoint, classic, multi-part or V2, as the same actions that commit files hold.
 //!
-//! Each row goes through JSON, so that one parser reads both and no field is lost.
+//! Each row goes through JSON, so that one parser reads both and no field is lost. Only the statistics,
+//! which are most of an `add`, are copied directly.
 
+use std::io::Write;
 use std::sync::Arc;
 
-use arrow::array::Array;
-use arrow::array::{AsArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, StructArray};
 use arrow::datatypes::{Field, FieldRef, Schema, TimeUnit};
 use arrow::json::writer::{EncoderOptions, NullableEncoder, make_encoder};
 use bytes::Bytes;
@@ -151,9 +152,17 @@ fn parse_column(
     actions: &mut Vec<Action>,
 ) -> ParquetResult<()> {
     let Some(required) = column.column_by_name(required) else { return Ok(()) };
+    let stats = column
+        .column_by_name("stats")
+        .and_then(|stats| stats.as_string_opt::<i32>())
+        .filter(|_| kind == "add");
+    let is_encoded = |(field, values): &(FieldRef, ArrayRef)| {
+        let is_copied = stats.is_some() && field.name() == "stats";
+        let is_absent = kind == "add" && field.name() != "path" && values.null_count() == values.len();
+        !(PARSED.contains(&field.name().as_str()) || is_copied || is_absent)
+    };
     let fields = column.fields().iter().cloned().zip(column.columns().iter().cloned());
-    let plain =
-        StructArray::from(fields.filter(|(field, _)| !PARSED.contains(&field.name().as_str())).collect_vec());
+    let plain = StructArray::from(fields.filter(is_encoded).collect_vec());
     let field = Arc::new(Field::new(kind, plain.data_type().clone(), true));
     // A null partition value must keep its key.
     let options = EncoderOptions::default().with_explicit_nulls(kind == "add");
@@ -162,10 +171,17 @@ fn parse_column(
         column.fields().find(PARSED[0]).map(|(at, field)| make_encoder(field, column.column(at), &options));
     let mut typed_stats = typed_stats.and_then(Result::ok);
 
+    let mut line = Vec::new();
     for row in (0..column.len()).filter(|&row| column.is_valid(row) && required.is_valid(row)) {
-        let line = format!(r#"{{"{kind}":{}}}"#, to_json(&mut encoder, row));
+        line.clear();
+        write!(line, r#"{{"{kind}":"#)?;
+        encoder.encode(row, &mut line);
+        line.push(b'}');
         let mut action: Action =
-            serde_json::from_str(&line).map_err(|error| ParquetError::External(error.into()))?;
+            serde_json::from_slice(&line).map_err(|error| ParquetError::External(error.into()))?;
+        if let (Some(add), Some(stats)) = (&mut action.add, stats) {
+            add.stats = stats.is_valid(row).then(|| stats.value(row).to_owned());
+        }
         // With delta.checkpoint.writeStatsAsJson = false, the typed statistics are the only ones.
         if let (Some(add @ Add { stats: None, .. }), Some(typed)) = (&mut action.add, &mut typed_stats) {
             add.stats = (!typed.is_null(row)).then(|| to_json(typed, row));

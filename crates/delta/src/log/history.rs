@@ -32,7 +32,7 @@ impl LoggedCommit {
     }
 
     pub fn removes(&self) -> impl Iterator<Item = &Remove> {
-        self.actions.iter().filter_map(|action| action.remove.as_ref())
+        self.actions.iter().filter_map(|action| action.remove.as_deref())
     }
 }
 
@@ -62,7 +62,7 @@ impl Table {
     /// Those earlier ones matter because a checkpoint drops a tombstone once the retention is over.
     pub async fn tombstones(self: &Arc<Self>, since: DateTime<Utc>) -> Result<Vec<Remove>> {
         let ReadableLog { segment, checkpoint, .. } = self.readable_log(u64::MAX, TOMBSTONES).await?;
-        let mut removes: Vec<_> = checkpoint.into_iter().filter_map(|action| action.remove).collect();
+        let mut removes: Vec<_> = checkpoint.into_iter().filter_map(|action| Some(*action.remove?)).collect();
         let is_wanted =
             |commit: &LoggedCommit| Some(commit.version) > segment.last_checkpoint() || commit.time > since;
         let mut commits = self.commits(0..=u64::MAX).await?;

@@ -115,15 +115,12 @@ impl LogSegment {
 
 impl TableRoot {
     pub(crate) async fn list_log(&self, from: Option<u64>) -> Result<LogSegment> {
-        let objects = &self.store.objects;
         let folder = self.log_folder();
         let files = match from {
-            Some(version) => {
-                objects.list_with_offset(Some(&folder), &folder.clone().join(format!("{version:020}")))
-            }
-            None => objects.list(Some(&folder)),
+            Some(version) => self.store.list_after(&folder, format!("{version:020}")).await,
+            None => self.store.objects.list(Some(&folder)).try_collect().await,
         };
-        Ok(LogSegment::new(files.try_collect().await.map_err(|error| self.failed("list", &error))?))
+        Ok(LogSegment::new(files.map_err(|error| self.failed("list", &error))?))
     }
 
     /// The log from its last checkpoint on, up to version `until`.

@@ -206,9 +206,9 @@ impl Replay {
                 self.live_at.insert(file.id.clone(), Some(self.files.len()));
                 self.files.push(file);
             }
-            self.protocol = action.protocol.or(self.protocol.take());
-            self.metadata = action.meta_data.or(self.metadata.take());
-            match action.domain_metadata {
+            self.protocol = action.protocol.map(|protocol| *protocol).or(self.protocol.take());
+            self.metadata = action.meta_data.map(|metadata| *metadata).or(self.metadata.take());
+            match action.domain_metadata.map(|domain| *domain) {
                 Some(domain) if domain.removed => drop(self.history.domains.remove(&domain.domain)),
                 Some(domain) => drop(self.history.domains.insert(domain.domain, domain.configuration)),
                 None => {}

@@ -67,7 +67,7 @@ impl DeltaTableProvider {
 
         let mut changes = Vec::new();
         for commit in commits.iter().rev() {
-            let mut changed = commit.actions.iter().filter_map(|action| action.meta_data.as_ref());
+            let mut changed = commit.actions.iter().filter_map(|action| action.meta_data.as_deref());
             changed.try_for_each(|then| require_feed(table, commit.version, then, metadata))?;
             changes.extend(changes_of(table, commit, metadata)?);
         }
@@ -132,7 +132,7 @@ fn changes_of(table: &Table, commit: &LoggedCommit, metadata: &TableMetadata) ->
     };
     let whole = || FileRows::Within(0..u64::MAX);
 
-    let change_files = commit.actions.iter().filter_map(|action| action.cdc.as_ref());
+    let change_files = commit.actions.iter().filter_map(|action| action.cdc.as_deref());
     let mut changes = change_files.map(|file| change(file, None, whole())).collect_vec();
     if !changes.is_empty() {
         return Ok(changes);

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::object_store::path::Path;
-use datafusion::object_store::{self, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use datafusion::object_store::{self, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 use deltalake::DeltaTableError;
 use deltalake::logstore::{StorageConfig, object_store_factories};
+use futures::TryStreamExt;
 use insert_new_common::{Error, Result};
 use url::Url;
 
@@ -70,6 +71,20 @@ impl Store {
 
     pub fn is_local(&self) -> bool {
         self.disk.is_some()
+    }
+
+    /// The files of `folder` whose names sort after `offset`. Those in its subfolders may be among them.
+    pub(crate) async fn list_after(
+        &self,
+        folder: &Path,
+        offset: String,
+    ) -> object_store::Result<Vec<ObjectMeta>> {
+        match &self.disk {
+            Some(disk) => disk.list_after(folder, offset).await,
+            None => {
+                self.objects.list_with_offset(Some(folder), &folder.clone().join(offset)).try_collect().await
+            }
+        }
     }
 
     /// `None` unless this is the local disk and the file opens.

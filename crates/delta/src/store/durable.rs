@@ -16,10 +16,12 @@ use datafusion::object_store::local::LocalFileSystem;
 use datafusion::object_store::path::Path;
 use datafusion::object_store::{
     CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
-    ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+    ObjectStore, ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    UploadPart,
 };
-use futures::StreamExt;
 use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt, future};
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -48,6 +50,27 @@ impl DurableDisk {
     pub async fn create_folder(&self, folder: &Path) -> Result<()> {
         let folder = self.plain.path_to_filesystem(folder)?;
         blocking(move || fs::create_dir_all(folder)).await
+    }
+
+    /// The files right in `folder` whose names sort after `offset`.
+    /// The store's own listing builds a path for every file before it compares it, which is slow in a long log.
+    pub async fn list_after(&self, folder: &Path, offset: String) -> Result<Vec<ObjectMeta>> {
+        let on_disk = self.plain.path_to_filesystem(folder)?;
+        let names = blocking(move || {
+            let entries = match fs::read_dir(on_disk) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+                entries => entries?,
+            };
+            let names = entries.map(|entry| Ok(entry?.file_name().into_string().unwrap_or_default()));
+            names.filter_ok(|name| *name > offset && !name.contains('#')).collect()
+        });
+        // A folder is not found, and nor is a file that has gone meanwhile.
+        let describe = async |name: String| match self.plain.head(&folder.clone().join(name)).await {
+            Err(Error::NotFound { .. }) => Ok(None),
+            described => described.map(Some),
+        };
+        let described = stream::iter(names.await?).map(describe).buffered(MAX_OPEN_READS);
+        described.try_filter_map(future::ok).try_collect().await
     }
 
     /// Removes temporary files with `text` in their names. Listings hide them, so this walks the disk.
