@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::UInt32Type;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future, stream};
 use insert_new_common::keys::{KeyColumn, KeyTable, Keys};
 use insert_new_common::memory::{MemoryShare, Reservation, own_bytes};
 use insert_new_common::rows::{RowSet, all_rows, positions, select};
@@ -21,12 +21,17 @@ use insert_new_delta::log::DataFile;
 use itertools::Itertools;
 
 use super::filter::KeyFilter;
+use super::partitioned::{WantedByAny, rows_by_slice};
 use super::shuffled::ShuffledRows;
 use super::snapshot_side::{SnapshotSide, WantedRows};
 use crate::Result;
 
 /// Each slice is an open file while keys are scattered.
 const MAX_SLICES: usize = 256;
+/// With more slices, the stored keys are scattered to disk too, and not read again for each.
+const MAX_REREADS: usize = 3;
+/// Unless their rows or bytes are so many times the batch's, since the disk that a load needs must follow its batch.
+const MAX_STORED_RATIO: u64 = 4;
 
 /// Which held columns to group by.
 #[derive(Debug, Clone)]
@@ -42,6 +47,10 @@ pub struct Groups {
     pub repeats: RowSet,
     grouping: Grouping,
     slices: Vec<SliceStorage>,
+    /// How many slices the keys were scattered to, and which of those each of `slices` is. Some may have been empty.
+    scattered_to: usize,
+    numbers: Vec<usize>,
+    rows: u64,
     /// Pairs of a repeat that was set aside and the row that stands for it in a slice.
     set_aside: SpillBuffer,
     share: MemoryShare,
@@ -103,6 +112,9 @@ impl Groups {
             repeats: RowSet::new(),
             grouping,
             slices: Vec::new(),
+            scattered_to: 1,
+            numbers: Vec::new(),
+            rows: total as u64,
             set_aside: SpillBuffer::default(),
             share,
         };
@@ -154,17 +166,16 @@ impl Groups {
                 pairs.map(|(n, rows)| (n, Arc::new(UInt32Array::from(rows)) as _)),
             )?)?;
 
-            let mut members = vec![Vec::new(); slices];
-            for (row, hash) in keys.hashes().into_iter().enumerate().filter(|(row, _)| !is_repeat[*row]) {
-                // The hash table uses the lowest and the highest bits, so slices use the middle.
-                members[(hash >> 32) as usize % (1 << 24) % slices].push(row as u32);
-            }
-            for (writer, members) in writers.iter_mut().zip(members) {
-                writer.push(take_record_batch(&part, &UInt32Array::from(members))?)?;
+            let hashes = keys.hashes().into_iter().enumerate().filter(|(row, _)| !is_repeat[*row]);
+            for (writer, rows) in writers.iter_mut().zip(rows_by_slice(hashes, slices)) {
+                writer.push(take_record_batch(&part, &rows)?)?;
             }
         }
         let buffers: Vec<SpillBuffer> = writers.into_iter().map(SpillBufferWriter::finish).try_collect()?;
-        self.slices = buffers.into_iter().filter(|buffer| buffer.rows > 0).map(SliceStorage::Disk).collect();
+        let filled = buffers.into_iter().enumerate().filter(|(_, buffer)| buffer.rows > 0);
+        (self.numbers, self.slices) =
+            filled.map(|(number, buffer)| (number, SliceStorage::Disk(buffer))).unzip();
+        self.scattered_to = slices;
         self.set_aside = set_aside.finish()?;
         Ok(())
     }
@@ -215,7 +226,16 @@ impl Groups {
     /// The rows whose values are stored.
     pub async fn find(&self, source: ProbeSource<'_>) -> Result<RowSet> {
         let mut found = RowSet::new();
-        for index in (0..self.slices.len()).filter(|_| !matches!(source, ProbeSource::Files(_, []))) {
+        let mut scattered = match source {
+            ProbeSource::Files(_, []) => return Ok(found),
+            ProbeSource::Files(stored, files) => self.scatter_stored(stored, files).await?,
+            ProbeSource::ShuffledRows(_) => None,
+        };
+        for index in 0..self.slices.len() {
+            let own = scattered.as_mut().map(|stored| std::mem::take(&mut stored[self.numbers[index]]));
+            if own.as_ref().is_some_and(|own| own.rows == 0) {
+                continue;
+            }
             let slice = self.slice(index).await?;
             let hits = Arc::new(Hits::new(slice.filter.keys().len(), slice.table.distinct()));
             let probed = Arc::clone(&slice);
@@ -227,9 +247,12 @@ impl Groups {
                     .probe(&Keys::new(batch.columns())?, |leader| new += usize::from(marking.mark(leader)));
                 Ok(marking.missing.fetch_sub(new, Relaxed) > new)
             };
-            match source {
-                ProbeSource::Files(stored, files) => stored.scan(files, &slice.filter, probe).await?,
-                ProbeSource::ShuffledRows(stored) => stored.scan(probe).await?,
+            match (own, source) {
+                (Some(own), _) => {
+                    own.read().try_for_each(|batch| future::ready(probe(batch).map(drop))).await?
+                }
+                (None, ProbeSource::Files(stored, files)) => stored.scan(files, &slice.filter, probe).await?,
+                (None, ProbeSource::ShuffledRows(stored)) => stored.scan(probe).await?,
             }
             if hits.missing.load(Relaxed) < slice.table.distinct() {
                 slice
@@ -248,6 +271,29 @@ impl Groups {
             self.follow_set_aside(&mut found, [1, 0]).await?;
         }
         Ok(found)
+    }
+
+    /// The stored rows that each slice needs, on disk. `None` if it is better to read the files for each slice.
+    async fn scatter_stored(
+        &self,
+        stored: &SnapshotSide,
+        files: &[Arc<DataFile>],
+    ) -> Result<Option<Vec<SpillBuffer>>> {
+        if self.slices.len() <= MAX_REREADS {
+            return Ok(None);
+        }
+        let mut wanted = WantedByAny::default();
+        for index in 0..self.slices.len() {
+            wanted.add(stored.wanted(files, &self.slice(index).await?.filter).await?);
+            if wanted.rows() > self.rows * MAX_STORED_RATIO {
+                return Ok(None);
+            }
+        }
+        let bytes = |slice: &SliceStorage| {
+            if let SliceStorage::Disk(rows) = slice { rows.spilled_bytes() } else { 0 }
+        };
+        let max_bytes = self.slices.iter().map(bytes).sum::<u64>() * MAX_STORED_RATIO;
+        wanted.scatter(stored, self.scattered_to, max_bytes as usize, &self.share).await
     }
 
     /// `rows` and every row that shares a group with one of them.

@@ -7,6 +7,7 @@ mod filter;
 mod groups;
 mod key_scan;
 mod lookup;
+mod partitioned;
 mod primary_key;
 mod probe;
 mod shared;

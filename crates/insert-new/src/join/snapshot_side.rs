@@ -22,7 +22,7 @@ use crate::extension::ScanCounts;
 use crate::index::Index;
 
 /// Footers fetched ahead of the readers.
-const FILES_AHEAD: usize = 8;
+const FILES_AHEAD: usize = 16;
 
 pub struct SnapshotSide {
     node: DeltaScanExec,
@@ -93,7 +93,16 @@ impl SnapshotSide {
         filter: &Arc<KeyFilter>,
         consume: impl Fn(RecordBatch) -> Result<bool> + Send + Sync + 'static,
     ) -> Result<()> {
-        let candidates = self.choose(files, filter).await;
+        self.read(self.choose(files, filter).await, Some(filter), consume).await
+    }
+
+    /// Like [`scan`](Self::scan), for rows that have been chosen already.
+    pub async fn read(
+        &self,
+        candidates: Vec<ScanFile>,
+        filter: Option<&Arc<KeyFilter>>,
+        consume: impl Fn(RecordBatch) -> Result<bool> + Send + Sync + 'static,
+    ) -> Result<()> {
         if candidates.is_empty() {
             return Ok(());
         }
@@ -125,12 +134,14 @@ impl SnapshotSide {
     fn splits(
         &self,
         candidates: Vec<ScanFile>,
-        filter: &Arc<KeyFilter>,
+        filter: Option<&Arc<KeyFilter>>,
     ) -> BoxStream<'static, Result<ScanSplit>> {
         let scan = Arc::clone(&self.node.scan);
-        let filter = Arc::clone(filter);
+        let filter = filter.cloned();
         let open = move |part| {
-            tasks::join(SpawnedTask::spawn(Arc::clone(&scan).splits(part, Some(Arc::clone(&filter) as _))))
+            tasks::join(SpawnedTask::spawn(
+                Arc::clone(&scan).splits(part, filter.clone().map(|filter| filter as _)),
+            ))
         };
         let scanned = Arc::clone(&self.scanned);
         let count = move |split: &ScanSplit| {

@@ -135,3 +135,36 @@ async fn statements_that_run_at_once_share_the_limit() {
     }
     assert_eq!(pool.reserved(), 0);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_batch_in_many_slices_reads_each_stored_key_once() {
+    let world = World::default();
+    let keys = |range: &str| {
+        format!(
+            "INSERT NEW INTO '{TABLE}' KEYS (id) SELECT md5(CAST(value AS STRING)) AS id FROM range({range})"
+        )
+    };
+    world.run(&keys("0, 60000")).await;
+    world.run(&keys("60000, 90000")).await;
+    let (context, _) = limited(&world, RuntimeEnvBuilder::new(), LIMIT);
+    let plan = context.run_sql(format!("EXPLAIN ANALYZE {}", keys("30000, 100000"))).execute().await.unwrap();
+    let plan = text_of(&plan.into_batches().await.unwrap());
+    let scan = plan.lines().find(|line| line.contains("DeltaScanExec")).unwrap();
+    assert!(scan.contains("output_rows=90.00 K"), "{scan}");
+    assert_eq!(world.read_twice("SELECT count(*), count(DISTINCT id) FROM t ").await, "100000:100000");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stored_rows_much_larger_than_the_batch_are_read_again_and_not_spilled() {
+    let world = World::default();
+    let rows = |count: u64, options: &str| {
+        let note = "CASE WHEN value < 30000 THEN 'x' ELSE repeat('y', 2000) END";
+        let query = format!("SELECT md5(CAST(value AS STRING)) AS id, {note} AS note FROM range({count})");
+        format!("INSERT NEW INTO '{TABLE}' KEYS (id) {options} {query}")
+    };
+    world.run(&rows(50_000, "")).await;
+    let small_disk = RuntimeEnvBuilder::new().with_max_temp_directory_size(35 << 20);
+    let (context, _) = limited(&world, small_disk, 2 * LIMIT);
+    let rerun = context.run_sql(rows(30_000, "OPTIONS (conflicts = 'reject')")).outcome().await.unwrap();
+    assert_eq!((rerun.inserted, rerun.skipped), (0, 30_000));
+}
