@@ -46,9 +46,15 @@ pub struct Warehouse {
 pub struct OpenTable {
     name: String,
     table: Arc<Table>,
-    /// When the last reading of the log began. Requests that ask at once share one.
-    read_at: tokio::sync::Mutex<Option<Instant>>,
+    /// Requests that ask at once share one. The table's own cache will not do: a commit may empty it for a moment.
+    reading: tokio::sync::Mutex<Option<LogReading>>,
     definition: Mutex<Option<Arc<Definition>>>,
+}
+
+struct LogReading {
+    began: Instant,
+    /// `None` if there was no table.
+    latest: Option<Arc<Snapshot>>,
 }
 
 /// What follows from one state of a table's metadata.
@@ -171,8 +177,8 @@ impl Warehouse {
             None => {
                 let folder = table_folder(&self.folder, name).filter(|_| name.len() <= MAX_NAME_BYTES);
                 let table = TableCache::at(&self.state, &folder.ok_or_else(|| not_a_name(name))?)?;
-                let (read_at, definition) = Default::default();
-                Arc::new(OpenTable { name: name.to_owned(), table, read_at, definition })
+                let (reading, definition) = Default::default();
+                Arc::new(OpenTable { name: name.to_owned(), table, reading, definition })
             }
         };
         open.push_front(Arc::clone(&table));
@@ -186,15 +192,14 @@ impl Warehouse {
 
     /// The table as it was at some moment after `since`.
     async fn read_since(&self, table: &OpenTable, since: Instant) -> Result<Arc<Snapshot>, Problem> {
-        let mut read_at = table.read_at.lock().await;
-        let latest = match *read_at > Some(since) {
-            true => table.table.last_read(),
-            false if is_inside_file(&table.table) => None,
-            false => {
+        let mut reading = table.reading.lock().await;
+        let latest = match reading.as_ref().filter(|reading| reading.began > since) {
+            Some(recent) => recent.latest.clone(),
+            None if is_inside_file(&table.table) => None,
+            None => {
                 let began = Instant::now();
                 let latest = table.table.snapshot_if_exists(&self.state).await?;
-                *read_at = Some(began);
-                latest
+                reading.insert(LogReading { began, latest }).latest.clone()
             }
         };
         latest.ok_or_else(|| {
