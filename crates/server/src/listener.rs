@@ -215,7 +215,7 @@ fn configure(
     TableCache::of(&*state)?.set_timeout(timeout);
     // A wrong URL fails now, and not each request.
     let folder = TableCache::at(&*state, warehouse)?;
-    if folder.url.to_file_path().is_ok_and(|path| folder.url.scheme() == "file" && !path.is_dir()) {
+    if folder.local_folder().is_some_and(|path| !path.is_dir()) {
         return Err(insert_new_common::invalid!(
             "the warehouse '{warehouse}' is not a folder; check the path"
         ));

@@ -262,8 +262,7 @@ impl OpenTable {
 
 /// Whether the schema in its name is a file on the disk, which a store would report as its own failure.
 fn is_inside_file(table: &Table) -> bool {
-    table.url.scheme() == "file"
-        && table.url.to_file_path().is_ok_and(|path| path.parent().is_some_and(Path::is_file))
+    table.local_folder().is_some_and(|path| path.parent().is_some_and(Path::is_file))
 }
 
 fn not_a_name(name: &str) -> Problem {
