@@ -194,8 +194,9 @@ impl Shard {
                 .passes()
                 .map(|pass| snapshot_scan(&self.insert, pass, self.context.session_config()))
                 .collect();
-            let join =
-                AntiJoin::new(&self.insert, (held, valid), scans, self.index.as_ref(), &self.budget).await?;
+            let mut join =
+                AntiJoin::new(&self.insert, (held, valid), scans, self.index.as_ref(), &self.budget)?;
+            join.group().await?;
             let mut state = self.state.lock().await;
             state.local_write = Some(LocalWrite::new(
                 join,

@@ -40,7 +40,7 @@ pub struct AntiJoin {
     pub classification: RowClassification,
     pub(super) valid: RowSet,
     /// Rows whose key is stored.
-    pub(super) present: RowSet,
+    present: RowSet,
     /// Rows that are stored with the same compared values.
     matched: RowSet,
     /// Rows whose key an earlier statement of the same commit inserts. Unlike the others, it can shrink.
@@ -69,19 +69,9 @@ pub async fn validate(insert: &ResolvedInsert, held: &SpillBuffer) -> Result<(Ro
 
 impl AntiJoin {
     /// `valid` comes from [`validate`]. `scans` has one node for each of the insert's passes.
-    pub async fn new(
-        insert: &Arc<ResolvedInsert>,
-        (held, valid): (SpillBuffer, RowSet),
-        scans: Vec<DeltaScanExec>,
-        index: Option<&Arc<Index>>,
-        budget: &MemoryBudget,
-    ) -> Result<Self> {
-        let mut join = Self::ungrouped(insert, (held, valid), scans, index, budget)?;
-        join.group().await.map(|()| join)
-    }
-
-    /// Like [`new`](Self::new), but builds no hash table yet. A batch that shares a commit and repeats no key needs none.
-    pub(crate) fn ungrouped(
+    ///
+    /// It builds no hash table yet, since a batch that shares a commit and repeats no key needs none.
+    pub fn new(
         insert: &Arc<ResolvedInsert>,
         (held, valid): (SpillBuffer, RowSet),
         scans: Vec<DeltaScanExec>,
@@ -103,7 +93,8 @@ impl AntiJoin {
         })
     }
 
-    pub(super) async fn group(&mut self) -> Result<()> {
+    /// Builds the hash tables, once. [`advance`](Self::advance) does so itself.
+    pub async fn group(&mut self) -> Result<()> {
         let insert = &self.insert;
         let repeats = Repeats {
             rank_at: insert.conformer.rank_at,

@@ -98,7 +98,7 @@ impl SharedJoin {
         let own = |rows: &RowSet| rows.range(span.clone()).map(|row| row - span.start).collect::<RowSet>();
         let found = Matches { keys: own(&self.found.keys), values: own(&self.found.values) };
         let key_of = |row: u32| self.leaders[(span.start + row) as usize] as usize;
-        let absent = &join.valid - &join.present - &found.keys;
+        let absent = &join.valid - &found.keys;
         join.taken = absent.iter().filter(|&row| claims.0[key_of(row)]).collect();
         if self.insert.checks_conflicts() && !join.taken.is_empty() {
             return Ok(false);

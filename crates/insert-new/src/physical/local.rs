@@ -73,7 +73,7 @@ impl LocalEngine {
         refuse_empty(&insert, held.rows as u64)?;
         let (valid, violations) = validate(&insert, &held).await?;
         refuse(&insert, violations)?;
-        let join = AntiJoin::ungrouped(&insert, (held, valid), scans, index.as_ref(), &budget)?;
+        let join = AntiJoin::new(&insert, (held, valid), scans, index.as_ref(), &budget)?;
         let malformed = self.malformed.clone().map_or_else(|| malformed.finish(), Ok)?;
         Ok(LocalWrite { metrics: metrics.clone(), ..LocalWrite::new(join, malformed, &staging, &budget) })
     }
