@@ -9,7 +9,7 @@ use datafusion_insert_new::malformed::{MalformedRow, MalformedRows};
 use itertools::Itertools;
 
 use crate::error::{FileError, quoted};
-use crate::input::{Chunk, count_lines};
+use crate::input::Chunk;
 use crate::layout::Layout;
 use crate::plan::{ColumnPlan, FilePlan};
 use crate::rows::{RowError, RowPosition, RowsBuilder};
@@ -30,8 +30,7 @@ pub fn read_chunk(
     let file = plan.input.name.as_str();
     let text = chunk.text().map_err(|error| error.in_file(file))?;
     // Only a capacity hint: blank lines and indented JSON make the line count too high.
-    let expected =
-        (count_lines(text.as_bytes()) as usize + 1).min(text.len() / plan.columns.len().max(1) + 1);
+    let expected = (chunk.line_ends as usize + 1).min(text.len() / plan.columns.len().max(1) + 1);
     let builders = plan.columns.iter().filter_map(|column| match column {
         ColumnPlan::Text { column, spec, .. } => Some((*column, ColumnBuilder::new(spec, expected))),
         _ => None,

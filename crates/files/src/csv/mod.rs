@@ -3,6 +3,7 @@
 mod header;
 mod infer;
 mod layout;
+mod marks;
 mod non_data;
 mod read;
 mod records;

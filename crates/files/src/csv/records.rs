@@ -9,6 +9,7 @@ use std::ops::Range;
 use memchr::memchr;
 use serde::{Deserialize, Serialize};
 
+use super::marks::Marks;
 use crate::error::FileError;
 use crate::input::{count_lines, last_line_end, line_end};
 use crate::options::MAX_COLUMNS;
@@ -43,7 +44,14 @@ impl Field<'_> {
     }
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    #[inline(always)]
+    fn push(&mut self, text: Cow<'a, str>, is_quoted: bool) {
+        if self.fields.len() <= MAX_COLUMNS {
+            self.fields.push(Field { text, is_quoted });
+        }
+    }
+
     #[inline]
     pub fn is_blank(&self) -> bool {
         self.fields.iter().all(Field::is_blank) && self.fields.len() <= MAX_COLUMNS
@@ -59,29 +67,32 @@ impl Record<'_> {
 impl Dialect {
     /// The length of the whole records that `bytes` starts with. It looks only at quotes and line ends.
     pub fn whole_records_len(self, bytes: &[u8]) -> usize {
+        let Some(quote) = self.quote.filter(|&quote| memchr(quote, bytes).is_some()) else {
+            return last_line_end(bytes).unwrap_or(0);
+        };
+        let mut quotes = Marks::new(bytes, [quote, self.escape.unwrap_or(quote)], 0);
+        // The text from `at` on is outside any quotes.
         let (mut at, mut end) = (0, 0);
         loop {
-            let opening = match bytes[at..] {
-                // Fast path for files that quote every field.
-                [delimiter, quote, ..] if delimiter == self.delimiter && Some(quote) == self.quote => at + 1,
-                _ => {
-                    let found =
-                        self.quote.and_then(|quote| memchr(quote, &bytes[at..])).map(|found| at + found);
-                    let until = found.map_or(bytes.len(), |quote| quote + 1);
-                    end = last_line_end(&bytes[at..until]).map_or(end, |length| at + length);
-                    let Some(quote) = found else { return end };
-                    at = quote + 1;
-                    if bytes[..quote]
-                        .iter()
-                        .rfind(|&&byte| !self.is_padding(byte))
-                        .is_some_and(|&byte| !self.ends_field(byte))
-                    {
+            let found = quotes.advance();
+            match bytes[at..bytes.len().min(found + 1)] {
+                // Fast paths for files that quote every field.
+                [before, last] if last == quote && before == self.delimiter => {}
+                [b'\n', last] if last == quote => end = found,
+                _ if bytes.get(found).is_some_and(|&byte| byte != quote) => continue,
+                ref unquoted => {
+                    end = last_line_end(unquoted).map_or(end, |length| at + length);
+                    if found == bytes.len() {
+                        return end;
+                    }
+                    let before = bytes[..found].iter().rfind(|&&byte| !self.is_padding(byte));
+                    if before.is_some_and(|&byte| !self.ends_field(byte)) {
+                        at = found + 1;
                         continue;
                     }
-                    quote
                 }
-            };
-            let Some((closing, _)) = self.closing(bytes, opening) else { return end };
+            }
+            let Some((closing, _)) = closing(bytes, quote, &mut quotes) else { return end };
             at = closing + 1;
         }
     }
@@ -92,20 +103,6 @@ impl Dialect {
 
     fn ends_field(self, byte: u8) -> bool {
         byte == self.delimiter || byte == b'\n' || byte == b'\r'
-    }
-
-    /// The quote that closes the one at `opening`, and whether anything is escaped between them.
-    #[inline]
-    fn closing(self, bytes: &[u8], opening: usize) -> Option<(usize, bool)> {
-        let quote = bytes[opening];
-        let mut at = opening + 1;
-        loop {
-            let found = find(bytes, at, [quote, self.escape.unwrap_or(quote)]);
-            if *bytes.get(found)? == quote && bytes.get(found + 1) != Some(&quote) {
-                return Some((found, at > opening + 1));
-            }
-            at = found + 2;
-        }
     }
 
     fn unescaped(self, text: &str) -> String {
@@ -121,22 +118,18 @@ impl Dialect {
     }
 }
 
-/// The first of `wanted` from `at` on, or the end. Fields are short, so eight bytes at a time beat `memchr`.
+/// The quote that closes a value, and whether anything is escaped before it. `marks` are the value's quotes and escapes.
 #[inline(always)]
-fn find<const N: usize>(bytes: &[u8], mut at: usize, wanted: [u8; N]) -> usize {
-    const ONES: u64 = u64::from_ne_bytes([1; 8]);
-    while let Some(word) = bytes.get(at..).and_then(<[u8]>::first_chunk).map(|word| u64::from_le_bytes(*word))
-    {
-        let matches = |byte: u8| {
-            let differing = word ^ (ONES * u64::from(byte));
-            differing.wrapping_sub(ONES) & !differing & (ONES << 7)
-        };
-        match wanted.into_iter().fold(0, |found, byte| found | matches(byte)) {
-            0 => at += 8,
-            found => return at + found.trailing_zeros() as usize / 8,
+fn closing(bytes: &[u8], quote: u8, marks: &mut Marks<'_, 2>) -> Option<(usize, bool)> {
+    let mut has_escapes = false;
+    loop {
+        let found = marks.advance();
+        if *bytes.get(found)? == quote && bytes.get(found + 1) != Some(&quote) {
+            return Some((found, has_escapes));
         }
+        has_escapes = true;
+        marks.skip_to(found + 2);
     }
-    (at..bytes.len()).find(|&at| wanted.contains(&bytes[at])).unwrap_or(bytes.len())
 }
 
 pub struct Records<'a> {
@@ -145,12 +138,15 @@ pub struct Records<'a> {
     /// Where the next record starts.
     pub at: usize,
     line: u64,
+    /// The delimiters, line ends and quotes from `at` on.
+    marks: Marks<'a, 4>,
 }
 
 impl<'a> Records<'a> {
     /// `text` starts on `line`.
     pub fn new(text: &'a str, dialect: Dialect, line: u64) -> Self {
-        Self { text, dialect, at: 0, line }
+        let wanted = [dialect.delimiter, b'\n', b'\r', dialect.quote.unwrap_or(dialect.delimiter)];
+        Self { text, dialect, at: 0, line, marks: Marks::new(text.as_bytes(), wanted, 0) }
     }
 
     /// False at the end of the text.
@@ -164,67 +160,84 @@ impl<'a> Records<'a> {
         }
         record.fields.clear();
         record.line = self.line;
-        loop {
-            let mut first = self.at;
-            while bytes.get(first).is_some_and(|&byte| dialect.is_padding(byte)) {
-                first += 1;
-            }
-            let field = if first < bytes.len() && Some(bytes[first]) == dialect.quote {
-                match self.plainly_quoted(first) {
-                    Some(text) => Field { text: text.into(), is_quoted: true },
-                    None => self.quoted(first)?,
-                }
+        let mut from = start;
+        let end = loop {
+            let mut end = self.marks.advance();
+            if bytes.get(end).is_some_and(|&byte| Some(byte) == dialect.quote) {
+                end = self.read_with_quote(from, end, record)?;
             } else {
-                let start =
-                    std::mem::replace(&mut self.at, find(bytes, first, [dialect.delimiter, b'\n', b'\r']));
-                Field { text: self.text[start..self.at].into(), is_quoted: false }
-            };
-            if record.fields.len() <= MAX_COLUMNS {
-                record.fields.push(field);
+                record.push(self.text[from..end].into(), false);
             }
-            if bytes.get(self.at) != Some(&dialect.delimiter) {
-                break;
+            if bytes.get(end) != Some(&dialect.delimiter) {
+                break end;
             }
-            self.at += 1;
+            from = end + 1;
+        };
+        record.span = start..end;
+        self.at = end + 1;
+        if bytes.get(end) != Some(&b'\n') {
+            self.at = end + line_end(&bytes[end..]).1;
+            self.marks.skip_to(self.at);
         }
-        record.span = start..self.at;
-        self.at += if bytes.get(self.at) == Some(&b'\n') { 1 } else { line_end(&bytes[self.at..]).1 };
         self.line += 1;
         Ok(true)
     }
 
-    /// The usual case: one line, nothing escaped, and no padding after it.
+    /// Reads the field that starts at `from` and has its first quote at `first`. Gives the mark that ends it.
     #[inline(always)]
-    fn plainly_quoted(&mut self, opening: usize) -> Option<&'a str> {
+    fn read_with_quote(
+        &mut self,
+        from: usize,
+        first: usize,
+        record: &mut Record<'a>,
+    ) -> Result<usize, FileError> {
         let bytes = self.text.as_bytes();
-        let quote = self.dialect.quote.filter(|_| self.dialect.escape.is_none())?;
-        let closing = find(bytes, opening + 1, [quote, b'\n', b'\r']);
-        matches!(bytes[closing..], [found, next, ..] if found == quote && self.dialect.ends_field(next)).then(
-            || {
-                self.at = closing + 1;
-                &self.text[opening + 1..closing]
-            },
-        )
+        let dialect = self.dialect;
+        let quote = bytes[first];
+        if !bytes[from..first].iter().all(|&byte| dialect.is_padding(byte)) {
+            let end = self.next_mark_but(quote);
+            record.push(self.text[from..end].into(), false);
+            return Ok(end);
+        }
+        // The usual case: one line, nothing escaped, and no padding after it.
+        let closing = self.next_mark_but(dialect.delimiter);
+        if dialect.escape.is_none()
+            && matches!(bytes[closing..], [found, next, ..] if found == quote && dialect.ends_field(next))
+        {
+            record.push(self.text[first + 1..closing].into(), true);
+            return Ok(self.marks.advance());
+        }
+        self.read_quoted(first, record)
+    }
+
+    #[inline(always)]
+    fn next_mark_but(&mut self, ignored: u8) -> usize {
+        loop {
+            let at = self.marks.advance();
+            if self.text.as_bytes().get(at) != Some(&ignored) {
+                return at;
+            }
+        }
     }
 
     #[inline(never)]
-    fn quoted(&mut self, opening: usize) -> Result<Field<'a>, FileError> {
+    fn read_quoted(&mut self, opening: usize, record: &mut Record<'a>) -> Result<usize, FileError> {
         const FIX: &str = "double each quote within a value, or say how the file has them: escape => '\\', or quote => '' for no quoting";
         let bytes = self.text.as_bytes();
         let error =
             |cause: &str| FileError::at(self.line, format!("a quoted value starts here and {cause}; {FIX}"));
-        let (closing, has_escapes) =
-            self.dialect.closing(bytes, opening).ok_or_else(|| error("never ends"))?;
+        let quote = bytes[opening];
+        let mut quotes = Marks::new(bytes, [quote, self.dialect.escape.unwrap_or(quote)], opening + 1);
+        let (closing, has_escapes) = closing(bytes, quote, &mut quotes).ok_or_else(|| error("never ends"))?;
         let padding = bytes[closing + 1..].iter().take_while(|&&byte| self.dialect.is_padding(byte)).count();
         if bytes.get(closing + 1 + padding).is_some_and(|&byte| !self.dialect.ends_field(byte)) {
             return Err(error("goes on after its closing quote"));
         }
         let text = &self.text[opening + 1..closing];
         self.line += count_lines(text.as_bytes());
-        self.at = closing + 1 + padding;
-        Ok(Field {
-            text: if has_escapes { self.dialect.unescaped(text).into() } else { text.into() },
-            is_quoted: true,
-        })
+        let end = closing + 1 + padding;
+        self.marks.skip_to(end + 1);
+        record.push(if has_escapes { self.dialect.unescaped(text).into() } else { text.into() }, true);
+        Ok(end)
     }
 }

@@ -60,6 +60,7 @@ pub struct Chunk {
     bytes: Vec<u8>,
     /// The line on which it starts.
     pub line: u64,
+    pub line_ends: u64,
     /// Its byte offset in the decoded text.
     pub offset: u64,
     pub is_last: bool,
@@ -178,11 +179,12 @@ impl Text {
         let bytes = std::mem::replace(&mut self.pending, rest);
         let chunk = Chunk {
             line: self.line,
+            line_ends: count_lines(&bytes),
             offset: self.offset,
             is_last: self.has_ended && self.pending.is_empty(),
             bytes,
         };
-        self.line += count_lines(&chunk.bytes);
+        self.line += chunk.line_ends;
         self.offset += length as u64;
         chunk
     }

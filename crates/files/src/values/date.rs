@@ -85,13 +85,12 @@ impl Cursor<'_> {
     }
 
     fn month(&mut self) -> Option<u32> {
+        let initials = self.0.first_chunk::<3>()?.map(|byte| byte.to_ascii_lowercase());
+        let month = MONTHS.iter().position(|month| month.as_bytes().first_chunk() == Some(&initials))?;
         let length = self.0.iter().take(10).take_while(|byte| byte.is_ascii_alphabetic()).count();
         let (word, rest) = self.0.split_at(length);
-        let is_named = |month: &&str| {
-            (length == 3 || length == month.len() || word.eq_ignore_ascii_case(b"sept"))
-                && month.as_bytes().get(..length).is_some_and(|start| start.eq_ignore_ascii_case(word))
-        };
-        let month = MONTHS.iter().position(is_named)?;
+        let is_named = |name: &str| word.eq_ignore_ascii_case(name.as_bytes());
+        (length == 3 || is_named(MONTHS[month]) || is_named("sept")).then_some(())?;
         self.0 = rest;
         Some(month as u32 + 1)
     }
@@ -139,6 +138,37 @@ impl Cursor<'_> {
 impl ParsedDate {
     #[inline]
     pub fn parse(text: &str) -> Option<Self> {
+        Self::iso(text.as_bytes()).or_else(|| Self::parse_any(text))
+    }
+
+    /// The commonest forms, `2026-03-01` and `2026-03-01 12:30:00`, whose digits have fixed places.
+    #[inline(always)]
+    pub fn iso(text: &[u8]) -> Option<Self> {
+        let pair = |tens: u8, ones: u8| {
+            let [tens, ones] = [tens, ones].map(|digit| u32::from(digit.wrapping_sub(b'0')));
+            (tens.max(ones) < 10).then(|| tens * 10 + ones)
+        };
+        let [y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2, ref rest @ ..] = *text else { return None };
+        let time_of_day = match *rest {
+            [] => None,
+            [b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2] => {
+                let time = NaiveTime::from_hms_opt(pair(h1, h2)?, pair(m1, m2)?, pair(s1, s2)?);
+                Some(TimeOfDay { time, offset: None })
+            }
+            _ => return None,
+        };
+        Some(Self {
+            parts: [pair(y1, y2)? * 100 + pair(y3, y4)?, pair(m1, m2)?, pair(d1, d2)?],
+            order: Some(DateOrder::Ymd),
+            has_short_year: false,
+            looks_like_code: false,
+            has_named_month: false,
+            time_of_day,
+        })
+    }
+
+    /// Gives the same as [`parse`](Self::parse), without its fast path.
+    pub fn parse_any(text: &str) -> Option<Self> {
         let mut text = Cursor((6..=64).contains(&text.len()).then_some(text.as_bytes())?);
         let mut parsed = match text.number(4) {
             Some(first) => Self::number_first(first, &mut text)?,
@@ -214,5 +244,21 @@ impl ParsedDate {
             false => 0,
         };
         NaiveDate::from_ymd_opt((year + century).cast_signed(), month, day).filter(|date| date.year() > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_fast_path_agrees_with_the_general_parser() {
+        for form in ["2026-03-01", "2026-02-30 23:59:59", "0000-13-01T24:60:60"] {
+            assert!(ParsedDate::iso(form.as_bytes()).is_some());
+            for (at, other) in itertools::iproduct!(0..form.len(), "09/: -Tx".chars()) {
+                let text = format!("{}{other}{}", &form[..at], &form[at + 1..]);
+                assert_eq!(ParsedDate::parse(&text), ParsedDate::parse_any(&text), "{text}");
+            }
+        }
     }
 }

@@ -25,12 +25,26 @@ pub enum Keyword {
 }
 
 impl Keyword {
+    #[inline]
     pub fn parse(text: &str) -> Option<Self> {
         let bytes = text.as_bytes();
-        let may_start = |byte: &u8| b"tfwynvoi#\\+-".contains(&byte.to_ascii_lowercase());
+        let may_start = |byte: &u8| {
+            matches!(
+                byte.to_ascii_lowercase(),
+                b't' | b'f' | b'w' | b'y' | b'n' | b'v' | b'o' | b'i' | b'#' | b'\\' | b'+' | b'-'
+            )
+        };
         if bytes.len() > MAX_KEYWORD_BYTES || !bytes.first().is_some_and(may_start) {
             return None;
         }
+        match text {
+            "false" => Some(Self::Boolean(false, 1)),
+            "true" => Some(Self::Boolean(true, 2)),
+            _ => Self::look_up(text),
+        }
+    }
+
+    fn look_up(text: &str) -> Option<Self> {
         let is = |word: &&str| word.eq_ignore_ascii_case(text);
         for (pair, (yes, no)) in BOOLEANS.iter().enumerate() {
             if let Some(value) = [no, yes].into_iter().position(is) {

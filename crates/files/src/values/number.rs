@@ -46,6 +46,12 @@ impl DecimalMark {
 }
 
 impl Number {
+    /// False for most text, at a glance.
+    #[inline]
+    pub fn may_start(text: &str) -> bool {
+        !text.starts_with(|first: char| first.is_ascii_alphabetic())
+    }
+
     #[inline(always)]
     pub fn parse(text: &str, mark: DecimalMark) -> Option<Self> {
         let bytes = text.as_bytes();

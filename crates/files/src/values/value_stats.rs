@@ -106,10 +106,11 @@ impl ValueStats {
             return;
         }
         self.non_empty += 1;
-        if self.numbers.add(text, line) {
-            return;
-        }
-        match ParsedDate::parse(text) {
+        let date = match ParsedDate::iso(text.as_bytes()) {
+            None if Number::may_start(text) && self.numbers.add(text, line) => return,
+            iso => iso.or_else(|| ParsedDate::parse_any(text)),
+        };
+        match date {
             Some(parsed) => self.invalid += u64::from(!self.dates.add(&parsed, text, line)),
             None => match Keyword::parse(text) {
                 Some(Keyword::Boolean(_, spelling)) => {
