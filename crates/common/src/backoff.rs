@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use crate::cancellation::Cancellation;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
-const MAX_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 /// Jittered exponential back-off, bounded by time.
 #[derive(Debug)]
@@ -34,12 +34,21 @@ impl Backoff {
         self.limit.saturating_sub(self.elapsed())
     }
 
+    /// Lets the next pause be as long as `ceiling`, within the usual maximum.
+    pub fn raise_to(&mut self, ceiling: Duration) {
+        self.ceiling = self.ceiling.max(ceiling).min(MAX_PAUSE);
+    }
+
     /// Pauses before another try. False if the time is up or the statement is cancelled.
     pub async fn pause(&mut self) -> bool {
-        // The clock's nanoseconds differ between writers, and repeat under a simulated clock.
-        let jitter = FixedState::default().hash_one(self.elapsed()) as f64 / u64::MAX as f64;
-        let pause = self.ceiling.mul_f64(jitter).min(self.remaining());
+        let pause = jittered(self.ceiling, self.elapsed()).min(self.remaining());
         self.ceiling = (self.ceiling * 2).min(MAX_PAUSE);
         !self.remaining().is_zero() && self.cancellation.guard(sleep(pause).map(Ok)).await.is_ok()
     }
+}
+
+/// A part of `ceiling`, chosen by a measured time. Its nanoseconds differ between writers, and repeat
+/// under a simulated clock.
+pub fn jittered(ceiling: Duration, measured: Duration) -> Duration {
+    ceiling.mul_f64(FixedState::default().hash_one(measured) as f64 / u64::MAX as f64)
 }

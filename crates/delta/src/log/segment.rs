@@ -1,6 +1,7 @@
 //! Lists the log. This is the only place that does.
 
 use std::collections::{BTreeMap, HashMap};
+use std::pin::pin;
 
 use datafusion::object_store::ObjectMeta;
 use futures::TryStreamExt;
@@ -125,14 +126,26 @@ impl TableRoot {
 
     /// The log from its last checkpoint on, up to version `until`.
     pub(crate) async fn list_since_checkpoint(&self, until: u64) -> Result<LogSegment> {
-        let hint = self.checkpoint_hint().await?.filter(|&hint| hint <= until);
-        let mut segment = self.list_log(hint).await?;
+        let (hint, mut segment) = self.list_from_hint(until).await?;
         segment.truncate(until);
         if hint.is_some() && segment.checkpoints.is_empty() {
             segment = self.list_log(None).await?;
             segment.truncate(until);
         }
         Ok(segment)
+    }
+
+    /// The log from the hinted version on, and that version. It is `None` if the whole log was listed.
+    async fn list_from_hint(&self, until: u64) -> Result<(Option<u64>, LogSegment)> {
+        let mut hint = pin!(self.checkpoint_hint());
+        let mut whole = pin!(self.list_log(None));
+        // A table without a checkpoint saves a round trip if its listing starts before the hint is known.
+        let hint = tokio::select! {
+            biased;
+            hint = &mut hint => hint?.filter(|&hint| hint <= until),
+            whole = &mut whole, if !self.store.is_local() => return Ok((None, whole?)),
+        };
+        Ok((hint, if hint.is_some() { self.list_log(hint).await? } else { whole.await? }))
     }
 
     /// The log up to version `until`, as if the `damaged` checkpoints were not there.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::object_store::path::Path;
-use datafusion::object_store::{self, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use datafusion::object_store::{self, ObjectMeta, ObjectStore, PutMode, PutPayload};
 use deltalake::DeltaTableError;
 use deltalake::logstore::{StorageConfig, object_store_factories};
 use futures::TryStreamExt;
@@ -111,23 +111,22 @@ impl Store {
         disk.create_folder(folder).await.map_err(|error| Error::storage("create the table's folder", &error))
     }
 
+    /// Whether the store is known to refuse the second of two writers that create one object.
+    pub fn creates_atomically(&self) -> bool {
+        self.creates_atomically.load(Ordering::Relaxed)
+    }
+
     /// Refuses a store that lets two writers create one object, since it would lose commits.
-    /// The first call creates `probe` twice and removes it; later calls are free.
+    /// It creates `probe` twice, and the caller removes it.
     pub async fn require_atomic_create(&self, probe: &Path) -> Result<()> {
         use object_store::Error::{AlreadyExists, NotImplemented, NotSupported};
 
-        if self.creates_atomically.load(Ordering::Relaxed) {
-            return Ok(());
-        }
         let create =
             || self.objects.put_opts(probe, PutPayload::from_static(b"probe"), PutMode::Create.into());
         let second = match create().await {
             Ok(_) => create().await,
             failed => failed,
         };
-        if let Err(error) = self.objects.delete(probe).await {
-            log::debug!("cannot remove {probe}: {error}");
-        }
         match second {
             Err(AlreadyExists { .. }) => {
                 self.creates_atomically.store(true, Ordering::Relaxed);

@@ -85,12 +85,6 @@ impl TableRoot {
         Arc::new(PrefixStore::new(Arc::clone(&self.store.objects), self.prefix.clone()))
     }
 
-    /// Refuses a store on which two writers could both commit one version.
-    pub async fn require_atomic_commits(&self) -> Result<()> {
-        let probe = format!("{SCRATCH_PREFIX}{}.probe", uuid::Uuid::new_v4());
-        self.store.require_atomic_create(&self.prefix.clone().join(probe)).await
-    }
-
     /// `None` if there is no such object.
     pub async fn head(&self, path: &Path) -> Result<Option<ObjectMeta>> {
         self.found(self.store.objects.head(path).await)

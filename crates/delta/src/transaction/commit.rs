@@ -30,6 +30,9 @@ use crate::write::Staging;
 /// A writer takes the lease once it has lost this often and for this long.
 const STARVING_ROUNDS: usize = 3;
 const STARVING_TIME: Duration = Duration::from_secs(2);
+/// The first pause after a lost race is up to so many times the lost attempt. Writers that came back
+/// sooner would only collide again.
+const PAUSE_IN_ATTEMPTS: u32 = 6;
 
 /// The statement's side of the commit loop: what to commit, and how to rebase after a rival's commit.
 #[async_trait]
@@ -192,6 +195,7 @@ impl Transaction {
             }
             let Some(ready) = changes else { return Ok(Ending::NothingToDo) };
 
+            cancellation.guard(self.staging.prepare()).await?;
             let base = operation.snapshot();
             let file = CommitFile::new(base.as_deref(), &ready, &self.staging.run);
             let version = file.version;
@@ -200,6 +204,7 @@ impl Transaction {
                 continue;
             }
             self.attempts += 1;
+            let sent = Instant::now();
             // Not under the cancellation's guard: once the PUT is sent, we must learn how it ended.
             let mut resends = Backoff::new(self.timeout, cancellation.clone());
             let Some(published) = cancellation.with_grace(table.publish(&file, &mut resends)).await else {
@@ -218,6 +223,7 @@ impl Transaction {
                 }
                 PublishResult::Unknown(cause) => return Ok(Ending::Unknown(version, cause)),
             }
+            backoff.raise_to(sent.elapsed() * PAUSE_IN_ATTEMPTS);
             if backoff.remaining().is_zero() || !(self.lease.is_held() || backoff.pause().await) {
                 return cancellation.guard(async { Err(self.timed_out()) }).await;
             }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use datafusion::object_store::PutMode;
 use datafusion::object_store::path::Path;
+use insert_new_common::backoff::jittered;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
@@ -16,7 +17,10 @@ use crate::log::{LEASE_FILE, Table};
 
 const MIN_LEASE: Duration = Duration::from_secs(2);
 const MAX_LEASE: Duration = Duration::from_secs(60);
+/// A waiter looks again after `POLL`, and up to `POLL_IN_READS` times as long as a look takes. So on a
+/// slow store it makes few requests, and the waiters do not all come back at once.
 const POLL: Duration = Duration::from_millis(50);
+const POLL_IN_READS: u32 = 32;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -57,7 +61,9 @@ impl CommitLease {
     /// Waits at most `limit` for the present holder to finish, and removes an expired lease file.
     /// False if there was nothing to wait for.
     pub async fn wait(&mut self, limit: Duration) -> bool {
+        let asked = Instant::now();
         let Some(file) = self.read().await else { return false };
+        let spread = asked.elapsed() * POLL_IN_READS;
         self.held = file.run == self.run;
         if self.held || limit < POLL {
             return false;
@@ -67,7 +73,8 @@ impl CommitLease {
         let started = Instant::now();
         let lease = Duration::from_millis(lease.unwrap_or(0)).min(MAX_LEASE);
         while started.elapsed() < lease {
-            sleep(POLL).await;
+            let left = lease.min(limit).saturating_sub(started.elapsed());
+            sleep((POLL + jittered(spread, asked.elapsed())).min(left)).await;
             if started.elapsed() >= limit || self.read().await.as_ref() != Some(&file) {
                 return true;
             }

@@ -23,7 +23,7 @@ use tokio::time::Instant;
 use super::folder::run_of_file;
 use crate::actions::Add;
 use crate::log::{Snapshot, Table};
-use crate::store::Upload;
+use crate::store::{SCRATCH_PREFIX, Upload};
 
 const CONCURRENT_REQUESTS: usize = 16;
 const NUMBERS_PER_REMOTE: u64 = 1_000_000_000_000;
@@ -40,7 +40,10 @@ pub struct Staging {
     /// The step between file numbers. Parallel writers interleave theirs, so that names never collide.
     writers: u64,
     paths: Mutex<BTreeSet<Path>>,
-    prepared: OnceCell<()>,
+    probes: Mutex<BTreeSet<Path>>,
+    /// Whether the store has passed its probe, and a new table has its marker.
+    prepared: OnceCell<Result<()>>,
+    has_begun_preparing: AtomicBool,
     /// Whether a file or a folder may have been created since the last sync.
     needs_sync: AtomicBool,
     first_run: bool,
@@ -66,7 +69,7 @@ impl Staging {
         Arc::new(Self {
             next_number: first_number.into(),
             writers,
-            prepared: ().into(),
+            prepared: Ok(()).into(),
             ..Self::of_run(table, run)
         })
     }
@@ -80,7 +83,9 @@ impl Staging {
             remotes: Mutex::default(),
             next_number: 0.into(),
             paths: Mutex::default(),
+            probes: Mutex::default(),
             prepared: OnceCell::new(),
+            has_begun_preparing: AtomicBool::new(false),
             needs_sync: AtomicBool::new(true),
             first_run: false,
             marked: AtomicBool::new(false),
@@ -110,19 +115,62 @@ impl Staging {
         Ok(self.table.head(&self.table.marker_path(&self.run)).await?.is_some())
     }
 
-    /// Before the first write: checks the store for atomic create, and writes the marker for a new table.
+    /// Checks the store for atomic create, and writes the marker for a new table. It must precede a commit.
     pub async fn prepare(self: &Arc<Self>) -> Result<()> {
-        if self.prepared.initialized() {
+        if self.is_prepared() {
             return Ok(());
         }
-        let this = Arc::clone(self);
-        let prepare = async move { this.prepared.get_or_try_init(|| this.probe_and_mark()).await.copied() };
-        tasks::detached(&mut self.spawn_write(prepare)).await
+        tasks::detached(&mut self.spawn_prepare()).await
     }
 
-    async fn probe_and_mark(&self) -> Result<()> {
-        self.table.require_atomic_commits().await?;
+    /// Precedes every write. Only a new table's files need the marker, so other writes do not wait for the probe.
+    async fn begin_preparing(self: &Arc<Self>) -> Result<()> {
+        if self.first_run {
+            return self.prepare().await;
+        }
+        if !self.is_prepared() && !self.has_begun_preparing.swap(true, Ordering::Relaxed) {
+            // `prepare` reports a failure, before the commit.
+            drop(self.spawn_prepare());
+        }
+        Ok(())
+    }
+
+    fn is_prepared(&self) -> bool {
+        matches!(self.prepared.get(), Some(Ok(())))
+            || (!self.first_run && self.table.store.creates_atomically())
+    }
+
+    fn spawn_prepare(self: &Arc<Self>) -> JoinHandle<Result<()>> {
+        let this = Arc::clone(self);
+        self.spawn_write(async move { this.prepared.get_or_init(|| this.probe_and_mark()).await.clone() })
+    }
+
+    async fn probe_and_mark(self: &Arc<Self>) -> Result<()> {
+        if !self.table.store.creates_atomically() {
+            self.probe().await?;
+        }
         if self.first_run { self.mark().await } else { Ok(()) }
+    }
+
+    async fn probe(self: &Arc<Self>) -> Result<()> {
+        let path = self.table.prefix.clone().join(format!("{SCRATCH_PREFIX}{}.probe", uuid::Uuid::new_v4()));
+        self.probes.lock().insert(path.clone());
+        let result = self.table.store.require_atomic_create(&path).await;
+        // Nothing waits for its removal but `close`, which also does it if this comes too late.
+        let this = Arc::clone(self);
+        drop(self.spawn_write(async move {
+            this.remove_probe(&path).await;
+            Ok(())
+        }));
+        result
+    }
+
+    /// A probe that stays does no harm, so a failure is only logged.
+    async fn remove_probe(&self, path: &Path) {
+        self.probes.lock().remove(path);
+        if let Err(error) = self.table.delete(path).await {
+            log::debug!("{error}");
+        }
     }
 
     async fn mark(&self) -> Result<()> {
@@ -142,7 +190,7 @@ impl Staging {
 
     /// Starts a file whose `name`, relative to the table, is unique.
     pub(crate) async fn upload_as(self: &Arc<Self>, name: String) -> Result<Upload> {
-        self.prepare().await?;
+        self.begin_preparing().await?;
         let path = Path::parse(format!("{}/{name}", self.table.prefix))
             .map_err(|error| self.table.failed("name a file in", &error.into()))?;
         self.paths.lock().insert(path.clone());
@@ -163,7 +211,7 @@ impl Staging {
 
     /// Syncs the folders that lead to the staged files. Each file synced its own folder.
     pub async fn sync(self: &Arc<Self>) -> Result<()> {
-        self.prepare().await?;
+        self.begin_preparing().await?;
         if !self.needs_sync.swap(false, Ordering::Relaxed) {
             return Ok(());
         }
@@ -206,6 +254,8 @@ impl Staging {
     pub async fn close(&self, keep: &[&Add], cancellation: &Cancellation) -> Option<String> {
         let uploads_ended = in_time(cancellation, self.closed.write().map(Ok)).await;
         let uploads_ended = uploads_ended.map(|mut closed| *closed = true);
+        let probes = self.probes.lock().clone();
+        cancellation.with_grace(join_all(probes.iter().map(|path| self.remove_probe(path)))).await;
         let remotes = std::mem::take(&mut *self.remotes.lock());
         let answers =
             cancellation.with_grace(join_all(remotes.iter().map(|others| others.close(keep)))).await;

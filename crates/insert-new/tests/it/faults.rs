@@ -94,15 +94,18 @@ async fn failures_before_the_commit_clean_up_and_say_whether_to_try_again() {
 
 #[tokio::test]
 async fn a_store_that_ignores_conditions_is_refused() {
-    let world = World::default();
-    let probe = || (Verb::Put, ".probe".to_owned());
-    let writer = world.writer().fault(probe(), Fault::IgnoreCondition).fault(probe(), Fault::IgnoreCondition);
-    let error = writer.run(&load(&[1], "us")).await.unwrap_err();
-    assert!(
-        matches!(&error, Error::InvalidTarget { message, .. } if message.contains("atomic create")),
-        "{error}"
-    );
-    assert_eq!(world.paths().await, Vec::<String>::new());
+    for world in [World::default(), World::with_table().await] {
+        let before = world.paths().await;
+        let probe = || (Verb::Put, ".probe".to_owned());
+        let writer =
+            world.writer().fault(probe(), Fault::IgnoreCondition).fault(probe(), Fault::IgnoreCondition);
+        let error = writer.run(&load(&[7], "us")).await.unwrap_err();
+        assert!(
+            matches!(&error, Error::InvalidTarget { message, .. } if message.contains("atomic create")),
+            "{error}"
+        );
+        assert_eq!(world.paths().await, before);
+    }
 }
 
 #[tokio::test]

@@ -1,13 +1,18 @@
 //! What a statement costs on an object store, and how little of a table it reads.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::prelude::SessionContext;
+use futures::FutureExt;
 use itertools::Itertools;
 use regex::Regex;
+use tokio::time::{Instant, sleep};
 
-use super::world::{TABLE, World, Writer, load, read_of_data, text_of};
+use super::store::{Fault, Hook, HookedStore};
+use super::world::{TABLE, World, Writer, load, read_of_data, register, text_of};
 use datafusion_insert_new::prelude::*;
 
 /// The calls of one statement, each as its verb and what it was for.
@@ -43,6 +48,24 @@ async fn a_sessions_later_statements_make_seven_requests_and_a_replay_three() {
         "List delta_log, List index, Get parquet, Put parquet, List delta_log, Put json, List delta_log"
     );
     assert_eq!(requests(&writer, &load(&[4], "us")).await, "List delta_log, List index, Get parquet");
+}
+
+/// Every call takes one second of a simulated clock, so the seconds count the calls that wait for another.
+#[tokio::test(start_paused = true)]
+async fn a_new_session_loads_in_eight_round_trips_and_replays_in_four() {
+    let world = World::with_table().await;
+    for round_trips in [8, 4] {
+        let hook: Hook = Arc::new(|_| sleep(Duration::from_secs(1)).map(|()| Fault::None).boxed());
+        let context = SessionContext::new().with_insert_new();
+        register(
+            &context,
+            Arc::new(HookedStore { inner: world.store.clone(), hook, witness: Arc::new(|_, _| {}) }),
+        );
+        let start = Instant::now();
+        context.run_sql(load(&[2, 3], "us")).execute().await.unwrap().into_batches().await.unwrap();
+        assert_eq!(start.elapsed().as_secs(), round_trips);
+    }
+    world.assert_tidy().await;
 }
 
 #[tokio::test]
