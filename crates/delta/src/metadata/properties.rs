@@ -94,7 +94,7 @@ pub struct Properties {
     /// No checkpoint may be written before this version.
     pub(crate) checkpoints_from: u64,
     /// In lower case.
-    pub(crate) codec: String,
+    pub(crate) codec: Option<String>,
     pub(crate) in_commit_timestamps: bool,
     pub(crate) indexed_columns: usize,
     /// `None` if log entries are never to be removed.
@@ -131,7 +131,7 @@ impl Properties {
             target_file_bytes: text(TARGET_FILE_SIZE).and_then(bytes).unwrap_or(DEFAULT_FILE_BYTES),
             checkpoint_interval: positive(CHECKPOINT_INTERVAL).unwrap_or(DEFAULT_CHECKPOINT_INTERVAL),
             checkpoints_from: positive("delta.requireCheckpointProtectionBeforeVersion").unwrap_or(0),
-            codec: text(CODEC).unwrap_or_default().to_lowercase(),
+            codec: text(CODEC).map(str::to_lowercase),
             in_commit_timestamps: is_on(IN_COMMIT_TIMESTAMPS),
             // -1 means all.
             indexed_columns: number(INDEXED_COLUMNS)

@@ -10,14 +10,13 @@ use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
 };
-use datafusion::parquet::basic::{Compression, GzipLevel, Type as PhysicalType, ZstdLevel};
+use datafusion::parquet::basic::Type as PhysicalType;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::SerializedFileWriter;
-use datafusion::parquet::schema::types::ColumnPath;
-use insert_new_common::keys::{KeyTable, Keys};
 use insert_new_common::{Error, Result, invalid, tasks};
 use itertools::Itertools;
 
+use super::encoding::{codec, writer_properties};
 use super::staging::Staging;
 use super::statistics::{Tracked, stats_json, tracked_columns};
 use crate::actions::Add;
@@ -27,9 +26,6 @@ use crate::metadata::{
 };
 use crate::scan::{Adapter, RowColumn};
 use crate::store::Upload;
-
-/// Rows sampled to decide whether dictionary encoding is worthwhile.
-const DICTIONARY_SAMPLE: usize = 2048;
 
 /// What a file holds besides the table's columns. A batch has those values right after the table's.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -105,29 +101,9 @@ impl FileLayout {
         self.metadata.properties.target_file_bytes as usize
     }
 
-    fn compression(&self) -> (Compression, &'static str) {
-        match self.metadata.properties.codec.as_str() {
-            "uncompressed" | "none" => (Compression::UNCOMPRESSED, "parquet"),
-            "gzip" => (Compression::GZIP(GzipLevel::default()), "gz.parquet"),
-            "zstd" => (Compression::ZSTD(ZstdLevel::default()), "zstd.parquet"),
-            "lz4_raw" => (Compression::LZ4_RAW, "lz4raw.parquet"),
-            _ => (Compression::SNAPPY, "snappy.parquet"),
-        }
-    }
-
     fn properties(&self, sample: &RecordBatch) -> Result<WriterProperties> {
-        let mut properties = WriterProperties::builder().set_compression(self.compression().0);
-        let sample = sample.slice(0, sample.num_rows().min(DICTIONARY_SAMPLE));
-        for (&(column, _), field) in self.columns.iter().zip(&self.schema.fields) {
-            // Parquet would give up the dictionary too, but only after hashing 1 MB in every row group.
-            let distinct =
-                || Ok::<_, Error>(KeyTable::new(Keys::new([sample.column(column)])?, None).distinct());
-            if !field.data_type().is_nested() && distinct()? * 100 > sample.num_rows() * 95 {
-                properties = properties
-                    .set_column_dictionary_enabled(ColumnPath::new(vec![field.name().clone()]), false);
-            }
-        }
-        Ok(properties.build())
+        let values = self.columns.iter().map(|&(column, _)| sample.column(column));
+        writer_properties(&self.metadata.properties, self.schema.fields.iter().zip(values))
     }
 }
 
@@ -170,7 +146,7 @@ impl FileWriter {
         let (file, encoders) =
             ArrowWriter::try_new_with_options(Vec::new(), Arc::clone(&layout.schema), options)?
                 .into_serialized_writer()?;
-        let upload = staging.upload(&folder, layout.compression().1).await?;
+        let upload = staging.upload(&folder, codec(&metadata.properties).1).await?;
 
         Ok(Self { layout: Arc::clone(layout), partition, file, encoders, upload, in_flight: VecDeque::new() })
     }
@@ -179,8 +155,8 @@ impl FileWriter {
         self.file.bytes_written() >= self.layout.file_bytes()
     }
 
-    /// Starts encoding a row group, and writes out the one before it.
-    pub async fn write_row_group(&mut self, batches: &[RecordBatch]) -> Result<()> {
+    /// Starts encoding a row group, and writes out all but the last `ahead` of those that are being encoded.
+    pub async fn write_row_group(&mut self, batches: &[RecordBatch], ahead: usize) -> Result<()> {
         let number = self.file.flushed_row_groups().len() + self.in_flight.len();
         let mut encoders = self.encoders.create_column_writers(number)?.into_iter();
         let schema = self.file.schema_descr();
@@ -196,7 +172,7 @@ impl FileWriter {
         let encodings =
             self.layout.columns.iter().zip(&self.layout.schema.fields).enumerate().map(encode).collect();
         self.in_flight.push_back(encodings);
-        self.write_out(1).await
+        self.write_out(ahead).await
     }
 
     async fn write_out(&mut self, leaving: usize) -> Result<()> {

@@ -5,6 +5,7 @@ mod conform;
 mod convert;
 mod copy;
 mod data_file;
+mod encoding;
 mod evolution;
 mod folder;
 mod identity;

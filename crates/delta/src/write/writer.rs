@@ -1,5 +1,6 @@
 //! Writes new rows as few, large files.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -18,6 +19,7 @@ use crate::metadata::{PartitionValues, TableMetadata};
 /// Small enough that a later load skips most of a file, and large enough to compress well.
 const ROW_GROUP_ROWS: usize = 128 << 10;
 const ROW_GROUP_BYTES: usize = 64 << 20;
+const MAX_ROW_GROUPS_AHEAD: usize = 3;
 /// A row group holds whole batches, so with little memory they are cut, but no smaller than this.
 const MIN_BATCH_BYTES: usize = 512 << 10;
 
@@ -76,7 +78,7 @@ impl Writer {
         let mut files = Vec::new();
         let mut open: Option<(FileWriter, RowSet)> = None;
         let mut rows = sliced_to(rows, (memory / 8).clamp(MIN_BATCH_BYTES, MAX_BATCH_BYTES)).fuse().boxed();
-        let mut _in_flight;
+        let mut in_flight = VecDeque::new();
         while let Some((group, reservation)) = self.next_row_group(&mut rows, group_bytes).await? {
             let (mut file, mut held) = match open.take() {
                 Some(open) => open,
@@ -86,8 +88,11 @@ impl Writer {
                 ),
             };
             held.extend(group.iter().flat_map(|batch| positions(batch).values()));
-            file.write_row_group(&group).await?;
-            _in_flight = reservation;
+            // Small row groups leave room for more, which keeps the cores busy while the oldest is written out.
+            let ahead = (group_bytes / reservation.size().max(1)).clamp(1, MAX_ROW_GROUPS_AHEAD);
+            file.write_row_group(&group, ahead).await?;
+            in_flight.push_back(reservation);
+            in_flight.drain(..in_flight.len().saturating_sub(ahead));
             match file.is_full() {
                 true => files.push(StagedFile { add: file.finish().await?, rows: held }),
                 false => open = Some((file, held)),
