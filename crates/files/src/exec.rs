@@ -151,8 +151,16 @@ impl FileScanExec {
                 plain_type(schema.field(column).data_type())
             })
         });
+        let cores = context.session_config().target_partitions() / self.parts.len().max(1);
         let open = move |part| {
-            open_columnar(part, current_filter(), malformed.clone(), memory.clone(), row_groups.clone())
+            open_columnar(
+                part,
+                current_filter(),
+                malformed.clone(),
+                memory.clone(),
+                cores,
+                row_groups.clone(),
+            )
         };
         let mut batches = stream::iter(parts).map(open).buffered(FILES_AHEAD).try_flatten().boxed();
         let timed = stream::poll_fn(move |waker| {
@@ -168,6 +176,7 @@ async fn open_columnar(
     filter: Option<Arc<dyn ScanFilter>>,
     malformed: Option<Arc<MalformedRows>>,
     memory: MemoryShare,
+    cores: usize,
     row_groups: Count,
 ) -> Result<Batches> {
     let read = columns_to_read(&plan, malformed.as_deref());
@@ -182,6 +191,7 @@ async fn open_columnar(
         let request = parquet::Request {
             settings: plan.parquet,
             memory,
+            cores,
             columns: read.clone(),
             int96_keys: int96_keys.map(|typed| typed.column).collect(),
             bytes,

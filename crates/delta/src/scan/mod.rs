@@ -10,6 +10,7 @@ mod adapt;
 mod calendar;
 mod catalog;
 mod change_feed;
+mod column_tasks;
 mod exec;
 mod file_bytes;
 mod file_scan;

@@ -16,11 +16,13 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::reader::ChunkReader;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use insert_new_common::divide::assign_whole;
 use insert_new_common::memory::MemoryShare;
 use insert_new_common::rows::MAX_BATCH_BYTES;
 use itertools::Itertools;
 
 use super::calendar::Calendar;
+use super::column_tasks::{BATCHES_AHEAD, side_by_side};
 use super::file_bytes::FileBytes;
 use super::filter::ScanFilter;
 use super::paged::PagedFile;
@@ -32,6 +34,8 @@ const BATCH_ROWS: usize = 8192;
 const PAGE_BYTES: usize = 1 << 20;
 /// Larger row groups are read in parts, where the file has a page index.
 const PART_BYTES: usize = 32 << 20;
+/// A task is worth starting for so many stored bytes of columns.
+const BYTES_PER_TASK: usize = 256 << 10;
 /// With more values than this, a false positive is all but certain.
 const MAX_VALUES_FOR_BLOOM_FILTERS: usize = 1024;
 
@@ -244,6 +248,35 @@ impl ParquetFile {
             }
         };
         Ok(decoding.hold_for(batches))
+    }
+
+    /// Like [`batches`](Self::batches) from a store, with the columns divided among at most `tasks`.
+    pub fn batches_in_tasks(
+        &self,
+        part: RowGroupPart,
+        tasks: usize,
+        memory: &MemoryShare,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let tasks = tasks.min(self.roots.len()).min(part.stored_bytes / BYTES_PER_TASK);
+        let decoding = memory.reservation();
+        let bytes = part.decoding_bytes.saturating_mul(1 + BATCHES_AHEAD).saturating_add(part.stored_bytes);
+        if tasks < 2 || !decoding.try_grow(bytes) {
+            return self.batches(part, None, memory);
+        }
+        let schema = self.metadata.parquet_schema();
+        let mut sizes = vec![0_u64; schema.root_schema().get_fields().len()];
+        for (leaf, chunk) in self.metadata.metadata().row_group(part.group).columns().iter().enumerate() {
+            let size = &mut sizes[schema.get_column_root_idx(leaf)];
+            *size = size.saturating_add(chunk.uncompressed_size().max(0).cast_unsigned());
+        }
+        let read = |columns: Vec<usize>| {
+            let mask = ProjectionMask::roots(schema, columns.into_iter().map(|at| self.roots[at]));
+            Ok(self.narrow(self.builder(), part.clone()).with_projection(mask).build()?.boxed())
+        };
+        let divided = assign_whole(&self.roots.iter().map(|&root| sizes[root]).collect_vec(), tasks);
+        let parts =
+            divided.into_iter().filter(|columns| !columns.is_empty()).map(read).collect::<Result<_>>()?;
+        Ok(decoding.hold_for(side_by_side(parts)))
     }
 
     fn blocking_reader(

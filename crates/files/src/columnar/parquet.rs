@@ -34,6 +34,8 @@ use crate::options::ParquetSettings;
 pub struct Request {
     pub settings: ParquetSettings,
     pub memory: MemoryShare,
+    /// How many cores the whole file may use.
+    pub cores: usize,
     /// The columns by their positions, ascending.
     pub columns: Vec<usize>,
     /// Those of `columns` that are INT96 keys, which may not lose their nanoseconds unnoticed.
@@ -162,6 +164,7 @@ struct Reader {
     /// The INT96 keys again, as nanoseconds.
     nanos: Option<ParquetFile>,
     memory: MemoryShare,
+    cores_per_row_group: usize,
 }
 
 impl Reader {
@@ -187,7 +190,8 @@ impl Reader {
             }
         });
         let parts = file.parts_within(request.bytes, pruning, &[]).await?;
-        Ok((Self { file, nanos, memory: request.memory }, parts))
+        let cores_per_row_group = request.cores / file.metadata.metadata().num_row_groups().max(1);
+        Ok((Self { file, nanos, memory: request.memory, cores_per_row_group }, parts))
     }
 
     fn rows(&self, part: RowGroupPart) -> ParquetResult<BoxStream<'static, ParquetResult<StoredRows>>> {
@@ -216,7 +220,12 @@ impl Reader {
                 },
             })
         };
-        Ok(self.file.batches(part, None, &self.memory)?.zip(nanos).map(rows).boxed())
+        Ok(self
+            .file
+            .batches_in_tasks(part, self.cores_per_row_group, &self.memory)?
+            .zip(nanos)
+            .map(rows)
+            .boxed())
     }
 }
 

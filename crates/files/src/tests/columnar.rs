@@ -257,3 +257,18 @@ async fn an_arrow_stream_that_is_cut_or_followed_by_another_is_refused() {
         expect(&[("a.arrows", broken)], "SELECT * FROM '{}/a.arrows'", "!a.arrows..fetch it again").await;
     }
 }
+
+#[tokio::test]
+async fn the_columns_of_a_lone_row_group_stay_aligned_when_several_cores_decode_them() {
+    let sql = "SELECT value AS id, md5(value::text) AS a, [value, 1] AS list, md5((-value)::text) AS b FROM range(30000)";
+    let files = [("a.parquet", encode(&rows(sql).await, "parquet"))];
+    assert!(files[0].1.len() > 1 << 20);
+    for cores in [1, 2, 8] {
+        let sql = format!(
+            "SET datafusion.execution.target_partitions = {cores};; \
+             SELECT count(*) AS n, sum(id) AS total FROM '{{}}/a.parquet' \
+             WHERE a = md5(id::text) AND list[1] = id AND b = md5((-id)::text)"
+        );
+        expect(&files, &sql, "n BIGINT, total BIGINT | 30000, 449985000").await;
+    }
+}
