@@ -3,6 +3,7 @@
 //! delta-rs's types reject features that they do not know and drop fields that they do not model.
 //! These keep both, so that a feature is refused by name and an action can be written back whole.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use insert_new_common::Result;
@@ -17,18 +18,18 @@ pub const CLUSTERING_DOMAIN: &str = "delta.clustering";
 
 /// One line of a commit file, or one row of a checkpoint. At most one field is set.
 ///
-/// A checkpoint is mostly `add`s, so the other large fields are boxed to keep those small.
+/// The large fields are boxed, since a checkpoint can have a million rows.
 #[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Action {
-    pub add: Option<Add>,
+    pub add: Option<Box<Add>>,
     pub remove: Option<Box<Remove>>,
     /// A change file has the fields of a data file.
     pub cdc: Option<Box<Add>>,
     pub meta_data: Option<Box<Metadata>>,
     pub protocol: Option<Box<Protocol>>,
     pub domain_metadata: Option<Box<DomainMetadata>>,
-    pub commit_info: Option<Value>,
+    pub commit_info: Option<Box<Value>>,
     pub sidecar: Option<Sidecar>,
 }
 
@@ -60,7 +61,7 @@ pub struct Add {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stats: Option<String>,
     #[serde(default, deserialize_with = "vector_if_present", skip_serializing_if = "Option::is_none")]
-    pub deletion_vector: Option<DeletionVector>,
+    pub deletion_vector: Option<Box<DeletionVector>>,
     /// Tags, row ids, and whatever else the writer logged.
     #[serde(flatten, deserialize_with = "without_nulls")]
     pub rest: Map<String, Value>,
@@ -76,7 +77,7 @@ pub struct Remove {
     /// Old writers leave it out.
     pub partition_values: Option<LoggedPartitionValues>,
     #[serde(default, deserialize_with = "vector_if_present", skip_serializing_if = "Option::is_none")]
-    pub deletion_vector: Option<DeletionVector>,
+    pub deletion_vector: Option<Box<DeletionVector>>,
     #[serde(flatten)]
     pub rest: Map<String, Value>,
 }
@@ -137,11 +138,11 @@ impl DeletionVector {
 }
 
 /// What makes a logical file the same file: its path and its deletion vector.
-pub(crate) fn file_id(path: &str, vector: Option<&DeletionVector>) -> String {
+pub(crate) fn file_id<'a>(path: &'a str, vector: Option<&DeletionVector>) -> Cow<'a, str> {
     let path = percent_decode_str(path).decode_utf8_lossy();
     match vector {
-        Some(v) => format!("{path}\0{}{}@{:?}", v.storage_type, v.path_or_inline_dv, v.offset),
-        None => path.into_owned(),
+        Some(v) => format!("{path}\0{}{}@{:?}", v.storage_type, v.path_or_inline_dv, v.offset).into(),
+        None => path,
     }
 }
 
@@ -223,7 +224,7 @@ fn without_nulls<'de, D: Deserializer<'de>>(from: D) -> Result<Map<String, Value
 }
 
 /// Some checkpoints spell "no deletion vector" as a vector whose fields are null or empty.
-fn vector_if_present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<DeletionVector>, D::Error> {
+fn vector_if_present<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<DeletionVector>>, D::Error> {
     let vector = Value::deserialize(from)?;
     let is_present = vector["storageType"].as_str().is_some_and(|kind| !kind.is_empty());
     is_present.then(|| serde_json::from_value(vector)).transpose().map_err(serde::de::Error::custom)

@@ -31,7 +31,7 @@ impl Table {
             let removed: HashSet<_> = commit.removes().map(|remove| &remove.path).collect();
             let operation = operation(&commit);
             let mut rewritten = Vec::new();
-            for (place, add) in commit.actions.iter().filter_map(|action| action.add.as_ref()).enumerate() {
+            for (place, add) in commit.actions.iter().filter_map(|action| action.add.as_deref()).enumerate() {
                 let returns = removed.contains(&add.path) || operation == "RESTORE";
                 let Some(heirs) = (!returns).then(|| wanted.remove(&add.path)).flatten() else { continue };
                 heirs.iter().for_each(|&file| origins[file] = Some((commit.version, place)));

@@ -61,7 +61,7 @@ impl Table {
         }
         let actions = self.read_entry(low).await?.map(|(actions, _)| actions).unwrap_or_default();
         let sets_it = actions.iter().any(|action| action.meta_data.is_some());
-        let info = actions.iter().find_map(|action| action.commit_info.as_ref()).filter(|_| sets_it);
+        let info = actions.iter().find_map(|action| action.commit_info.as_deref()).filter(|_| sets_it);
         Ok(info.and_then(|info| info["engineInfo"].as_str()).map(str::to_owned))
     }
 }

@@ -9,9 +9,11 @@ use arrow::array::{ArrayRef, Decimal128Array, Float64Array, Int64Array, StringVi
 use arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
 use arrow::datatypes::{DataType, Date32Type, Field, FieldRef};
 use insert_new_common::keys::{KeyColumn, KeyValue};
+use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 
+use super::stats_json::{ColumnStats, LoggedStats};
 use crate::actions::Add;
 use crate::metadata::parse_partition_values;
 
@@ -97,15 +99,15 @@ impl BoundsCache {
         let mut cached = self.0.lock();
         cached.take_if(|cached| cached.columns != *columns);
         Arc::clone(cached.get_or_insert_with(|| {
-            let stats =
-                add.stats.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-            let bounds = |column: &StoredColumn| match column.is_partition {
+            let names = columns.iter().map(|column| column.physical.name().as_str()).collect_vec();
+            let stats = LoggedStats::parse(add.stats.as_deref().unwrap_or_default(), &names);
+            let bounds = |(column, logged): (&StoredColumn, &ColumnStats)| match column.is_partition {
                 true => partition_bounds(add, &column.physical),
-                false => logged_bounds(&stats, &column.physical),
+                false => logged_bounds(logged, stats.rows.as_u64(), column.physical.data_type()),
             };
             Arc::new(FileBounds {
                 columns: Arc::clone(columns),
-                bounds: columns.iter().map(bounds).collect(),
+                bounds: columns.iter().zip(&stats.columns).map(bounds).collect(),
             })
         }))
     }
@@ -159,18 +161,16 @@ fn partition_bounds(add: &Add, column: &Field) -> Option<Bounds> {
     })
 }
 
-fn logged_bounds(stats: &Json, column: &Field) -> Option<Bounds> {
-    let of = |kind: &str| &stats[kind][column.name()];
-    let rows = stats["numRecords"].as_u64();
-    let nulls = of("nullCount").as_u64();
-    let is_float = column.data_type().is_floating();
+fn logged_bounds(logged: &ColumnStats, rows: Option<u64>, data_type: &DataType) -> Option<Bounds> {
+    let nulls = logged.nulls.as_u64();
+    let is_float = data_type.is_floating();
     let all_null = nulls.is_some() && nulls == rows;
-    let ends = KeyColumn::new(&widen(of("minValues"), of("maxValues"), column.data_type())?).ok()?;
+    let ends = KeyColumn::new(&widen(&logged.min, &logged.max, data_type)?).ok()?;
     Some(Bounds {
         min: End::of(ends.value(0)),
         max: End::of(ends.value(1)),
         // Some writers log a count of zero for a column that they did not look at.
-        may_hold_null: nulls != Some(0) || of("minValues").is_null(),
+        may_hold_null: nulls != Some(0) || logged.min.is_null(),
         may_hold_value: !all_null,
         may_hold_nan: is_float && !all_null,
     })
@@ -242,8 +242,8 @@ mod tests {
 
     /// Whether a file whose minimum and maximum were both logged as `logged` may hold `key`.
     fn may_hold(logged: Json, key: &str, data_type: &DataType) -> bool {
-        let stats = json!({"numRecords": 1, "nullCount": {"k": 0}, "minValues": {"k": logged}, "maxValues": {"k": logged}});
-        let bounds = logged_bounds(&stats, &Field::new("k", data_type.clone(), true)).unwrap();
+        let stats = ColumnStats { min: logged.clone(), max: logged, nulls: json!(0) };
+        let bounds = logged_bounds(&stats, Some(1), data_type).unwrap();
         let key = KeyColumn::new(&parse_partition_values([Some(key)], data_type).unwrap()).unwrap();
         bounds.range().contains(key.value(0))
     }

@@ -183,7 +183,9 @@ fn parse_column(
             add.stats = stats.is_valid(row).then(|| stats.value(row).to_owned());
         }
         // With delta.checkpoint.writeStatsAsJson = false, the typed statistics are the only ones.
-        if let (Some(add @ Add { stats: None, .. }), Some(typed)) = (&mut action.add, &mut typed_stats) {
+        if let (Some(add @ Add { stats: None, .. }), Some(typed)) =
+            (action.add.as_deref_mut(), &mut typed_stats)
+        {
             add.stats = (!typed.is_null(row)).then(|| to_json(typed, row));
         }
         actions.push(action);

@@ -28,7 +28,7 @@ pub struct LoggedCommit {
 
 impl LoggedCommit {
     pub fn info(&self) -> Option<&Value> {
-        self.actions.iter().find_map(|action| action.commit_info.as_ref().filter(|info| info.is_object()))
+        self.actions.iter().find_map(|action| action.commit_info.as_deref().filter(|info| info.is_object()))
     }
 
     pub fn removes(&self) -> impl Iterator<Item = &Remove> {
@@ -109,7 +109,7 @@ impl Table {
     /// Fails if VACUUM has taken a file that `earlier` has and `latest` does not.
     pub async fn require_files(&self, earlier: &Snapshot, latest: &Snapshot) -> Result<()> {
         let check_file = |file: Arc<DataFile>| async move {
-            if let Some(vector) = file.add.deletion_vector.clone() {
+            if let Some(vector) = file.add.deletion_vector.as_deref().cloned() {
                 match self.deleted_rows(vector).await {
                     Err(Error::DamagedTable { .. }) => {
                         return Err(self.vacuumed(earlier.version, "a deletion vector"));

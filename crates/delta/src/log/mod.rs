@@ -14,10 +14,11 @@ mod restores;
 mod segment;
 mod snapshot;
 mod statement;
+mod stats_json;
 mod table;
 
-pub(crate) use self::bounds::StoredColumn;
 pub use self::bounds::ValueRange;
+pub(crate) use self::bounds::{FileBounds, StoredColumn};
 pub use self::cache::TableCache;
 pub(crate) use self::checkpoint::reader_metadata;
 pub use self::history::LoggedCommit;

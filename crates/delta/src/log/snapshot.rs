@@ -45,7 +45,8 @@ pub(crate) struct History {
 
 #[derive(Debug)]
 pub struct DataFile {
-    pub(crate) id: String,
+    /// `None` if it is the path, as it nearly always is.
+    id: Option<Box<str>>,
     /// Tells this object from all others in the process, so that a row can name its file cheaply.
     pub number: i64,
     pub add: Add,
@@ -56,18 +57,24 @@ pub struct DataFile {
 impl DataFile {
     pub fn new(add: Add) -> Arc<Self> {
         static NEXT_NUMBER: AtomicI64 = AtomicI64::new(0);
+        let id = file_id(&add.path, add.deletion_vector.as_deref());
         Arc::new(Self {
             number: NEXT_NUMBER.fetch_add(1, Ordering::Relaxed),
-            id: file_id(&add.path, add.deletion_vector.as_ref()),
+            id: (id != add.path).then(|| id.into()),
             add,
             bounds: BoundsCache::default(),
             rows: OnceLock::new(),
         })
     }
 
+    /// See [`file_id`].
+    pub(crate) fn id(&self) -> &str {
+        self.id.as_deref().unwrap_or(&self.add.path)
+    }
+
     /// Equal for two files with the same rows and the same row ids.
     pub fn identity(&self) -> (&str, Option<i64>) {
-        (&self.id, self.add.rest.get("baseRowId").and_then(|id| id.as_i64()))
+        (self.id(), self.add.rest.get("baseRowId").and_then(|id| id.as_i64()))
     }
 
     pub fn size(&self) -> u64 {
@@ -102,8 +109,8 @@ impl Snapshot {
         let Some(earlier) = earlier else { return self.files.clone() };
         // Replay keeps files in order, so two snapshots mostly share a long prefix.
         let shared = self.files.iter().zip(&earlier.files).take_while(|(a, b)| Arc::ptr_eq(a, b)).count();
-        let known: HashSet<&str> = earlier.files[shared..].iter().map(|file| file.id.as_str()).collect();
-        self.files[shared..].iter().filter(|file| !known.contains(file.id.as_str())).cloned().collect()
+        let known: HashSet<&str> = earlier.files[shared..].iter().map(|file| file.id()).collect();
+        self.files[shared..].iter().filter(|file| !known.contains(file.id())).cloned().collect()
     }
 
     pub fn has_files_of(&self, other: &Self) -> bool {
@@ -157,8 +164,10 @@ pub(crate) struct Replay {
     history: History,
     /// The files that the replay started from, and then each that it added.
     files: Vec<Arc<DataFile>>,
-    /// For each file that the replay added or removed: its index in `files`, or `None` if removed.
-    live_at: foldhash::HashMap<String, Option<usize>>,
+    /// How many of `files` came from an earlier snapshot.
+    inherited_files: usize,
+    /// For each file that the replay removed: the length of `files` when it last did.
+    removed_at: foldhash::HashMap<String, usize>,
     /// The earlier snapshot's metadata, reused unless a commit has a `protocol` or `metaData` action.
     inherited: Option<Arc<TableMetadata>>,
 }
@@ -168,6 +177,7 @@ impl Replay {
         Self {
             history: snapshot.history.clone(),
             files: snapshot.files.clone(),
+            inherited_files: snapshot.files.len(),
             inherited: Some(Arc::clone(&snapshot.metadata)),
             ..Self::default()
         }
@@ -199,13 +209,11 @@ impl Replay {
     fn apply_actions(&mut self, version: u64, actions: Vec<Action>) {
         self.history.in_commit_timestamp = None;
         for remove in actions.iter().filter_map(|action| action.remove.as_ref()) {
-            self.live_at.insert(file_id(&remove.path, remove.deletion_vector.as_ref()), None);
+            let id = file_id(&remove.path, remove.deletion_vector.as_deref());
+            self.removed_at.insert(id.into_owned(), self.files.len());
         }
         for action in actions {
-            if let Some(file) = action.add.map(DataFile::new) {
-                self.live_at.insert(file.id.clone(), Some(self.files.len()));
-                self.files.push(file);
-            }
+            self.files.extend(action.add.map(|add| DataFile::new(*add)));
             self.protocol = action.protocol.map(|protocol| *protocol).or(self.protocol.take());
             self.metadata = action.meta_data.map(|metadata| *metadata).or(self.metadata.take());
             match action.domain_metadata.map(|domain| *domain) {
@@ -235,10 +243,14 @@ impl Replay {
                 Arc::new(TableMetadata::new(table, protocol, metadata)?)
             }
         };
-        let live = |(index, file): &(usize, Arc<DataFile>)| {
-            self.live_at.get(&file.id).is_none_or(|live_at| *live_at == Some(*index))
+        // A file is live at its last `add`, unless a `remove` came later.
+        let added = self.files.iter().enumerate().skip(self.inherited_files);
+        let added_at: foldhash::HashMap<_, _> = added.map(|(index, file)| (file.id(), index)).collect();
+        let is_live = |(index, file): &(usize, &Arc<DataFile>)| {
+            added_at.get(file.id()).is_none_or(|last| last == index)
+                && self.removed_at.get(file.id()).is_none_or(|removed| removed <= index)
         };
-        let files = self.files.into_iter().enumerate().filter(live).map(|(_, file)| file).collect();
+        let files = self.files.iter().enumerate().filter(is_live).map(|(_, file)| Arc::clone(file)).collect();
         Ok(Arc::new(Snapshot { version, metadata, files, anchor, history: self.history }))
     }
 }

@@ -155,7 +155,8 @@ fn changes_of(table: &Table, commit: &LoggedCommit, metadata: &TableMetadata) ->
         };
         removed.insert(file_id(&remove.path, None), file);
     }
-    for added in commit.actions.iter().filter_map(|action| action.add.as_ref()).filter(|add| add.data_change)
+    for added in
+        commit.actions.iter().filter_map(|action| action.add.as_deref()).filter(|add| add.data_change)
     {
         let Some(before) = removed.remove(&file_id(&added.path, None)) else {
             changes.push(change(added, Some("insert"), whole()));
@@ -165,7 +166,8 @@ fn changes_of(table: &Table, commit: &LoggedCommit, metadata: &TableMetadata) ->
             changes.extend(
                 other
                     .deletion_vector
-                    .clone()
+                    .as_deref()
+                    .cloned()
                     .map(|hidden| change(live, Some(kind), FileRows::DeletedBy(hidden))),
             );
         }

@@ -44,6 +44,8 @@ pub struct DeltaScanExec {
     /// What `EXPLAIN` says of where the files come from, such as `version=3`.
     source: String,
     predicate: PushedPredicate,
+    /// Whether its parent chooses the splits, so that `files` says nothing of how many rows it gives.
+    is_directed: bool,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -54,10 +56,16 @@ impl DeltaScanExec {
             properties: plan_properties(scan.schema(), partitions, EmissionType::Incremental),
             files: files.into(),
             predicate: PushedPredicate::default(),
+            is_directed: false,
             metrics: ExecutionPlanMetricsSet::new(),
             scan,
             source,
         }
+    }
+
+    /// For a parent that calls [`read`](Self::read). It spares the optimiser a parse of every file's statistics.
+    pub fn directed(self) -> Self {
+        Self { is_directed: true, ..self }
     }
 
     pub(crate) fn with_predicate(self, predicate: PushedPredicate) -> Self {
@@ -177,6 +185,9 @@ impl ExecutionPlan for DeltaScanExec {
         _: &[Arc<Statistics>],
         args: &StatisticsArgs,
     ) -> DataFusionResult<Arc<Statistics>> {
+        if self.is_directed {
+            return Ok(Arc::new(Statistics::new_unknown(&self.schema())));
+        }
         let rows =
             |part: &ScanFile| part.file.live_rows().filter(|_| matches!(part.rows, FileRows::Within(_)));
         let partitions = args.partition().map_or(1, |_| self.properties.partitioning.partition_count());

@@ -12,8 +12,11 @@ use super::filter::ScanFilter;
 use super::padding::UnpaddedFilter;
 use super::positions::RowColumn;
 use crate::actions::DeletionVector;
-use crate::log::{DataFile, StoredColumn, Table};
+use crate::log::{DataFile, FileBounds, StoredColumn, Table};
 use crate::metadata::{TableMetadata, is_padded, physical_field, working_type};
+
+/// A filter is given the ranges of so many files at once, which bounds their memory.
+const FILES_PER_TEST: usize = 4096;
 
 #[derive(Debug)]
 pub struct FileScan {
@@ -123,8 +126,10 @@ impl FileScan {
         filter: &dyn ScanFilter,
     ) -> Vec<bool> {
         let columns = self.filtered_columns(filter);
+        let filter = UnpaddedFilter { inner: filter, padded: &self.padded };
         let bounds = files.into_iter().map(|file| file.bounds(&columns)).collect_vec();
-        UnpaddedFilter { inner: filter, padded: &self.padded }
-            .may_match(&bounds.iter().map(|bounds| bounds.ranges()).collect_vec())
+        let test =
+            |some: &[Arc<FileBounds>]| filter.may_match(&some.iter().map(|it| it.ranges()).collect_vec());
+        bounds.chunks(FILES_PER_TEST).flat_map(test).collect()
     }
 }

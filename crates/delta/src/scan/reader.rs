@@ -57,7 +57,7 @@ impl FileScan {
         part: ScanFile,
         filter: Option<Arc<dyn ScanFilter>>,
     ) -> Result<Vec<ScanSplit>> {
-        let deleted = match part.file.add.deletion_vector.clone() {
+        let deleted = match part.file.add.deletion_vector.as_deref().cloned() {
             Some(vector) => self.table.deleted_rows(vector).await?,
             None => Vec::new(),
         };

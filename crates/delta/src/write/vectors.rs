@@ -31,7 +31,7 @@ impl Staging {
         for Deletion { file, stored_rows, rows } in deletions {
             let mut vector = KernelDeletionVector::new();
             vector.add_deleted_row_indexes(&rows);
-            if let Some(earlier) = file.add.deletion_vector.clone() {
+            if let Some(earlier) = file.add.deletion_vector.as_deref().cloned() {
                 vector.add_deleted_row_indexes(self.table.deleted_rows(earlier).await?);
             }
             let written =
@@ -47,7 +47,7 @@ impl Staging {
             let stats = loosened(file.add.stats.as_deref(), stored_rows)
                 .map_err(|error| Error::internal(error.to_string()))?;
             adds.push(Add {
-                deletion_vector: Some(vector),
+                deletion_vector: Some(Box::new(vector)),
                 stats: Some(stats),
                 data_change: true,
                 ..file.add.clone()

@@ -45,6 +45,7 @@ pub struct AntiJoinExec {
 pub fn snapshot_scan(insert: &ResolvedInsert, pass: Pass, config: &SessionConfig) -> DeltaScanExec {
     let files = insert.base.iter().flat_map(|base| &base.files).cloned().map(ScanFile::whole).collect();
     DeltaScanExec::new(insert.scan(pass), files, insert.describe_snapshot(), config.target_partitions())
+        .directed()
 }
 
 /// A scan for each pass. They list no files, since the join tells them which to read.
