@@ -65,10 +65,11 @@ impl SpillBuffer {
         Ok(Self::concat(tasks::join_all(running).await?))
     }
 
-    /// The size of its rows, in memory and on disk.
-    pub fn bytes(&self) -> usize {
+    /// The size of its rows, in memory and on disk. `None` if that exceeds `limit`, which spares measuring the rest.
+    pub fn bytes_within(&self, limit: usize) -> Option<usize> {
         let in_memory = self.segments.iter().flat_map(|segment| &segment.head).map(own_bytes);
-        in_memory.sum::<usize>() + self.spilled_bytes() as usize
+        let mut sizes = std::iter::once(self.spilled_bytes() as usize).chain(in_memory);
+        sizes.try_fold(0, |total, bytes| Some(total + bytes).filter(|&total| total <= limit))
     }
 
     pub fn spilled_bytes(&self) -> u64 {

@@ -119,12 +119,20 @@ impl KeyColumn {
         }
     }
 
+    /// Its values, if all are words and none is NULL. Loops over those need no test for each row.
+    pub fn plain_words(&self) -> Option<&[i64]> {
+        match self {
+            Self::Words(words) if words.null_count() == 0 => Some(words.values()),
+            _ => None,
+        }
+    }
+
     fn mix_into(&self, hashes: &mut [u64]) {
         match self {
-            Self::Words(words) if words.null_count() == 0 => {
+            _ if let Some(words) = self.plain_words() => {
                 hashes
                     .iter_mut()
-                    .zip(words.values())
+                    .zip(words)
                     .for_each(|(hash, &word)| *hash = mix(*hash, KeyValue::Word(word)));
             }
             Self::Bytes(bytes) if bytes.null_count() == 0 => {

@@ -72,13 +72,20 @@ impl KeyTable {
 
     /// Calls `found` with the leader of each key of `other` that is in this table.
     pub fn probe(&self, other: &Keys, found: impl FnMut(usize)) {
-        let Index::Hashed(_, bloom) = &self.index else {
-            return (0..other.len())
-                .filter_map(|row| self.leader(other, row, || other.hash(row)))
-                .for_each(found);
-        };
-        let likely = other.hashes().into_iter().enumerate().filter(|(_, hash)| bloom.may_hold(*hash));
-        likely.filter_map(|(row, hash)| self.leader(other, row, || hash)).for_each(found);
+        match &self.index {
+            Index::Hashed(_, bloom) => {
+                let likely = other.hashes().into_iter().enumerate().filter(|(_, hash)| bloom.may_hold(*hash));
+                likely.filter_map(|(row, hash)| self.leader(other, row, || hash)).for_each(found);
+            }
+            Index::Dense { first, slots } if let Some(words) = other.columns[0].plain_words() => {
+                words.iter().filter_map(|&word| dense_leader(*first, slots, word)).for_each(found);
+            }
+            Index::Dense { .. } => {
+                (0..other.len())
+                    .filter_map(|row| self.leader(other, row, || other.hash(row)))
+                    .for_each(found);
+            }
+        }
     }
 
     /// The rows of `other` whose keys are in this table.
@@ -104,19 +111,23 @@ impl KeyTable {
 
     #[inline]
     fn leader(&self, keys: &Keys, row: usize, hash: impl FnOnce() -> u64) -> Option<usize> {
-        let leader = match &self.index {
+        match &self.index {
             Index::Hashed(leaders, _) => {
-                leaders.find(hash(), |&leader| self.keys.same(leader as usize, keys, row))?
+                let leader = leaders.find(hash(), |&leader| self.keys.same(leader as usize, keys, row))?;
+                Some(*leader as usize)
             }
             Index::Dense { first, slots } => {
                 let KeyValue::Word(word) = keys.columns[0].value(row) else { return None };
-                slots
-                    .get(usize::try_from(word.checked_sub(*first)?).ok()?)
-                    .filter(|&&leader| leader != VACANT)?
+                dense_leader(*first, slots, word)
             }
-        };
-        Some(*leader as usize)
+        }
     }
+}
+
+#[inline]
+fn dense_leader(first: i64, slots: &[u32], word: i64) -> Option<usize> {
+    let leader = *slots.get(usize::try_from(word.checked_sub(first)?).ok()?)?;
+    (leader != VACANT).then_some(leader as usize)
 }
 
 /// The keys as integers, their minimum and the size of their range, if they fill at least a third of it.

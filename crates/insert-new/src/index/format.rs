@@ -228,8 +228,12 @@ impl Block<'_> {
 
     #[inline]
     fn entry(&self, index: usize) -> u64 {
-        let stored = &self.bytes[index * self.width..][..self.width];
-        self.hashes.start() | stored.iter().rev().fold(0, |entry, &byte| entry << 8 | u64::from(byte))
+        let rest = &self.bytes[index * self.width..];
+        let stored = match rest.first_chunk() {
+            Some(word) => u64::from_le_bytes(*word) & u64::MAX >> (64 - 8 * self.width),
+            None => rest[..self.width].iter().rev().fold(0, |entry, &byte| entry << 8 | u64::from(byte)),
+        };
+        self.hashes.start() | stored
     }
 
     pub fn entries(&self) -> impl Iterator<Item = u64> {

@@ -48,28 +48,28 @@ impl KeyFilter {
     /// False only if no key lies within all of `ranges`, which has one range for each column.
     fn any_key_within(&self, ranges: &[ValueRange<'_>]) -> bool {
         let step = self.keys.len().div_ceil(SAMPLE).max(1);
-        if self.search(ranges, |column, orders| orders.sample.get_or_init(|| sort(column, step))) {
+        let sample = |column, orders| Orders::sample(orders, column, step);
+        if self.search(ranges, |column, orders, _| Some(sample(column, orders))) {
             return true;
         }
-        let overlaps = |((column, orders), range): ((&KeyColumn, &Orders), &ValueRange<'_>)| {
-            let ends = orders.ends.get_or_init(|| ends(column)).iter().map(|&row| column.value(row as usize));
-            let mut values = ends.clone().filter(|value| *value != KeyValue::Null);
-            let spans = values
-                .next()
-                .zip(values.next())
-                .is_some_and(|(least, greatest)| range.reaches(least) && range.min <= greatest);
-            spans || ends.into_iter().any(|end| range.contains(end))
+        let overlaps = |((column, orders), range): ((_, _), &ValueRange<'_>)| {
+            count(&candidates(column, sample(column, orders), range)) > 0 || orders.overlaps(column, range)
         };
         step > 1
             && self.keys.columns.iter().zip(&self.columns).zip(ranges).all(overlaps)
-            && self.search(ranges, |column, orders| orders.all.get_or_init(|| sort(column, 1)))
+            && self.search(ranges, |column, orders, range| {
+                // A column is not worth sorting if the sample shows that it leaves too many candidates.
+                let narrows =
+                    count(&candidates(column, sample(column, orders), range)) * step <= 2 * MAX_CANDIDATES;
+                narrows.then(|| &orders.all.get_or_init(|| sort(column, 1))[..])
+            })
     }
 
     /// Looks among the rows of `order`, starting from the column that narrows them down most.
     fn search<'a>(
         &'a self,
         ranges: &[ValueRange<'_>],
-        order: impl Fn(&KeyColumn, &'a Orders) -> &'a [u32],
+        order: impl Fn(&'a KeyColumn, &'a Orders, &ValueRange<'_>) -> Option<&'a [u32]>,
     ) -> bool {
         let fits = |&row: &u32| {
             self.keys
@@ -78,20 +78,37 @@ impl KeyFilter {
                 .zip(ranges)
                 .all(|(column, range)| range.contains(column.value(row as usize)))
         };
-        let count = |rows: &[&[u32]; 3]| rows.iter().map(|part| part.len()).sum::<usize>();
         let mut fewest: Option<[&[u32]; 3]> = None;
         // Integers sort faster than text, and may rule the range out before any text is sorted.
         let columns = self.keys.columns.iter().zip(&self.columns).zip(ranges);
         for ((column, orders), range) in
             columns.sorted_by_key(|((column, _), _)| matches!(column, KeyColumn::Bytes(_)))
         {
-            let candidates = candidates(column, order(column, orders), range);
+            let Some(sorted) = order(column, orders, range) else { continue };
+            let candidates = candidates(column, sorted, range);
             if count(&candidates) == 0 {
                 return false;
             }
             fewest = fewest.into_iter().chain([candidates]).min_by_key(count);
         }
         fewest.is_none_or(|rows| count(&rows) > MAX_CANDIDATES || rows.into_iter().flatten().any(fits))
+    }
+}
+
+impl Orders {
+    fn sample(&self, column: &KeyColumn, step: usize) -> &[u32] {
+        self.sample.get_or_init(|| sort(column, step))
+    }
+
+    /// Whether `range` meets the span of the column's values, or holds its NULL.
+    fn overlaps(&self, column: &KeyColumn, range: &ValueRange<'_>) -> bool {
+        let ends = self.ends.get_or_init(|| ends(column)).iter().map(|&row| column.value(row as usize));
+        let mut values = ends.clone().filter(|value| *value != KeyValue::Null);
+        let spans = values
+            .next()
+            .zip(values.next())
+            .is_some_and(|(least, greatest)| range.reaches(least) && range.min <= greatest);
+        spans || ends.into_iter().any(|end| range.contains(end))
     }
 }
 
@@ -120,19 +137,31 @@ fn candidates<'a>(column: &KeyColumn, sorted: &'a [u32], range: &ValueRange<'_>)
         .map(|(possible, rows)| if possible { rows } else { &[] })
 }
 
+fn count(candidates: &[&[u32]; 3]) -> usize {
+    candidates.iter().map(|part| part.len()).sum()
+}
+
 /// Every `step`-th row, sorted by value. The stable sort is the faster one on long ascending runs.
 fn sort(column: &KeyColumn, step: usize) -> Vec<u32> {
     let mut rows: Vec<u32> = (0..column.len() as u32).step_by(step).collect();
-    rows.sort_by_key(|&row| column.value(row as usize));
+    match column.plain_words() {
+        Some(words) => rows.sort_by_key(|&row| words[row as usize]),
+        None => rows.sort_by_key(|&row| column.value(row as usize)),
+    }
     rows
 }
 
 fn ends(column: &KeyColumn) -> Vec<u32> {
     let rows = 0..column.len() as u32;
     let value = |row: &u32| column.value(*row as usize);
-    let null = rows.clone().find(|row| value(row) == KeyValue::Null);
-    let extremes = rows.filter(|row| value(row) != KeyValue::Null).minmax_by_key(value).into_option();
-    null.into_iter().chain(extremes.into_iter().flat_map(<[u32; 2]>::from)).collect()
+    let (null, extremes) = match column.plain_words() {
+        Some(words) => (None, rows.minmax_by_key(|&row| words[row as usize])),
+        None => (
+            rows.clone().find(|row| value(row) == KeyValue::Null),
+            rows.filter(|row| value(row) != KeyValue::Null).minmax_by_key(value),
+        ),
+    };
+    null.into_iter().chain(extremes.into_option().into_iter().flat_map(<[u32; 2]>::from)).collect()
 }
 
 #[cfg(test)]

@@ -78,21 +78,23 @@ struct Slice {
 /// Each row's position in the held batch, ascending. Usually they have no gaps, and need no list.
 enum Positions {
     From(u32),
-    Listed(UInt32Array),
+    Listed(Vec<u32>),
 }
 
 impl Positions {
-    fn new(listed: &UInt32Array) -> Self {
-        match listed.values()[..] {
-            [first, .., last] if (last - first) as usize + 1 == listed.len() => Self::From(first),
-            _ => Self::Listed(listed.clone()),
+    fn of(parts: &[RecordBatch]) -> Self {
+        let listed = || parts.iter().flat_map(|part| positions(part).values()).copied();
+        let rows = parts.iter().map(RecordBatch::num_rows).sum::<usize>();
+        match listed().next().zip(listed().next_back()) {
+            Some((first, last)) if (last - first) as usize + 1 == rows => Self::From(first),
+            _ => Self::Listed(listed().collect()),
         }
     }
 
     fn value(&self, row: usize) -> u32 {
         match self {
             Self::From(first) => first + row as u32,
-            Self::Listed(listed) => listed.value(row),
+            Self::Listed(listed) => listed[row],
         }
     }
 }
@@ -260,11 +262,8 @@ impl Groups {
                     .repeats()
                     .filter(|(_, leader)| hits.has(*leader))
                     .for_each(|(row, _)| _ = hits.mark(row));
-                let mut in_slice = RowSet::new();
-                in_slice
-                    .append(hits.rows().map(|row| slice.positions.value(row)))
-                    .map_err(|_| unordered())?;
-                found |= in_slice;
+                let positions = hits.rows().map(|row| slice.positions.value(row));
+                found |= RowSet::from_sorted_iter(positions).map_err(|_| unordered())?;
             }
         }
         if !found.is_empty() {
@@ -400,12 +399,14 @@ impl Grouping {
 
     /// `parts` is not empty.
     fn slice(&self, parts: Vec<RecordBatch>, reservation: Reservation) -> Result<Arc<Slice>> {
+        let positions = Positions::of(&parts);
+        let but_positions = (0..parts[0].num_columns() - 1).collect_vec();
+        let parts: Vec<_> = parts.into_iter().map(|part| part.project(&but_positions)).try_collect()?;
         let whole = concat_batches(&parts[0].schema(), &parts)?;
         drop(parts);
         let (mut keys, table) = self.table(&whole)?;
         keys.columns.truncate(self.key_count);
         let filter = Arc::new(KeyFilter::new(keys));
-        let positions = Positions::new(positions(&whole));
         Ok(Arc::new(Slice { table, filter, positions, _reservation: reservation }))
     }
 }

@@ -71,10 +71,10 @@ impl CommitQueue {
 
     /// Waits until the statement may commit alone, or a group has committed for it.
     pub async fn enter(self: &Arc<Self>, mut operation: Box<InsertNewOperation>) -> Result<Admission> {
-        let bytes = operation.local()?.join.held.bytes();
-        if bytes > MAX_MEMBER_BYTES || !operation.insert.can_share_commit() {
+        let bytes = operation.local()?.join.held.bytes_within(MAX_MEMBER_BYTES);
+        let Some(bytes) = bytes.filter(|_| operation.insert.can_share_commit()) else {
             return Ok(Admission::Alone { operation, has_waited: false, turn: None });
-        }
+        };
         let turn_of = |held| Turn { queue: Arc::clone(self), _held: held };
         if let Ok(held) = Arc::clone(&self.turn).try_lock_owned() {
             return Ok(Admission::Alone { operation, has_waited: false, turn: Some(turn_of(held)) });
