@@ -139,7 +139,8 @@ impl TableRoot {
     async fn list_from_hint(&self, until: u64) -> Result<(Option<u64>, LogSegment)> {
         let mut hint = pin!(self.checkpoint_hint());
         let mut whole = pin!(self.list_log(None));
-        // A table without a checkpoint saves a round trip if its listing starts before the hint is known.
+        // Listing before the hint is known saves a table without a checkpoint a round trip, and costs any other
+        // a request. A disk has no round trip to save, and would read the whole folder.
         let hint = tokio::select! {
             biased;
             hint = &mut hint => hint?.filter(|&hint| hint <= until),

@@ -195,6 +195,7 @@ impl Transaction {
             }
             let Some(ready) = changes else { return Ok(Ending::NothingToDo) };
 
+            // The store's probe has run beside the uploads and the refresh. Nothing may be sent unless it passed.
             cancellation.guard(self.staging.prepare()).await?;
             let base = operation.snapshot();
             let file = CommitFile::new(base.as_deref(), &ready, &self.staging.run);

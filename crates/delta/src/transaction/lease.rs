@@ -63,7 +63,7 @@ impl CommitLease {
     pub async fn wait(&mut self, limit: Duration) -> bool {
         let asked = Instant::now();
         let Some(file) = self.read().await else { return false };
-        let spread = asked.elapsed() * POLL_IN_READS;
+        let spread = (asked.elapsed() * POLL_IN_READS).min(MIN_LEASE);
         self.held = file.run == self.run;
         if self.held || limit < POLL {
             return false;

@@ -40,8 +40,9 @@ pub struct Staging {
     /// The step between file numbers. Parallel writers interleave theirs, so that names never collide.
     writers: u64,
     paths: Mutex<BTreeSet<Path>>,
+    /// The probes that have not been removed yet.
     probes: Mutex<BTreeSet<Path>>,
-    /// Whether the store has passed its probe, and a new table has its marker.
+    /// Whether the store has passed its probe, and a new table has its marker. An outage leaves it unset.
     prepared: OnceCell<Result<()>>,
     has_begun_preparing: AtomicBool,
     /// Whether a file or a folder may have been created since the last sync.
@@ -129,10 +130,9 @@ impl Staging {
             return self.prepare().await;
         }
         if !self.is_prepared() && !self.has_begun_preparing.swap(true, Ordering::Relaxed) {
-            // `prepare` reports a failure, before the commit.
             drop(self.spawn_prepare());
         }
-        Ok(())
+        self.prepared.get().cloned().unwrap_or(Ok(()))
     }
 
     fn is_prepared(&self) -> bool {
@@ -142,7 +142,13 @@ impl Staging {
 
     fn spawn_prepare(self: &Arc<Self>) -> JoinHandle<Result<()>> {
         let this = Arc::clone(self);
-        self.spawn_write(async move { this.prepared.get_or_init(|| this.probe_and_mark()).await.clone() })
+        self.spawn_write(async move {
+            let unless_outage = async || match this.probe_and_mark().await {
+                Err(outage) if outage.is_transient() => Err(outage),
+                lasting => Ok(lasting),
+            };
+            this.prepared.get_or_try_init(unless_outage).await?.clone()
+        })
     }
 
     async fn probe_and_mark(self: &Arc<Self>) -> Result<()> {
@@ -210,6 +216,7 @@ impl Staging {
     }
 
     /// Syncs the folders that lead to the staged files. Each file synced its own folder.
+    /// For a commit without files, the probe starts here.
     pub async fn sync(self: &Arc<Self>) -> Result<()> {
         self.begin_preparing().await?;
         if !self.needs_sync.swap(false, Ordering::Relaxed) {

@@ -109,6 +109,29 @@ async fn a_store_that_ignores_conditions_is_refused() {
 }
 
 #[tokio::test]
+async fn an_outage_of_the_probe_alone_does_not_waste_the_uploads() {
+    let world = World::with_table().await;
+    let writer = world.writer().fault((Verb::Put, ".probe".into()), Fault::Fail);
+    assert_eq!(writer.run(&load(&[7], "us")).await.unwrap().inserted, 1);
+    world.assert_tidy().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_checkpoint_hint_or_listing_gives_the_same_table() {
+    for (hint_seconds, listing_seconds) in [(2, 1), (1, 2)] {
+        let world = World::with_table().await;
+        world.run(&load(&[7], "us")).await;
+        world.checkpoint().await;
+        world.remove(|path| path == commit(0).1).await;
+        world.run(&load(&[8], "us")).await;
+        let pause = |seconds| move |_| async move { tokio::time::sleep(Duration::from_secs(seconds)).await };
+        let writer = world.writer().before((Verb::Get, "_last_checkpoint".into()), pause(hint_seconds));
+        let writer = writer.before((Verb::List, "_delta_log".into()), pause(listing_seconds));
+        assert_eq!(writer.run(&load(&[1, 7, 8, 9], "us")).await.unwrap().inserted, 1);
+    }
+}
+
+#[tokio::test]
 async fn a_checkpoint_comes_at_the_tables_interval_and_its_failure_is_a_warning() {
     let world = World::with_table().await;
     world.set_property("delta.checkpointInterval", "2").await;
