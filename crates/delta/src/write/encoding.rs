@@ -16,8 +16,10 @@ use insert_new_common::memory::own_bytes;
 use crate::metadata::properties::Properties;
 
 const SAMPLE_ROWS: usize = 2048;
-/// A codec is judged on about this much of a column. With less, it would find too few repeats.
-const TRIAL_BYTES: usize = 16 << 10;
+/// With less of a column, Snappy would find too few repeats to be judged.
+const MIN_TRIAL_BYTES: usize = 16 << 10;
+/// Four of Snappy's blocks.
+const MAX_TRIAL_BYTES: usize = 256 << 10;
 
 /// The table's codec, and the extension of its files.
 pub(super) fn codec(table: &Properties) -> (Compression, &'static str) {
@@ -59,8 +61,8 @@ fn is_mostly_distinct(sample: &ArrayRef) -> Result<bool> {
 /// Whether Snappy saves less than an eighth, as with UUIDs and hashes. False if `sample` is too small to tell.
 fn resists_snappy(sample: &ArrayRef) -> Result<bool> {
     let sample = RecordBatch::try_from_iter([("sample", Arc::clone(sample))])?;
-    let trials = own_bytes(&sample) / TRIAL_BYTES;
-    if trials == 0 {
+    let bytes = own_bytes(&sample);
+    if bytes < MIN_TRIAL_BYTES {
         return Ok(false);
     }
     let properties = WriterProperties::builder()
@@ -68,8 +70,8 @@ fn resists_snappy(sample: &ArrayRef) -> Result<bool> {
         .set_dictionary_enabled(false)
         .set_statistics_enabled(EnabledStatistics::None);
     let mut writer = ArrowWriter::try_new(io::sink(), sample.schema(), Some(properties.build()))?;
-    // Long values are cut down to a few of Snappy's blocks, which have 64 KiB.
-    writer.write(&sample.slice(0, sample.num_rows().div_ceil(trials.div_ceil(16))))?;
+    let rows = sample.num_rows().div_ceil(bytes.div_ceil(MAX_TRIAL_BYTES));
+    writer.write(&sample.slice(0, rows))?;
     let footer = writer.close()?;
     let chunk = footer.row_group(0).column(0);
     Ok(chunk.compressed_size() * 8 > chunk.uncompressed_size() * 7)

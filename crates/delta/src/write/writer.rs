@@ -73,7 +73,7 @@ impl Writer {
         rows: Batches,
         memory: usize,
     ) -> Result<Vec<StagedFile>> {
-        // Two row groups are in flight, and each is held both as rows and encoded.
+        // One row group is gathered while another is encoded, and each is reserved twice: as rows, and encoded.
         let group_bytes = (memory / 4).min(ROW_GROUP_BYTES).min(self.layout.file_bytes());
         let mut files = Vec::new();
         let mut open: Option<(FileWriter, RowSet)> = None;
@@ -88,13 +88,21 @@ impl Writer {
                 ),
             };
             held.extend(group.iter().flat_map(|batch| positions(batch).values()));
-            // Small row groups leave room for more, which keeps the cores busy while the oldest is written out.
-            let ahead = (group_bytes / reservation.size().max(1)).clamp(1, MAX_ROW_GROUPS_AHEAD);
-            file.write_row_group(&group, ahead).await?;
+            // Several small row groups take the place of a large one, which keeps the cores busy.
             in_flight.push_back(reservation);
-            in_flight.drain(..in_flight.len().saturating_sub(ahead));
+            let newest = in_flight.iter().rev().scan(0, |total, reserved: &Reservation| {
+                *total += reserved.size();
+                Some(*total)
+            });
+            let ahead =
+                newest.take_while(|&total| total <= group_bytes).count().clamp(1, MAX_ROW_GROUPS_AHEAD);
+            file.write_row_group(&group, ahead).await?;
+            in_flight.drain(..in_flight.len() - ahead);
             match file.is_full() {
-                true => files.push(StagedFile { add: file.finish().await?, rows: held }),
+                true => {
+                    files.push(StagedFile { add: file.finish().await?, rows: held });
+                    in_flight.clear();
+                }
                 false => open = Some((file, held)),
             }
         }
