@@ -169,7 +169,7 @@ pub(crate) struct Replay {
     /// For each file that the replay removed: the length of `files` when it last did.
     removed_at: foldhash::HashMap<String, usize>,
     /// The earlier snapshot's metadata, reused unless a commit has a `protocol` or `metaData` action.
-    inherited: Option<Arc<TableMetadata>>,
+    inherited_metadata: Option<Arc<TableMetadata>>,
 }
 
 impl Replay {
@@ -178,7 +178,7 @@ impl Replay {
             history: snapshot.history.clone(),
             files: snapshot.files.clone(),
             inherited_files: snapshot.files.len(),
-            inherited: Some(Arc::clone(&snapshot.metadata)),
+            inherited_metadata: Some(Arc::clone(&snapshot.metadata)),
             ..Self::default()
         }
     }
@@ -232,7 +232,7 @@ impl Replay {
     }
 
     pub fn finish(self, table: &TableRoot, version: u64, anchor: ObjectMeta) -> Result<Arc<Snapshot>> {
-        let metadata = match (self.protocol, self.metadata, self.inherited) {
+        let metadata = match (self.protocol, self.metadata, self.inherited_metadata) {
             (None, None, Some(unchanged)) => unchanged,
             (protocol, metadata, earlier) => {
                 let protocol = protocol.or_else(|| Some(earlier.as_ref()?.protocol.clone()));

@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value as Json;
@@ -29,18 +30,22 @@ impl LoggedStats {
     pub fn parse(text: &str, names: &[&str]) -> Self {
         let empty = || Self { rows: Json::Null, columns: vec![ColumnStats::default(); names.len()] };
         let mut stats = empty();
+        let names = &names.iter().copied().zip(0..).sorted_unstable().collect_vec();
         let mut parser = serde_json::Deserializer::from_str(text);
         let parsed = parser.deserialize_map(Top { names, stats: &mut stats }).and_then(|()| parser.end());
         parsed.map_or_else(|_| empty(), |()| stats)
     }
 }
 
+/// The names that were asked for, sorted, each with its place among them. One may come twice.
+type Names<'a> = [(&'a str, usize)];
+
 /// A member's name, which is copied only if it has escapes.
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 struct Top<'a> {
-    names: &'a [&'a str],
+    names: &'a Names<'a>,
     stats: &'a mut LoggedStats,
 }
 
@@ -80,7 +85,7 @@ type Field = fn(&mut ColumnStats) -> &mut Json;
 
 /// An object with a member for each column, or null.
 struct ByColumn<'a> {
-    names: &'a [&'a str],
+    names: &'a Names<'a>,
     columns: &'a mut [ColumnStats],
     field: Field,
 }
@@ -106,13 +111,14 @@ impl<'de> Visitor<'de> for ByColumn<'_> {
 
     fn visit_map<M: MapAccess<'de>>(self, mut members: M) -> Result<(), M::Error> {
         while let Some(Name(name)) = members.next_key()? {
-            if !self.names.contains(&name.as_ref()) {
+            let from_first = &self.names[self.names.partition_point(|(asked, _)| **asked < *name)..];
+            let mut asked = from_first.iter().take_while(|(asked, _)| **asked == *name).peekable();
+            if asked.peek().is_none() {
                 members.next_value::<IgnoredAny>()?;
                 continue;
             }
             let value: Json = members.next_value()?;
-            let asked = self.names.iter().zip(&mut *self.columns).filter(|(asked, _)| **asked == name);
-            asked.for_each(|(_, column)| (self.field)(column).clone_from(&value));
+            asked.for_each(|&(_, at)| (self.field)(&mut self.columns[at]).clone_from(&value));
         }
         Ok(())
     }

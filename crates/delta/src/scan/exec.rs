@@ -63,7 +63,8 @@ impl DeltaScanExec {
         }
     }
 
-    /// For a parent that calls [`read`](Self::read). It spares the optimiser a parse of every file's statistics.
+    /// For a node that the optimiser will see, under a parent that calls [`read`](Self::read).
+    /// It spares a parse of every file's statistics.
     pub fn directed(self) -> Self {
         Self { is_directed: true, ..self }
     }

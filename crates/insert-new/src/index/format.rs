@@ -230,7 +230,7 @@ impl Block<'_> {
     fn entry(&self, index: usize) -> u64 {
         let rest = &self.bytes[index * self.width..];
         let stored = match rest.first_chunk() {
-            Some(word) => u64::from_le_bytes(*word) & u64::MAX >> (64 - 8 * self.width),
+            Some(word) => u64::from_le_bytes(*word) & (u64::MAX >> (64 - 8 * self.width)),
             None => rest[..self.width].iter().rev().fold(0, |entry, &byte| entry << 8 | u64::from(byte)),
         };
         self.hashes.start() | stored

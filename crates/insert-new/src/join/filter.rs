@@ -52,11 +52,11 @@ impl KeyFilter {
         if self.search(ranges, |column, orders, _| Some(sample(column, orders))) {
             return true;
         }
-        let overlaps = |((column, orders), range): ((_, _), &ValueRange<'_>)| {
+        let may_fit = |((column, orders), range): ((_, _), &ValueRange<'_>)| {
             count(&candidates(column, sample(column, orders), range)) > 0 || orders.overlaps(column, range)
         };
         step > 1
-            && self.keys.columns.iter().zip(&self.columns).zip(ranges).all(overlaps)
+            && self.keys.columns.iter().zip(&self.columns).zip(ranges).all(may_fit)
             && self.search(ranges, |column, orders, range| {
                 // A column is not worth sorting if the sample shows that it leaves too many candidates.
                 let narrows =
@@ -66,6 +66,7 @@ impl KeyFilter {
     }
 
     /// Looks among the rows of `order`, starting from the column that narrows them down most.
+    /// A column for which `order` gives `None` is not used to narrow them.
     fn search<'a>(
         &'a self,
         ranges: &[ValueRange<'_>],
@@ -199,5 +200,21 @@ mod tests {
             outcomes[usize::from(expected)] += 1;
         }
         assert!(outcomes.iter().all(|&count| count > 50), "{outcomes:?}");
+    }
+
+    #[test]
+    fn a_column_that_leaves_too_many_candidates_is_not_sorted_and_hides_no_key() {
+        let rows = 4 * MAX_CANDIDATES as i64;
+        let column = |value: fn(i64) -> i64| KeyColumn::Words((0..rows).map(value).collect());
+        let filter = KeyFilter::new(Keys { columns: vec![column(|row| row % 7), column(|row| row * 2)] });
+        let range = |min, max| ValueRange {
+            min: KeyValue::Word(min),
+            max: KeyValue::Word(max),
+            ..ValueRange::UNKNOWN
+        };
+        assert!(filter.any_key_within(&[range(0, 5), range(2, 2)]));
+        assert!(!filter.any_key_within(&[range(0, 5), range(3, 3)]));
+        assert!(!filter.any_key_within(&[range(0, 5), range(12, 12)]));
+        assert!(filter.columns[0].all.get().is_none());
     }
 }
