@@ -179,7 +179,9 @@ fn choose<'a>(
             );
             Err(FileError::new(ambiguity))
         }
-        (best, _) => Ok(best.unwrap_or_else(|| try_with(b','))),
+        (best, _) => {
+            Ok(best.unwrap_or_else(|| try_with(if options.quote == Some(b',') { b'\t' } else { b',' })))
+        }
     }
 }
 

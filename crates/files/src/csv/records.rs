@@ -17,6 +17,7 @@ use crate::options::MAX_COLUMNS;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Dialect {
     pub delimiter: u8,
+    /// Never the delimiter.
     pub quote: Option<u8>,
     /// Within quotes, escapes a quote or itself. A doubled quote works with or without it.
     pub escape: Option<u8>,
@@ -239,5 +240,41 @@ impl<'a> Records<'a> {
         self.marks.skip_to(end + 1);
         record.push(if has_escapes { self.dialect.unescaped(text).into() } else { text.into() }, true);
         Ok(end)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn a_chunk_ends_where_the_last_whole_record_does() {
+        let fields =
+            ["", "plain", "5\" disk", "\"a,b\"", " \"two\nlines\" ", "\"\"\"\"", r#""a\\""#, r"c:\d"];
+        let mut random = StdRng::seed_from_u64(1);
+        for escape in [None, Some(b'\\')].repeat(20) {
+            let dialect = Dialect { delimiter: b',', quote: Some(b'"'), escape };
+            let mut text = String::new();
+            for _ in 0..40 {
+                text += fields[random.random_range(0..fields.len())];
+                text += [",", ",", "\n", "\r\n"][random.random_range(0..4)];
+            }
+            text += "\n";
+            let (mut records, mut ends) = (Records::new(&text, dialect, 1), vec![0]);
+            while records.read(&mut Record::default()).unwrap() {
+                ends.push(records.at);
+            }
+            for length in 0..=text.len() {
+                let expected = ends.iter().rfind(|&&end| end <= length).unwrap();
+                assert_eq!(
+                    dialect.whole_records_len(&text.as_bytes()[..length]),
+                    *expected,
+                    "{text:?}, {length}"
+                );
+            }
+        }
     }
 }

@@ -38,17 +38,22 @@ impl Keyword {
             return None;
         }
         match text {
-            "false" => Some(Self::Boolean(false, 1)),
-            "true" => Some(Self::Boolean(true, 2)),
+            "false" => Some(Self::boolean(0, false)),
+            "true" => Some(Self::boolean(0, true)),
             _ => Self::look_up(text),
         }
+    }
+
+    /// `pair` is its place in `BOOLEANS`.
+    fn boolean(pair: usize, value: bool) -> Self {
+        Self::Boolean(value, 1 << (2 * pair + usize::from(value)))
     }
 
     fn look_up(text: &str) -> Option<Self> {
         let is = |word: &&str| word.eq_ignore_ascii_case(text);
         for (pair, (yes, no)) in BOOLEANS.iter().enumerate() {
             if let Some(value) = [no, yes].into_iter().position(is) {
-                return Some(Self::Boolean(value == 1, 1 << (2 * pair + value)));
+                return Some(Self::boolean(pair, value == 1));
             }
         }
         if MISSING.iter().any(is) {

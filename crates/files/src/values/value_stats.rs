@@ -106,11 +106,12 @@ impl ValueStats {
             return;
         }
         self.non_empty += 1;
-        let date = match ParsedDate::iso(text.as_bytes()) {
-            None if Number::may_start(text) && self.numbers.add(text, line) => return,
-            iso => iso.or_else(|| ParsedDate::parse_any(text)),
-        };
-        match date {
+        // An ISO date starts like a number, and is quicker to recognise than to rule out as one.
+        let iso = ParsedDate::iso(text.as_bytes());
+        if iso.is_none() && Number::may_start(text) && self.numbers.add(text, line) {
+            return;
+        }
+        match iso.or_else(|| ParsedDate::parse_any(text)) {
             Some(parsed) => self.invalid += u64::from(!self.dates.add(&parsed, text, line)),
             None => match Keyword::parse(text) {
                 Some(Keyword::Boolean(_, spelling)) => {
