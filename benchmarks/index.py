@@ -4,6 +4,7 @@
     index.py --bin PATH [--rows N] [--runs N] [CASE ...]
 
 Each case gives a ratio of two medians, whose runs alternate. Upkeep is part of every timed load.
+The case s3 needs scripts/test-stores.sh.
 For the index beside other tools, give compare.py --prepare "CREATE INDEX ON '{table}' ({keys})".
 """
 
@@ -18,9 +19,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+from deltalake import DeltaTable
 
-from compare import WORKLOADS, Workload, base_table, measure, row_count, rows, write_batches
+from compare import WORKLOADS, Workload, base_table, measure, peer_append, row_count, rows, write_batches
 from limits import Setup, run_cases
+from slow_s3 import slow_s3
 
 Run = Callable[[], float]
 
@@ -100,6 +103,42 @@ def after_small_loads(setup: Setup, loads: int = 1_000) -> str:
     return f"{times}, {per_row:.2f} bytes a row in {len(pieces)} pieces"
 
 
+def on_s3(setup: Setup) -> str:
+    """From delta-rs's append to loads without and with an index, on a quarter of the rows behind 30 ms of delay."""
+    size, figures = setup.size // 4, []
+    base = base_table(setup.data, "random", size)
+
+    def run(sql: str) -> str:
+        return subprocess.check_output(
+            [setup.binary, "--format", "ndjson", "-c", sql], stderr=subprocess.DEVNULL, text=True
+        )
+
+    def timed(table: str, is_ours: bool, load: Workload) -> float:
+        write_batches(setup.work, load, sizes[table])
+        sizes[table] += load.new
+        start = time.perf_counter()
+        if is_ours:
+            counts = json.loads(run(f"INSERT NEW INTO '{table}' KEYS (uid) SELECT * FROM '{setup.work}/batch.parquet'"))
+            if counts["inserted"] != load.new:
+                raise SystemExit(f"the load gave {counts}")
+        else:
+            peer_append(DeltaTable(table), setup.work, [])
+        return time.perf_counter() - start
+
+    with slow_s3() as store:
+        sizes = {f"{store.folder}/{name}": size for name in ("append", "plain", "indexed")}
+        for table in sizes:
+            run(f"CREATE TABLE '{table}' USING DELTA AS SELECT * FROM '{base}'")
+        run(f"CREATE INDEX ON '{store.folder}/indexed' (uid)")
+        for name in ("uuid", "uuid-small"):
+            runs = [[timed(t, not t.endswith("append"), WORKLOADS[name]) for t in sizes] for _ in range(setup.runs)]
+            append, plain, indexed = (statistics.median(side) for side in zip(*runs, strict=True))
+            figures.append(
+                f"{name} append {append:.2f}s, no index {plain:.2f}s, index {indexed:.2f}s: x{indexed / append:.2f}"
+            )
+    return "; ".join(figures)
+
+
 CASES: dict[str, Callable[[Setup], str]] = {
     "build": build,
     "build-256M": lambda setup: build(setup, "--memory-limit", "256M"),
@@ -110,6 +149,7 @@ CASES: dict[str, Callable[[Setup], str]] = {
     "scattered-large": lambda setup: with_and_without(
         setup, Workload("random", ("uid",), 500_000, 500_000, scattered=True)
     ),
+    "s3": on_s3,
 }
 
 if __name__ == "__main__":
