@@ -36,6 +36,8 @@ for sql in sys.stdin:
         ]
         command = [str(folder / "venv/bin/python"), "-c", self.SHELL, *settings]
         self.process = subprocess.Popen(command, cwd=data, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        # Its start takes both cores for seconds, and would slow whichever tool is timed first.
+        self.run("SELECT 1")
 
     def run(self, sql: str) -> float:
         assert self.process.stdin and self.process.stdout
