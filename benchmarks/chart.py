@@ -52,7 +52,7 @@ def main() -> None:
     width, height = 2 * PANEL_WIDTH, 2 * PANEL_HEIGHT + 70
     shapes = [
         f'<rect width="{width}" height="{height}" fill="white"/>',
-        text(16, 26, "One load into a table of 20 million rows, half of it new, on two cores", 'font-size="15"'),
+        text(16, 26, "A batch that is half new, loaded into 20 million rows on two cores", 'font-size="15"'),
         text(16, height - 14, "* An anti-join and an append, which store a key twice when two jobs overlap."),
     ]
     for place, (workload, title) in enumerate(PANELS.items()):
