@@ -23,6 +23,7 @@ from deltalake import DeltaTable
 
 from compare import WORKLOADS, Workload, base_table, measure, peer_append, row_count, rows, write_batches
 from limits import Setup, run_cases
+from rewrites import run_process
 from slow_s3 import slow_s3
 
 Run = Callable[[], float]
@@ -35,13 +36,11 @@ def create_index(setup: Setup, base: Path, name: str, *flags: str) -> tuple[Path
     shutil.copytree(base, table, copy_function=os.link)
     command = [setup.binary, *flags, "--format", "ndjson", "-c", f"CREATE INDEX ON '{table}' (uid)"]
     os.sync()
-    start = time.perf_counter()
-    done = subprocess.run(["/usr/bin/time", "-f", "%M", *command], check=True, capture_output=True, text=True)
-    seconds = time.perf_counter() - start
-    status = json.loads(done.stdout)
+    seconds, peak, output = run_process(command)
+    status = json.loads(output)
     if status["rows_covered"] != row_count(table):
         raise SystemExit(f"the index is incomplete: {status}")
-    return table, status | {"seconds": seconds, "mib": int(done.stderr.split()[-1]) / 1024}
+    return table, status | {"seconds": seconds, "mib": peak}
 
 
 def loading(setup: Setup, table: Path, load: Workload) -> Run:
@@ -109,9 +108,8 @@ def on_s3(setup: Setup) -> str:
     base = base_table(setup.data, "random", size)
 
     def run(sql: str) -> str:
-        return subprocess.check_output(
-            [setup.binary, "--format", "ndjson", "-c", sql], stderr=subprocess.DEVNULL, text=True
-        )
+        _, _, output = run_process([setup.binary, "--format", "ndjson", "-c", sql])
+        return output
 
     def timed(table: str, is_ours: bool, load: Workload) -> float:
         write_batches(setup.work, load, sizes[table])
