@@ -9,11 +9,10 @@ use arrow::array::{ArrayRef, Decimal128Array, Float64Array, Int64Array, StringVi
 use arrow::compute::kernels::cast_utils::{Parser, string_to_datetime};
 use arrow::datatypes::{DataType, Date32Type, Field, FieldRef};
 use insert_new_common::keys::{KeyColumn, KeyValue};
-use itertools::Itertools;
 use parking_lot::Mutex;
 use serde_json::Value as Json;
 
-use super::stats_json::{ColumnStats, LoggedStats};
+use super::stats_json::{ColumnStats, LoggedStats, Names};
 use crate::actions::Add;
 use crate::metadata::parse_partition_values;
 
@@ -22,6 +21,20 @@ use crate::metadata::parse_partition_values;
 pub(crate) struct StoredColumn {
     pub physical: FieldRef,
     pub is_partition: bool,
+}
+
+/// The columns that a filter tests, prepared once for the statistics of many files.
+#[derive(Debug)]
+pub(crate) struct FilteredColumns {
+    stored: Vec<StoredColumn>,
+    names: Names,
+}
+
+impl FilteredColumns {
+    pub fn new(stored: Vec<StoredColumn>) -> Arc<Self> {
+        let names = Names::new(stored.iter().map(|column| column.physical.name().as_str()));
+        Arc::new(Self { stored, names })
+    }
 }
 
 /// What is known of one column's values in a file, a row group or a page. Bounds are inclusive.
@@ -73,7 +86,7 @@ pub(crate) struct BoundsCache(Mutex<Option<Arc<FileBounds>>>);
 /// The bounds of some columns in one file.
 #[derive(Debug)]
 pub(crate) struct FileBounds {
-    columns: Arc<[StoredColumn]>,
+    columns: Arc<FilteredColumns>,
     bounds: Vec<Option<Bounds>>,
 }
 
@@ -95,19 +108,18 @@ enum End {
 }
 
 impl BoundsCache {
-    pub fn get(&self, add: &Add, columns: &Arc<[StoredColumn]>) -> Arc<FileBounds> {
+    pub fn get(&self, add: &Add, columns: &Arc<FilteredColumns>) -> Arc<FileBounds> {
         let mut cached = self.0.lock();
-        cached.take_if(|cached| cached.columns != *columns);
+        cached.take_if(|cached| cached.columns.stored != columns.stored);
         Arc::clone(cached.get_or_insert_with(|| {
-            let names = columns.iter().map(|column| column.physical.name().as_str()).collect_vec();
-            let stats = LoggedStats::parse(add.stats.as_deref().unwrap_or_default(), &names);
+            let stats = LoggedStats::parse(add.stats.as_deref().unwrap_or_default(), &columns.names);
             let bounds = |(column, logged): (&StoredColumn, &ColumnStats)| match column.is_partition {
                 true => partition_bounds(add, &column.physical),
                 false => logged_bounds(logged, stats.rows.as_u64(), column.physical.data_type()),
             };
             Arc::new(FileBounds {
                 columns: Arc::clone(columns),
-                bounds: columns.iter().zip(&stats.columns).map(bounds).collect(),
+                bounds: columns.stored.iter().zip(&stats.columns).map(bounds).collect(),
             })
         }))
     }

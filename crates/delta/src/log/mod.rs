@@ -18,7 +18,7 @@ mod stats_json;
 mod table;
 
 pub use self::bounds::ValueRange;
-pub(crate) use self::bounds::{FileBounds, StoredColumn};
+pub(crate) use self::bounds::{FileBounds, FilteredColumns, StoredColumn};
 pub use self::cache::TableCache;
 pub(crate) use self::checkpoint::reader_metadata;
 pub use self::history::LoggedCommit;

@@ -10,7 +10,7 @@ use insert_new_common::Result;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::bounds::{BoundsCache, FileBounds, StoredColumn};
+use super::bounds::{BoundsCache, FileBounds, FilteredColumns};
 use super::restores::Restore;
 use crate::actions::{Action, Add, CLUSTERING_DOMAIN, Metadata, Protocol, file_id};
 use crate::metadata::TableMetadata;
@@ -98,7 +98,7 @@ impl DataFile {
     }
 
     /// What the log says of the values of `columns` in this file.
-    pub(crate) fn bounds(&self, columns: &Arc<[StoredColumn]>) -> Arc<FileBounds> {
+    pub(crate) fn bounds(&self, columns: &Arc<FilteredColumns>) -> Arc<FileBounds> {
         self.bounds.get(&self.add, columns)
     }
 }

@@ -27,25 +27,36 @@ pub(super) struct ColumnStats {
 
 impl LoggedStats {
     /// Text that cannot be parsed says nothing.
-    pub fn parse(text: &str, names: &[&str]) -> Self {
-        let empty = || Self { rows: Json::Null, columns: vec![ColumnStats::default(); names.len()] };
+    pub fn parse(text: &str, names: &Names) -> Self {
+        let empty = || Self { rows: Json::Null, columns: vec![ColumnStats::default(); names.0.len()] };
         let mut stats = empty();
-        let names = &names.iter().copied().zip(0..).sorted_unstable().collect_vec();
         let mut parser = serde_json::Deserializer::from_str(text);
         let parsed = parser.deserialize_map(Top { names, stats: &mut stats }).and_then(|()| parser.end());
         parsed.map_or_else(|_| empty(), |()| stats)
     }
 }
 
-/// The names that were asked for, sorted, each with its place among them. One may come twice.
-type Names<'a> = [(&'a str, usize)];
+/// The names to look for, sorted, each with its place among them. One may come twice.
+#[derive(Debug)]
+pub(super) struct Names(Vec<(String, usize)>);
+
+impl Names {
+    pub fn new<'a>(names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self(names.into_iter().map(str::to_owned).zip(0..).sorted_unstable().collect())
+    }
+
+    fn places_of(&self, name: &str) -> &[(String, usize)] {
+        let from_first = &self.0[self.0.partition_point(|(asked, _)| asked.as_str() < name)..];
+        &from_first[..from_first.iter().take_while(|(asked, _)| asked == name).count()]
+    }
+}
 
 /// A member's name, which is copied only if it has escapes.
 #[derive(Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
 
 struct Top<'a> {
-    names: &'a Names<'a>,
+    names: &'a Names,
     stats: &'a mut LoggedStats,
 }
 
@@ -85,7 +96,7 @@ type Field = fn(&mut ColumnStats) -> &mut Json;
 
 /// An object with a member for each column, or null.
 struct ByColumn<'a> {
-    names: &'a Names<'a>,
+    names: &'a Names,
     columns: &'a mut [ColumnStats],
     field: Field,
 }
@@ -111,14 +122,13 @@ impl<'de> Visitor<'de> for ByColumn<'_> {
 
     fn visit_map<M: MapAccess<'de>>(self, mut members: M) -> Result<(), M::Error> {
         while let Some(Name(name)) = members.next_key()? {
-            let from_first = &self.names[self.names.partition_point(|(asked, _)| **asked < *name)..];
-            let mut asked = from_first.iter().take_while(|(asked, _)| **asked == *name).peekable();
-            if asked.peek().is_none() {
+            let places = self.names.places_of(&name);
+            if places.is_empty() {
                 members.next_value::<IgnoredAny>()?;
                 continue;
             }
             let value: Json = members.next_value()?;
-            asked.for_each(|&(_, at)| (self.field)(&mut self.columns[at]).clone_from(&value));
+            places.iter().for_each(|&(_, at)| (self.field)(&mut self.columns[at]).clone_from(&value));
         }
         Ok(())
     }
@@ -147,7 +157,7 @@ mod tests {
                     ["minValues", "maxValues", "nullCount"].map(|kind| whole[kind][name].clone());
                 ColumnStats { min, max, nulls }
             });
-            let stats = LoggedStats::parse(text, &names);
+            let stats = LoggedStats::parse(text, &Names::new(names));
             assert_eq!((&stats.rows, &stats.columns[..]), (&whole["numRecords"], &expected[..]), "{text}");
         }
     }

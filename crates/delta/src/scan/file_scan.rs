@@ -12,7 +12,7 @@ use super::filter::ScanFilter;
 use super::padding::UnpaddedFilter;
 use super::positions::RowColumn;
 use crate::actions::DeletionVector;
-use crate::log::{DataFile, FileBounds, StoredColumn, Table};
+use crate::log::{DataFile, FileBounds, FilteredColumns, StoredColumn, Table};
 use crate::metadata::{TableMetadata, is_padded, physical_field, working_type};
 
 /// A filter is given the ranges of so many files at once, which bounds their memory.
@@ -115,8 +115,8 @@ impl FileScan {
         &self.columns[column]
     }
 
-    pub(crate) fn filtered_columns(&self, filter: &dyn ScanFilter) -> Arc<[StoredColumn]> {
-        filter.columns().iter().map(|&column| self.columns[column].clone()).collect()
+    pub(crate) fn filtered_columns(&self, filter: &dyn ScanFilter) -> Arc<FilteredColumns> {
+        FilteredColumns::new(filter.columns().iter().map(|&column| self.columns[column].clone()).collect())
     }
 
     /// For each of `files`, whether its logged statistics allow a matching row. Opens no file.
