@@ -136,13 +136,15 @@ impl Options {
                 invalid!("{function}: {name} cannot be {}; give {expected}", quoted(value))
             })?;
         }
-        if options
-            .delimiter
-            .is_some_and(|delimiter| [options.quote, options.escape].contains(&Some(delimiter)))
-        {
+        if options.delimiter.is_some_and(|delimiter| !options.allows_delimiter(delimiter)) {
             return Err(invalid!("{function}: the delimiter cannot also quote or escape; choose another"));
         }
         Ok(options)
+    }
+
+    /// A delimiter that also quoted or escaped would join fields and rows.
+    pub fn allows_delimiter(&self, delimiter: u8) -> bool {
+        ![self.quote, self.escape].contains(&Some(delimiter))
     }
 
     /// On failure, returns a description of the valid values.

@@ -40,6 +40,13 @@ impl Layout {
         let mut delimiter = options.delimiter;
         let (length, next) = line_end(text.as_bytes());
         if let Some(declared) = declared_delimiter(&text[..length]) {
+            if delimiter.is_none() && !options.allows_delimiter(declared) {
+                let problem = format!(
+                    "sep= makes '{}' the delimiter, so it cannot also quote or escape; choose another quote or escape",
+                    char::from(declared)
+                );
+                return Err(FileError::at(1, problem));
+            }
             (start, line, delimiter) = (next, 2, delimiter.or(Some(declared)));
         }
         while line <= options.skip.unwrap_or(0) as u64 && start < text.len() {
@@ -162,10 +169,9 @@ fn choose<'a>(
     if let Some(delimiter) = delimiter {
         return Ok(try_with(delimiter));
     }
-    let usable = DELIMITERS
-        .into_iter()
-        .filter(|&delimiter| ![options.quote, options.escape].contains(&Some(delimiter)));
-    let scored = usable.map(try_with).filter_map(|(sample, guess)| {
+    let usable =
+        DELIMITERS.into_iter().filter(|&delimiter| options.allows_delimiter(delimiter)).collect_vec();
+    let scored = usable.iter().copied().map(try_with).filter_map(|(sample, guess)| {
         let HeaderGuess { header, ambiguity } =
             guess.as_ref().filter(|guess| sample.fields(guess.header).len() > 1)?;
         Some(((sample.agreement(*header), ambiguity.is_none()), (sample, guess)))
@@ -179,9 +185,9 @@ fn choose<'a>(
             );
             Err(FileError::new(ambiguity))
         }
-        (best, _) => {
-            Ok(best.unwrap_or_else(|| try_with(if options.quote == Some(b',') { b'\t' } else { b',' })))
-        }
+        (Some(best), _) => Ok(best),
+        // One column. The quote and the escape rule out at most two delimiters.
+        (None, _) => Ok(try_with(if usable.contains(&b',') { b',' } else { usable[0] })),
     }
 }
 
