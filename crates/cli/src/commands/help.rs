@@ -100,7 +100,11 @@ pub fn usage(name: &str) -> Option<String> {
 }
 
 pub fn commands() -> String {
-    let line = |(name, argument, purpose)| format!("{:32} {purpose}\n", format!("{name} {argument}"));
+    const WIDTH: usize = 32;
+    let line = |(name, argument, purpose)| match format!("{name} {argument}") {
+        usage if usage.len() > WIDTH => format!("{usage}\n{:WIDTH$} {purpose}\n", ""),
+        usage => format!("{usage:WIDTH$} {purpose}\n"),
+    };
     COMMANDS.map(line).concat() + KEYS
 }
 

@@ -11,6 +11,8 @@ fn help_lists_the_commands_and_explains_the_statement() {
     for command in ["\\d TABLE", "\\timing", "\\format", "\\i FILE", "\\q", "\\h"] {
         assert!(commands.contains(command), "{commands}");
     }
+    let column = |purpose| commands.lines().find_map(|line| line.find(purpose)).unwrap();
+    assert_eq!(column("show or set how results"), column("show this list"), "{commands}");
     let help = sandbox.sql("\\h").succeeded().stdout.clone();
     assert!(help.contains("[KEYS (column, ...)]") && help.contains("skip, reject, quarantine"), "{help}");
     assert_eq!(sandbox.sql("\\h insert new").succeeded().stdout, help);
