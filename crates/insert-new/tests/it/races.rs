@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
 
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
@@ -11,6 +12,7 @@ use datafusion::prelude::{SessionContext, col, lit};
 use deltalake::operations::vacuum::VacuumMode;
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
+use tokio::time::{Instant, sleep};
 
 use super::store::{Call, Fault, HookedStore, Verb};
 use super::world::{TABLE, World, commit, load, load_with, read_of_data, register, text_of, upload};
@@ -317,6 +319,25 @@ async fn giving_up_is_bounded_by_time_and_not_by_attempts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_pause_after_a_lost_race_grows_with_the_time_that_the_attempt_took() {
+    let paused_for = async |attempt: Duration| {
+        let context = harried(&World::with_table().await, 2, move |world, round| {
+            async move {
+                world.run(&load(&[100 + round], "rival")).await;
+                sleep(attempt).await;
+            }
+            .boxed()
+        });
+        let start = Instant::now();
+        assert_eq!(context.run_sql(load(&[3], "us")).outcome().await.unwrap().version, Some(3));
+        start.elapsed() - 2 * attempt
+    };
+    let quick = paused_for(Duration::from_millis(1)).await;
+    let slow = paused_for(Duration::from_millis(100)).await;
+    assert!(slow > 10 * quick, "{slow:?} and {quick:?} on the simulated clock");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_slow_writer_gets_through_a_steady_stream_of_small_ones() {
     let world = World::with_table().await;
     let small_loads = Arc::new(parking_lot::Mutex::new(Vec::new()));
@@ -324,7 +345,7 @@ async fn a_slow_writer_gets_through_a_steady_stream_of_small_ones() {
     // Each of our commits takes a second of the paused clock, in which a small load starts.
     let context = harried(&world, i64::MAX, move |world, round| {
         started.lock().push(tokio::spawn(async move { world.run(&load(&[100 + round], "small")).await }));
-        tokio::time::sleep(std::time::Duration::from_secs(1)).boxed()
+        sleep(Duration::from_secs(1)).boxed()
     });
     let outcome = context.run_sql(load(&[3], "big")).outcome().await.unwrap();
     assert!(outcome.inserted == 1 && outcome.version > Some(3), "{outcome:?}");

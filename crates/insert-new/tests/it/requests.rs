@@ -1,18 +1,21 @@
 //! What a statement costs on an object store, and how little of a table it reads.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::object_store::ObjectStoreExt;
 use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::prelude::SessionContext;
 use futures::FutureExt;
 use itertools::Itertools;
 use regex::Regex;
+use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::store::{Fault, Hook, HookedStore};
-use super::world::{TABLE, World, Writer, load, read_of_data, register, text_of};
+use super::store::{Call, Fault, Hook, HookedStore};
+use super::world::{TABLE, World, Writer, commit, load, read_of_data, register, text_of};
 use datafusion_insert_new::prelude::*;
 
 /// The calls of one statement, each as its verb and what it was for.
@@ -24,6 +27,15 @@ async fn requests(writer: &Writer, sql: &str) -> String {
     let kinds = kinds.unwrap();
     let kind = |path: &str| kinds.captures(path).expect(path)[1].to_owned();
     writer.calls.lock().iter().map(|call| format!("{:?} {}", call.verb, kind(&call.path))).join(", ")
+}
+
+fn hooked_session(world: &World, hook: Hook) -> SessionContext {
+    let context = SessionContext::new().with_insert_new();
+    register(
+        &context,
+        Arc::new(HookedStore { inner: world.store.clone(), hook, witness: Arc::new(|_, _| {}) }),
+    );
+    context
 }
 
 /// A metric of the node that reads stored keys, or of the join.
@@ -56,16 +68,47 @@ async fn a_new_session_loads_in_eight_round_trips_and_replays_in_four() {
     let world = World::with_table().await;
     for round_trips in [8, 4] {
         let hook: Hook = Arc::new(|_| sleep(Duration::from_secs(1)).map(|()| Fault::None).boxed());
-        let context = SessionContext::new().with_insert_new();
-        register(
-            &context,
-            Arc::new(HookedStore { inner: world.store.clone(), hook, witness: Arc::new(|_, _| {}) }),
-        );
+        let context = hooked_session(&world, hook);
         let start = Instant::now();
         context.run_sql(load(&[2, 3], "us")).execute().await.unwrap().into_batches().await.unwrap();
         assert_eq!(start.elapsed().as_secs(), round_trips);
     }
     world.assert_tidy().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_that_waits_for_its_turn_on_a_slow_store_asks_about_twice_a_second() {
+    let world = World::with_table().await;
+    let hint = json!({ "run": "other", "expiresAt": i64::MAX }).to_string();
+    world.store.put(&"t/_delta_log/_insert_new_turn".into(), hint.into()).await.unwrap();
+    let asked = Arc::new(AtomicU64::new(0));
+    let counter = Arc::clone(&asked);
+    let hook = move |call: Call| {
+        counter.fetch_add(call.path.ends_with("_insert_new_turn").into(), Ordering::SeqCst);
+        sleep(Duration::from_millis(30)).map(|()| Fault::None).boxed()
+    };
+    let start = Instant::now();
+    hooked_session(&world, Arc::new(hook)).run_sql(load(&[3], "us")).outcome().await.unwrap();
+    let (asked, seconds) = (asked.load(Ordering::SeqCst), start.elapsed().as_secs());
+    assert!((seconds..3 * seconds).contains(&asked), "{asked} requests in {seconds} simulated seconds");
+}
+
+/// Files are pruned some thousands at a time. Those in between do not exist, so reading one would fail.
+#[tokio::test]
+async fn a_load_finds_its_keys_at_both_ends_of_a_long_list_of_files() {
+    let world = World::with_table().await;
+    let add = |id: i64| {
+        let stats = json!({ "numRecords": 1, "minValues": { "id": id }, "maxValues": { "id": id } });
+        json!({ "add": {
+            "path": format!("part-{id}.parquet"), "size": 100, "stats": stats.to_string(),
+            "partitionValues": {}, "modificationTime": 0, "dataChange": true,
+        } })
+    };
+    world.store.put(&commit(1).1.into(), (100..9100).map(add).join("\n").into()).await.unwrap();
+    world.run(&load(&[3], "old")).await;
+    let writer = world.writer();
+    let outcome = writer.run(&load(&[1, 3, 4, 10_000], "us")).await.unwrap();
+    assert_eq!((outcome.inserted, outcome.skipped, writer.count(read_of_data())), (2, 2, 2));
 }
 
 #[tokio::test]
