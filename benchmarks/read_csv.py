@@ -17,6 +17,7 @@ from pathlib import Path
 
 import duckdb
 
+ROWS = 3_000_000
 TRIP = """i AS id, timestamp '2026-01-01' + to_seconds(i) AS seen, (date '2026-01-01' + (i % 365)::INT) AS day,
     'city ' || (hash(i) % 500) AS city, round((hash(i, 1) % 100000) / 100, 2) AS fare,
     hash(i, 2) % 2 = 0 AS paid, md5(i::VARCHAR) AS token"""
@@ -25,6 +26,13 @@ FILES = {
     "quoted": (TRIP, ", FORCE_QUOTE *"),
     "numbers": ("i AS id, hash(i) % 1000 AS a, hash(i, 1) / 2e19 AS b, hash(i, 2) / 1e16 AS c", ""),
 }
+
+
+def write_file(folder: Path, name: str, rows: int) -> Path:
+    columns, options = FILES[name]
+    path = folder / f"{name}.csv"
+    duckdb.sql(f"COPY (SELECT {columns} FROM range({rows}) AS t(i)) TO '{path}' (HEADER{options})")
+    return path
 
 
 def spelt(value: object) -> str:
@@ -53,13 +61,12 @@ def measure(binary: str, path: Path, runs: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bin", required=True)
-    parser.add_argument("--rows", type=int, default=3_000_000)
+    parser.add_argument("--rows", type=int, default=ROWS)
     parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        for name, (columns, options) in FILES.items():
-            path = Path(folder, f"{name}.csv")
-            duckdb.sql(f"COPY (SELECT {columns} FROM range({args.rows}) AS t(i)) TO '{path}' (HEADER{options})")
+        for name in FILES:
+            path = write_file(Path(folder), name, args.rows)
             ours, theirs = measure(args.bin, path, args.runs)
             size = path.stat().st_size >> 20
             print(f"{name:8} {size} MiB  insert-new {ours:.2f}s  DuckDB {theirs:.2f}s  x{ours / theirs:.2f}")
