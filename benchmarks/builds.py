@@ -4,10 +4,11 @@
     builds.py --bin PATH --other PATH [--rows N] [--runs N] [CASE ...]
 
 The cases are start-up, the mixed file of read_csv.py, and the workloads of compare.py, with the checks of
-those scripts. The builds take turns to run first. Give one build twice to see the noise.
+those scripts. The builds take turns to run first. Compare a build with a copy of it to see the noise.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import tempfile
@@ -23,6 +24,13 @@ def start_up(binary: str) -> float:
     start = time.perf_counter()
     subprocess.run([binary, "-c", "SELECT 1"], check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
+
+
+def drop_from_page_cache(binary: str) -> None:
+    """Two copies of one build can differ by a third in start-up, by how each came to be cached."""
+    os.sync()
+    with open(binary, "rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def prepare(case: str, data: Path, work: Path, size: int) -> Callable[[str], float]:
@@ -55,6 +63,9 @@ def main() -> None:
         turns = [(args.bin, first), (args.other, other)]
         with tempfile.TemporaryDirectory(dir=args.data) as folder:
             measure = prepare(case, args.data, Path(folder), args.rows)
+            for binary, _ in turns:
+                drop_from_page_cache(binary)
+                measure(binary)
             for _ in range(args.runs):
                 for binary, seconds in turns:
                     seconds.append(measure(binary))
